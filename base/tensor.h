@@ -1,0 +1,75 @@
+// Views that own nothing. Their pointers may be a device's, which only a back
+// end may follow.
+#ifndef AMOEBA_BASE_TENSOR_H_
+#define AMOEBA_BASE_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "base/round.h"
+#include "base/weight_type.h"
+
+namespace amoeba {
+
+// A contiguous row-major [rows, cols] array.
+template <typename T>
+struct Tensor {
+  T* data = nullptr;
+  int rows = 0;
+  int cols = 0;
+
+  int64_t size() const { return int64_t{rows} * cols; }
+  int64_t bytes() const { return size() * int64_t{sizeof(T)}; }
+  T* Row(int row) const { return data + int64_t{row} * cols; }
+  Tensor Rows(int first, int count) const { return {Row(first), count, cols}; }
+  // The same values, cut into rows of `width`.
+  Tensor WithCols(int width) const {
+    return {data, static_cast<int>(size() / width), width};
+  }
+  operator Tensor<const T>() const  // NOLINT(google-explicit-constructor)
+    requires(!std::is_const_v<T>)
+  {
+    return {data, rows, cols};
+  }
+};
+
+// Back ends rearrange weights within groups of this many rows.
+inline constexpr int kPackRows = 32;
+
+// Weights that map `cols` inputs to `rows` outputs. `cols` is a whole number of
+// blocks.
+struct MatrixShape {
+  WeightType type = WeightType::kF32;
+  int rows = 0;
+  int cols = 0;
+
+  int64_t row_bytes() const {
+    return int64_t{cols} / FormatOf(type).values * FormatOf(type).bytes;
+  }
+  int64_t file_bytes() const { return rows * row_bytes(); }
+  // The size in memory, on every back end.
+  int64_t packed_bytes() const {
+    return RoundUp(int64_t{rows}, kPackRows) * row_bytes();
+  }
+  bool operator==(const MatrixShape&) const = default;
+};
+
+// Weights in memory, as `Backend::PackWeights` arranged them.
+struct Matrix {
+  MatrixShape shape;
+  const std::byte* data = nullptr;
+};
+
+// Positions in one page of the KV cache.
+inline constexpr int kPageTokens = 32;
+
+// The size of one layer's keys and values in one page, on every back end. They
+// are half-precision, and a head is padded to a multiple of 32 values.
+constexpr int64_t KvPageBytes(int kv_heads, int head_dim) {
+  return int64_t{2} * kv_heads * RoundUp(head_dim, 32) * kPageTokens * 2;
+}
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_BASE_TENSOR_H_

@@ -1,0 +1,76 @@
+#ifndef AMOEBA_CACHE_EXPERT_CACHE_H_
+#define AMOEBA_CACHE_EXPERT_CACHE_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "cache/weight_reader.h"
+#include "kernels/backend.h"
+#include "model/control.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+struct ExpertDemand {
+  int32_t expert = 0;
+  int32_t rows = 0;  // Tokens that chose it in this step.
+};
+
+struct ReadyExpert {
+  int32_t expert = 0;
+  ExpertWeights weights;
+};
+
+// Keeps experts in a fixed number of slots, and loads the others from the
+// checkpoint on reader threads of its own. One thread drives it; `stats` may be
+// called from any.
+class ExpertCache {
+ public:
+  struct Options {
+    int slots = 1;
+    int reader_threads = 1;  // Each takes `WeightReader::StagingBytes`.
+  };
+
+  // The size of a slot, which holds any expert of the model.
+  static int64_t SlotBytes(const ModelSpec& spec);
+
+  // The arguments outlive the cache.
+  static absl::StatusOr<std::unique_ptr<ExpertCache>> Create(
+      const ModelSpec& spec, WeightReader& reader, Backend& backend,
+      const Options& options);
+
+  virtual ~ExpertCache() = default;
+
+  // Names the distinct experts that `layer` needs next, pins those that are
+  // resident and starts to load the rest. Does not wait for loads. Abandons an
+  // earlier request that was never run.
+  virtual void Request(int layer, std::span<const ExpertDemand> demands) = 0;
+
+  // Queues the work for a wave of experts, and returns an event after it. The
+  // wave's slots stay pinned until that event is done. An error ends `Run`, and
+  // means that nothing was queued.
+  using WaveRunner = absl::FunctionRef<absl::StatusOr<std::shared_ptr<Event>>(
+      std::span<const ReadyExpert>)>;
+
+  // Hands every requested expert to `run_wave` once: first the resident ones,
+  // then the others as they arrive. One slot is enough. After an error, the
+  // cache is still usable.
+  virtual absl::Status Run(WaveRunner run_wave) = 0;
+
+  // Drops any request, and waits until no slot is pinned.
+  virtual void Quiesce() = 0;
+
+  // Says which experts this worker serves: those whose owner is `rank`. Others
+  // are evicted first. If all of them fit, the readers load them whenever no
+  // request is waiting.
+  virtual void SetShard(const Placement& placement, int rank) = 0;
+
+  virtual CacheStats stats() const = 0;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_CACHE_EXPERT_CACHE_H_

@@ -1,0 +1,53 @@
+#ifndef AMOEBA_CACHE_WEIGHT_READER_H_
+#define AMOEBA_CACHE_WEIGHT_READER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+// Reads weights from a checkpoint's files, which it opens read-only. Safe to
+// use from any thread; each thread brings its own staging buffer.
+class WeightReader {
+ public:
+  struct Options {
+    // Bypasses the page cache, which would only duplicate the slots of a model
+    // that does not fit. Falls back to buffered reads where that is refused.
+    bool direct = false;
+  };
+
+  static absl::StatusOr<std::unique_ptr<WeightReader>> Open(
+      const ModelSpec& spec, const Options& options);
+
+  // The size of a staging buffer that suits every matrix of the model.
+  static int64_t StagingBytes(const ModelSpec& spec);
+
+  virtual ~WeightReader() = default;
+
+  // Receives the rows from `first_row`, as the file holds them.
+  using PieceSink = absl::FunctionRef<void(
+      int first_row, const MatrixShape& piece, const std::byte* bytes)>;
+
+  // Reads `weights` through `staging`, which may have any alignment, in pieces
+  // that start on multiples of `kPackRows` rows. Errors name the file.
+  virtual absl::Status Read(const WeightRef& weights,
+                            std::span<std::byte> staging, PieceSink sink) = 0;
+
+  // Reads `weights` and packs them at `to`.
+  absl::StatusOr<Matrix> Load(const WeightRef& weights, const Backend& backend,
+                              std::span<std::byte> staging, std::byte* to);
+
+  // Grows with every piece.
+  virtual int64_t bytes_read() const = 0;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_CACHE_WEIGHT_READER_H_

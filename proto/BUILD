@@ -1,0 +1,10 @@
+load(":grpc_library.bzl", "grpc_library")
+
+package(default_visibility = [
+    "//client:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+grpc_library(name = "inference")

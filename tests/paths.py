@@ -1,0 +1,29 @@
+"""Where the tests find programs, public data and real models."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BIN = ROOT / "bazel-bin"
+AMOEBA = BIN / "client" / "amoeba"
+SHARED_DATA = Path(os.environ.get("AMOEBA_SHARED_DATA", ROOT.parent / "shared" / "data"))
+
+REAL_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+REAL_DENSE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+needs_shared_data = pytest.mark.skipif(
+    not SHARED_DATA.is_dir(), reason=f"the public test data is not at {SHARED_DATA}"
+)
+
+
+def real_model(name):
+    """The folder of a hub model, downloaded if need be. Skips the test if it cannot be had."""
+    import huggingface_hub
+
+    try:
+        patterns = ["*.json", "*.safetensors", "merges.txt"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+    except OSError as error:
+        pytest.skip(f"cannot download {name}: {error}")

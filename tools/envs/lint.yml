@@ -1,0 +1,7 @@
+# Formatters and linters.
+channels: [conda-forge]
+dependencies:
+  - clang-tools=22
+  - buildifier=8.5
+  - shellcheck=0.11
+  - ruff=0.16
