@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 #include "base/round.h"
@@ -22,6 +23,9 @@ struct Tensor {
   int64_t size() const { return int64_t{rows} * cols; }
   int64_t bytes() const { return size() * int64_t{sizeof(T)}; }
   T* Row(int row) const { return data + int64_t{row} * cols; }
+  std::span<T> RowSpan(int row) const {
+    return {Row(row), static_cast<size_t>(cols)};
+  }
   Tensor Rows(int first, int count) const { return {Row(first), count, cols}; }
   // The same values, cut into rows of `width`.
   Tensor WithCols(int width) const {

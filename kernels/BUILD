@@ -1,5 +1,7 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
+package(default_visibility = ["//kernels:__subpackages__"])
+
 cc_library(
     name = "backend",
     hdrs = [
@@ -16,4 +18,29 @@ cc_library(
         "//base:tensor",
         "@conda//:abseil",
     ],
+)
+
+cc_library(
+    name = "block_decode",
+    srcs = ["block_decode.cc"],
+    hdrs = ["block_decode.h"],
+    visibility = [
+        "//kernels:__subpackages__",
+        "//worker:__subpackages__",
+    ],
+    deps = ["//base:tensor"],
+)
+
+cc_library(
+    name = "host_stream",
+    srcs = ["host_stream.cc"],
+    hdrs = ["host_stream.h"],
+    deps = [":backend"],
+)
+
+cc_library(
+    name = "row_ops",
+    srcs = ["row_ops.cc"],
+    hdrs = ["row_ops.h"],
+    deps = [":backend"],
 )

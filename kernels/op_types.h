@@ -20,6 +20,10 @@ struct OpLimits {
   int head_dim = 0;
 };
 
+// Activations are rounded to int8 as if their largest magnitude were at least
+// this, which keeps its reciprocal finite.
+inline constexpr float kLeastActivationRange = 1e-30f;
+
 // out = x * transpose(weights).
 struct Projection {
   Matrix weights;

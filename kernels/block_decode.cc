@@ -1,0 +1,120 @@
+#include "kernels/block_decode.h"
+
+#include <cstdint>
+#include <cstring>
+
+#include "base/half.h"
+
+namespace amoeba {
+namespace {
+
+template <typename T>
+T Read(const uint8_t* bytes) {
+  T value;
+  std::memcpy(&value, bytes, sizeof value);
+  return value;
+}
+
+float Half(const uint8_t* bytes) { return HalfToFloat(Read<uint16_t>(bytes)); }
+
+// Of `count` bytes, the low nibbles come first and then the high ones.
+int Nibble(const uint8_t* bytes, int count, int i) {
+  return (bytes[i % count] >> (i / count * 4)) & 15;
+}
+
+// A word of fifth bits, then 16 bytes of nibbles.
+int FiveBits(const uint8_t* bytes, int i) {
+  const int fifth = static_cast<int>(Read<uint32_t>(bytes) >> i) & 1;
+  return Nibble(bytes + 4, 16, i) | fifth << 4;
+}
+
+// Q4_K and Q5_K: two half-precision factors, then 12 bytes with a 6-bit scale
+// and a 6-bit minimum for each of 8 groups. Q5_K then has 32 bytes whose bit g
+// is a fifth bit of group g. Each 32 bytes of nibbles hold two groups.
+void DecodeWithMinimums(const uint8_t* block, bool fifth_bits, float* out) {
+  const uint8_t* six = block + 4;
+  const uint8_t* nibbles = block + (fifth_bits ? 48 : 16);
+  for (int g = 0; g < 8; ++g) {
+    const int scale =
+        g < 4 ? six[g] & 63 : (six[g + 4] & 15) | (six[g - 4] >> 6) << 4;
+    const int minimum =
+        g < 4 ? six[g + 4] & 63 : (six[g + 4] >> 4) | (six[g] >> 6) << 4;
+    const float step = Half(block) * static_cast<float>(scale);
+    const float offset = Half(block + 2) * static_cast<float>(minimum);
+    for (int i = 0; i < 32; ++i) {
+      int q = Nibble(nibbles + g / 2 * 32, 32, g % 2 * 32 + i);
+      if (fifth_bits) q |= (block[16 + i] >> g & 1) << 4;
+      out[g * 32 + i] = step * static_cast<float>(q) - offset;
+    }
+  }
+}
+
+// Q6_K: 128 bytes of nibbles and 64 of upper bit pairs, each in two halves of
+// 128 values; a signed scale for every 16 values; a half-precision factor.
+void DecodeSixBits(const uint8_t* block, float* out) {
+  const float factor = Half(block + 208);
+  for (int i = 0; i < 256; ++i) {
+    const int half = i / 128;
+    const int low = Nibble(block + half * 64, 64, i % 128);
+    const int high = block[128 + half * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+    const auto scale = static_cast<float>(Read<int8_t>(block + 192 + i / 16));
+    out[i] = factor * scale * static_cast<float>((low | high << 4) - 32);
+  }
+}
+
+template <typename Quant>
+void DecodeScaled(const uint8_t* block, Quant quant, float* out) {
+  const float scale = Half(block);
+  for (int i = 0; i < 32; ++i) out[i] = scale * static_cast<float>(quant(i));
+}
+
+void DecodeBlock(WeightType type, const uint8_t* block, float* out) {
+  switch (type) {
+    case WeightType::kF32:
+      *out = Read<float>(block);
+      return;
+    case WeightType::kF16:
+      *out = Half(block);
+      return;
+    case WeightType::kBF16:
+      *out = BrainToFloat(Read<uint16_t>(block));
+      return;
+    case WeightType::kQ8_0:
+      DecodeScaled(
+          block, [&](int i) { return Read<int8_t>(block + 2 + i); }, out);
+      return;
+    case WeightType::kQ4_0:
+      DecodeScaled(
+          block, [&](int i) { return Nibble(block + 2, 16, i) - 8; }, out);
+      return;
+    case WeightType::kQ5_0:
+      DecodeScaled(
+          block, [&](int i) { return FiveBits(block + 2, i) - 16; }, out);
+      return;
+    case WeightType::kQ5_1:
+      DecodeScaled(block, [&](int i) { return FiveBits(block + 4, i); }, out);
+      for (int i = 0; i < 32; ++i) out[i] += Half(block + 2);
+      return;
+    case WeightType::kQ4_K:
+    case WeightType::kQ5_K:
+      DecodeWithMinimums(block, type == WeightType::kQ5_K, out);
+      return;
+    case WeightType::kQ6_K:
+      DecodeSixBits(block, out);
+      return;
+  }
+}
+
+}  // namespace
+
+void DecodeBlocks(WeightType type, const std::byte* blocks,
+                  std::span<float> out) {
+  const BlockFormat& format = FormatOf(type);
+  const auto* block = reinterpret_cast<const uint8_t*>(blocks);
+  for (size_t i = 0; i < out.size(); i += format.values) {
+    DecodeBlock(type, block, &out[i]);
+    block += format.bytes;
+  }
+}
+
+}  // namespace amoeba

@@ -1,0 +1,51 @@
+#include "kernels/host_stream.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "absl/strings/str_cat.h"
+
+namespace amoeba {
+namespace {
+
+class DoneEvent final : public Event {
+ public:
+  bool Done() override { return true; }
+  void Synchronize() override {}
+};
+
+}  // namespace
+
+absl::StatusOr<Buffer> AllocateHost(int64_t bytes) {
+  const size_t size = std::max<int64_t>(bytes, 1);
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot allocate ", bytes,
+                                                   " bytes of host memory"));
+  }
+  madvise(memory, size, MADV_HUGEPAGE);  // Only a hint.
+  return Buffer(static_cast<std::byte*>(memory),
+                [size](std::byte* data) { munmap(data, size); });
+}
+
+HostStream::HostStream() : done_(std::make_shared<DoneEvent>()) {}
+
+void HostStream::Upload(std::span<const std::byte> from, void* to) {
+  std::ranges::copy(from, static_cast<std::byte*>(to));
+}
+
+void HostStream::Download(const void* from, std::span<std::byte> to) {
+  std::copy_n(static_cast<const std::byte*>(from), to.size(), to.begin());
+}
+
+void HostStream::GatherRows(Tensor<const float> x,
+                            std::span<const int32_t> rows, Tensor<float> out) {
+  for (int i = 0; i < out.rows; ++i) {
+    std::copy_n(x.Row(rows[i]), x.cols, out.Row(i));
+  }
+}
+
+}  // namespace amoeba

@@ -1,0 +1,15 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "backend",
+    testonly = True,
+    srcs = ["backend.cc"],
+    hdrs = ["backend.h"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//kernels:backend",
+        "//kernels:block_decode",
+        "//kernels:host_stream",
+        "//kernels:row_ops",
+    ],
+)
