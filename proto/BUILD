@@ -8,3 +8,5 @@ package(default_visibility = [
 ])
 
 grpc_library(name = "inference")
+
+grpc_library(name = "worker")
