@@ -35,3 +35,45 @@ cc_library(
     testonly = True,
     hdrs = ["shared_data.h"],
 )
+
+cc_library(
+    name = "logging",
+    srcs = ["logging.cc"],
+    hdrs = ["logging.h"],
+    deps = ["@conda//:glog"],
+)
+
+cc_library(
+    name = "machine",
+    srcs = ["machine.cc"],
+    hdrs = ["machine.h"],
+    deps = [
+        ":file",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "sizes",
+    srcs = ["sizes.cc"],
+    hdrs = ["sizes.h"],
+    deps = ["@conda//:abseil"],
+)
+
+genrule(
+    name = "source_hash",
+    outs = ["source_hash.h"],
+    cmd = "sed -n 's/^STABLE_SOURCE_HASH \\(.*\\)/#define AMOEBA_SOURCE_HASH \"\\1\"/p' " +
+          "bazel-out/stable-status.txt >$@",
+    stamp = True,
+    visibility = ["//visibility:private"],
+)
+
+cc_library(
+    name = "version",
+    srcs = [
+        "source_hash.h",
+        "version.cc",
+    ],
+    hdrs = ["version.h"],
+)

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Gives Bazel the hash in the programs' build id. It covers whatever can change
+# their results, and is the same for a clone and for an unpacked archive.
+set -euo pipefail
+
+hash=$(
+  find .bazelrc base cache coordinator kernels model proto third_party tools/envs/build.yml worker \
+    -type f -regextype posix-extended -regex '.*(BUILD|\.(bazelrc|bzl|cc|cu|h|inc|proto|yml))' \
+    ! -name '*_test.cc' -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
+)
+echo "STABLE_SOURCE_HASH ${hash:0:12}"
