@@ -24,3 +24,31 @@ cc_library(
     hdrs = ["model_spec.h"],
     deps = ["//base:tensor"],
 )
+
+cc_library(
+    name = "binary_reader",
+    srcs = ["binary_reader.cc"],
+    hdrs = [
+        "binary_reader.h",
+        "stored_tensor.h",
+    ],
+    visibility = ["//model:__subpackages__"],
+    deps = ["@conda//:abseil"],
+)
+
+cc_library(
+    name = "gguf_file",
+    srcs = [
+        "find_gguf.cc",
+        "gguf_file.cc",
+    ],
+    hdrs = [
+        "find_gguf.h",
+        "gguf_file.h",
+    ],
+    deps = [
+        ":binary_reader",
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
