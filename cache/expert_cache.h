@@ -7,17 +7,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "cache/expert_id.h"
 #include "cache/weight_reader.h"
 #include "kernels/backend.h"
 #include "model/control.h"
 #include "model/model_spec.h"
 
 namespace amoeba {
-
-struct ExpertDemand {
-  int32_t expert = 0;
-  int32_t rows = 0;  // Tokens that chose it in this step.
-};
 
 struct ReadyExpert {
   int32_t expert = 0;
@@ -27,6 +23,11 @@ struct ReadyExpert {
 // Keeps experts in a fixed number of slots, and loads the others from the
 // checkpoint on reader threads of its own. One thread drives it; `stats` may be
 // called from any.
+//
+// A request whose experts are all resident allocates nothing and wakes no
+// thread. The three matrices of a miss go to different readers, so it takes
+// three readers to load one expert at full speed. `CacheStats::bytes_read`
+// counts experts only.
 class ExpertCache {
  public:
   struct Options {

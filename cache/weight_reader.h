@@ -1,8 +1,12 @@
 #ifndef AMOEBA_CACHE_WEIGHT_READER_H_
 #define AMOEBA_CACHE_WEIGHT_READER_H_
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -17,16 +21,24 @@ namespace amoeba {
 // use from any thread; each thread brings its own staging buffer.
 class WeightReader {
  public:
+  // Where tests inject faults. Both report errors through `errno`.
+  struct SystemCalls {
+    std::function<int(const char*, int)> open = ::open;
+    std::function<ssize_t(int, void*, size_t, off_t)> pread = ::pread;
+  };
+
   struct Options {
     // Bypasses the page cache, which would only duplicate the slots of a model
     // that does not fit. Falls back to buffered reads where that is refused.
     bool direct = false;
+    SystemCalls system_calls;
   };
 
   static absl::StatusOr<std::unique_ptr<WeightReader>> Open(
       const ModelSpec& spec, const Options& options);
 
-  // The size of a staging buffer that suits every matrix of the model.
+  // The size of a staging buffer that suits every matrix of the model: about
+  // 2 MiB, or what `kPackRows` rows need if that is more.
   static int64_t StagingBytes(const ModelSpec& spec);
 
   virtual ~WeightReader() = default;

@@ -1,0 +1,68 @@
+#ifndef AMOEBA_CACHE_EVICTION_POLICY_H_
+#define AMOEBA_CACHE_EVICTION_POLICY_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/expert_id.h"
+
+namespace amoeba {
+
+// Picks the expert whose next use is expected to be furthest away. It has no
+// clock and no randomness, so a trace replays exactly. Not thread-safe.
+//
+// Layers come round in a cycle, which is why LRU never hits in a cache smaller
+// than one token's experts. An expert that a visit to its layer uses with
+// chance p is next used after
+//
+//   (layers until its own) / (all layers) + (1 / p - 1)  steps,
+//
+// where p mixes a fast and a slow decayed rate of use. Experts that this worker
+// does not serve go before all others.
+class EvictionPolicy {
+ public:
+  // `experts` is the most that any layer has. All start as served.
+  EvictionPolicy(int layers, int experts);
+
+  // Records a visit to `layer`. An expert counts by its share of the busiest
+  // one's rows, so a whole prefill chunk weighs as much as one decoded token.
+  void Observe(int layer, std::span<const ExpertDemand> demands);
+
+  void SetServed(ExpertId id, bool served);
+  bool IsServed(ExpertId id) const;
+
+  // Says whether `Victim` may name `id`. None may at first.
+  void SetEvictable(ExpertId id, bool evictable);
+
+  // Takes time in proportion to the layers, plus the experts of those layers
+  // that have changed since the last call.
+  std::optional<ExpertId> Victim();
+
+ private:
+  struct Expert {
+    float fast_rate = 0;
+    float slow_rate = 0;
+    bool served = true;
+    bool evictable = false;
+  };
+
+  struct Candidate {
+    int expert = -1;       // Negative if the layer has nothing to evict.
+    float idle_steps = 0;  // Visits to the layer that are expected to skip it.
+  };
+
+  struct Layer {
+    std::vector<Expert> experts;
+    std::optional<Candidate> weakest;  // Empty after any change.
+  };
+
+  static Candidate FindWeakest(const Layer& layer);
+
+  std::vector<Layer> layers_;
+  int current_layer_ = 0;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_CACHE_EVICTION_POLICY_H_

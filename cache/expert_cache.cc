@@ -1,0 +1,335 @@
+#include "cache/expert_cache.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "base/round.h"
+#include "cache/eviction_policy.h"
+#include "cache/load_queue.h"
+#include "cache/slot_table.h"
+
+namespace amoeba {
+namespace {
+
+// When a layer needs more experts than there are slots, a wave takes at most
+// one of this many parts of them, so that readers refill one while the others
+// run.
+constexpr int kWavesPerCache = 4;
+
+// Where each matrix of an expert lies in a slot.
+struct SlotLayout {
+  explicit SlotLayout(const ExpertSpec& expert)
+      : matrices{&expert.gate, &expert.up, &expert.down} {
+    for (int i = 0; i < LoadQueue::kMatrices; ++i) {
+      offsets[i] = bytes;
+      bytes += RoundUp(matrices[i]->shape.packed_bytes(), 64);
+    }
+  }
+
+  ExpertWeights WeightsAt(const std::byte* slot) const {
+    const auto at = [&](int i) {
+      return Matrix{matrices[i]->shape, slot + offsets[i]};
+    };
+    return {at(0), at(1), at(2)};
+  }
+
+  std::array<const WeightRef*, LoadQueue::kMatrices> matrices;
+  std::array<int64_t, LoadQueue::kMatrices> offsets{};
+  int64_t bytes = 0;
+};
+
+int MostExperts(const ModelSpec& spec) {
+  size_t most = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    most = std::max(most, layer.ffn.experts.size());
+  }
+  return static_cast<int>(most);
+}
+
+class ThreadedExpertCache final : public ExpertCache {
+ public:
+  ThreadedExpertCache(const ModelSpec& spec, WeightReader& reader,
+                      const Backend& backend, Buffer memory,
+                      const Options& options)
+      : spec_(spec),
+        reader_(reader),
+        backend_(backend),
+        slot_bytes_(SlotBytes(spec)),
+        memory_(std::move(memory)),
+        policy_(layers(), MostExperts(spec)),
+        table_(options.slots, layers(), MostExperts(spec), policy_),
+        queue_(table_) {
+    const int most_experts = MostExperts(spec);
+    ready_.reserve(most_experts);
+    wave_.reserve(most_experts);
+    running_.reserve(most_experts);
+    const int64_t staging_bytes = WeightReader::StagingBytes(spec);
+    for (int i = 0; i < options.reader_threads; ++i) {
+      readers_.emplace_back([this, staging_bytes] { ReadLoop(staging_bytes); });
+    }
+  }
+
+  ~ThreadedExpertCache() override {
+    Quiesce();
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    work_.notify_all();
+  }
+
+  void Request(int layer, std::span<const ExpertDemand> demands) override {
+    ReleaseFinished();
+    const std::lock_guard lock(mutex_);
+    DropRequest();
+    policy_.Observe(layer, demands);
+    for (const ExpertDemand& demand : demands) {
+      const ExpertId id{layer, demand.expert};
+      if (const std::optional<Lease> lease = table_.TryAcquire(id)) {
+        ready_.push_back(*lease);
+      } else {
+        queue_.Demand(id);
+        ++missing_;
+      }
+    }
+    counts_.hits += std::ssize(ready_);
+    counts_.misses += missing_;
+    if (missing_ > 0) work_.notify_all();
+  }
+
+  absl::Status Run(WaveRunner run_wave) override {
+    absl::Status status = RunWaves(run_wave);
+    if (!status.ok()) {
+      const std::lock_guard lock(mutex_);
+      DropRequest();
+    }
+    return status;
+  }
+
+  void Quiesce() override {
+    {
+      const std::lock_guard lock(mutex_);
+      DropRequest();
+    }
+    for (const Running& running : running_) running.done->Synchronize();
+    ReleaseFinished();
+  }
+
+  void SetShard(const Placement& placement, int rank) override {
+    const std::lock_guard lock(mutex_);
+    std::deque<ExpertId> shard;
+    for (int layer = 0; layer < layers(); ++layer) {
+      const std::vector<int32_t>& owners = placement.owners[layer];
+      CHECK_EQ(owners.size(), spec_.layers[layer].ffn.experts.size());
+      for (int expert = 0; expert < std::ssize(owners); ++expert) {
+        policy_.SetServed({layer, expert}, owners[expert] == rank);
+        if (owners[expert] == rank) shard.push_back({layer, expert});
+      }
+    }
+    if (std::ssize(shard) > table_.slots()) shard.clear();
+    queue_.SetBackground(std::move(shard));
+    WakeReaders();
+  }
+
+  CacheStats stats() const override {
+    const std::lock_guard lock(mutex_);
+    CacheStats stats = counts_;
+    stats.slots = table_.slots();
+    stats.resident = table_.resident();
+    stats.leased = table_.leased();
+    stats.evictions = table_.evictions();
+    return stats;
+  }
+
+ private:
+  // An expert of a wave that has been queued.
+  struct Running {
+    Lease lease;
+    std::shared_ptr<Event> done;
+  };
+
+  int layers() const { return static_cast<int>(spec_.layers.size()); }
+
+  SlotLayout LayoutOf(ExpertId id) const {
+    return SlotLayout(spec_.layers[id.layer].ffn.experts[id.expert]);
+  }
+
+  std::byte* SlotData(int slot) const {
+    return memory_.get() + slot * slot_bytes_;
+  }
+
+  absl::Status RunWaves(WaveRunner run_wave) {
+    while (true) {
+      ABSL_RETURN_IF_ERROR(AwaitWave());
+      if (wave_.empty()) return absl::OkStatus();
+      ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Event> done, run_wave(wave_));
+      {
+        // Readers have only appended to `ready_` since the wave was chosen.
+        const std::lock_guard lock(mutex_);
+        const std::span<const Lease> leases(ready_.data(), wave_.size());
+        for (const Lease& lease : leases) running_.push_back({lease, done});
+        ready_.erase(ready_.begin(), ready_.begin() + std::ssize(leases));
+      }
+      ReleaseFinished();
+    }
+  }
+
+  // Fills `wave_` from the front of `ready_`, or empties it if all have run.
+  absl::Status AwaitWave() {
+    std::unique_lock lock(mutex_);
+    while (error_.ok() && ready_.empty() && missing_ > 0) {
+      if (queue_.short_of_slots() && !running_.empty()) {
+        lock.unlock();
+        running_.front().done->Synchronize();
+        ReleaseFinished();
+        lock.lock();
+      } else {
+        const auto start = std::chrono::steady_clock::now();
+        arrival_.wait(lock);
+        counts_.stall_micros += (std::chrono::steady_clock::now() - start) /
+                                std::chrono::microseconds(1);
+      }
+    }
+    ABSL_RETURN_IF_ERROR(error_);
+
+    int count = static_cast<int>(ready_.size());
+    if (count + missing_ > table_.slots()) {
+      count = std::min(count, CeilDiv(table_.slots(), kWavesPerCache));
+    }
+    wave_.clear();
+    for (const auto& [id, slot] : std::span(ready_).first(count)) {
+      wave_.push_back({id.expert, LayoutOf(id).WeightsAt(SlotData(slot))});
+    }
+    return absl::OkStatus();
+  }
+
+  // Ends the leases of the oldest waves, as far as they are done.
+  void ReleaseFinished() {
+    const Event* known_done = nullptr;
+    auto end = running_.begin();
+    for (; end != running_.end(); ++end) {
+      if (end->done.get() != known_done && !end->done->Done()) break;
+      known_done = end->done.get();
+    }
+    if (end == running_.begin()) return;
+    {
+      const std::lock_guard lock(mutex_);
+      for (auto it = running_.begin(); it != end; ++it) {
+        table_.Release(it->lease);
+      }
+      WakeReaders();
+    }
+    running_.erase(running_.begin(), end);
+  }
+
+  // Needs `mutex_`.
+  void DropRequest() {
+    error_ = absl::OkStatus();
+    if (ready_.empty() && missing_ == 0) return;
+    queue_.CancelDemands();
+    for (const Lease& lease : ready_) table_.Release(lease);
+    ready_.clear();
+    missing_ = 0;
+    WakeReaders();
+  }
+
+  // Needs `mutex_`.
+  void WakeReaders() {
+    if (queue_.has_waiting()) work_.notify_all();
+  }
+
+  void ReadLoop(int64_t staging_bytes) {
+    const auto staging =
+        std::make_unique_for_overwrite<std::byte[]>(staging_bytes);
+    std::unique_lock lock(mutex_);
+    while (!stopping_) {
+      const std::optional<LoadQueue::Read> read = queue_.Take();
+      if (!read) {
+        work_.wait(lock);
+        continue;
+      }
+      lock.unlock();
+      const SlotLayout layout = LayoutOf(read->id);
+      const WeightRef& weights = *layout.matrices[read->matrix];
+      const absl::Status status =
+          reader_
+              .Load(weights, backend_, std::span(staging.get(), staging_bytes),
+                    SlotData(read->slot) + layout.offsets[read->matrix])
+              .status();
+      lock.lock();
+      if (status.ok()) counts_.bytes_read += weights.shape.file_bytes();
+      if (const auto outcome = queue_.Finish(*read, status)) Deliver(*outcome);
+      WakeReaders();
+    }
+  }
+
+  // Needs `mutex_`.
+  void Deliver(const absl::StatusOr<Lease>& outcome) {
+    --missing_;
+    if (outcome.ok()) ready_.push_back(*outcome);
+    error_.Update(outcome.status());
+    arrival_.notify_one();
+  }
+
+  const ModelSpec& spec_;
+  WeightReader& reader_;
+  const Backend& backend_;
+  const int64_t slot_bytes_;
+  const Buffer memory_;  // [slots][slot_bytes_]
+
+  // Only for the driving thread.
+  std::vector<ReadyExpert> wave_;
+  std::vector<Running> running_;  // Oldest first.
+
+  mutable std::mutex mutex_;  // Guards the rest.
+  std::condition_variable work_;
+  std::condition_variable arrival_;
+  EvictionPolicy policy_;
+  SlotTable table_;
+  LoadQueue queue_;
+  std::vector<Lease> ready_;  // Requested experts that have yet to be run.
+  int missing_ = 0;           // Requested experts that have yet to be loaded.
+  absl::Status error_;        // Of the request's loads.
+  CacheStats counts_;
+  bool stopping_ = false;
+
+  std::vector<std::jthread> readers_;  // Last, so that they are joined first.
+};
+
+}  // namespace
+
+int64_t ExpertCache::SlotBytes(const ModelSpec& spec) {
+  int64_t bytes = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    for (const ExpertSpec& expert : layer.ffn.experts) {
+      bytes = std::max(bytes, SlotLayout(expert).bytes);
+    }
+  }
+  return bytes;
+}
+
+absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(
+    const ModelSpec& spec, WeightReader& reader, Backend& backend,
+    const Options& options) {
+  if (options.slots < 1 || options.reader_threads < 1) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the expert cache needs at least one slot and one reader, but has ",
+        options.slots, " and ", options.reader_threads));
+  }
+  ABSL_ASSIGN_OR_RETURN(Buffer memory,
+                        backend.Allocate(options.slots * SlotBytes(spec)));
+  return std::make_unique<ThreadedExpertCache>(spec, reader, backend,
+                                               std::move(memory), options);
+}
+
+}  // namespace amoeba

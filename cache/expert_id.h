@@ -1,0 +1,24 @@
+#ifndef AMOEBA_CACHE_EXPERT_ID_H_
+#define AMOEBA_CACHE_EXPERT_ID_H_
+
+#include <compare>
+#include <cstdint>
+
+namespace amoeba {
+
+struct ExpertId {
+  int32_t layer = 0;
+  int32_t expert = 0;
+
+  auto operator<=>(const ExpertId&) const = default;
+};
+
+// An expert that a layer needs.
+struct ExpertDemand {
+  int32_t expert = 0;
+  int32_t rows = 0;  // Tokens that chose it in this step.
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_CACHE_EXPERT_ID_H_

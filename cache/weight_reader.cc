@@ -1,0 +1,189 @@
+#include "cache/weight_reader.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "base/round.h"
+
+namespace amoeba {
+namespace {
+
+// Large enough for a disk's full bandwidth, and small enough to be packed from
+// the processor's cache.
+constexpr int64_t kPieceBytes = 2 << 20;
+
+// Direct reads need their address, offset and length to be multiples of this.
+constexpr int64_t kBlockBytes = 4096;
+
+// Room to align the buffer, and to widen a piece to whole blocks at both ends.
+constexpr int64_t kAlignmentSlack = 3 * kBlockBytes;
+
+int64_t BlockStart(int64_t offset) { return offset - offset % kBlockBytes; }
+
+class FileWeightReader final : public WeightReader {
+ public:
+  FileWeightReader(std::vector<std::string> paths, const Options& options)
+      : paths_(std::move(paths)),
+        calls_(options.system_calls),
+        direct_(options.direct) {}
+
+  ~FileWeightReader() override {
+    for (const int descriptor : descriptors_) close(descriptor);
+  }
+
+  absl::Status OpenFiles() {
+    constexpr int kFlags = O_RDONLY | O_CLOEXEC;
+    for (const std::string& path : paths_) {
+      int descriptor =
+          calls_.open(path.c_str(), kFlags | (direct_ ? O_DIRECT : 0));
+      if (descriptor < 0 && errno == EINVAL && direct_) {
+        StopDirectReads(path);
+        descriptor = calls_.open(path.c_str(), kFlags);
+      }
+      if (descriptor < 0) {
+        const int error = errno;
+        return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", path));
+      }
+      descriptors_.push_back(descriptor);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(const WeightRef& weights, std::span<std::byte> staging,
+                    PieceSink sink) override {
+    const MatrixShape& shape = weights.shape;
+    const int64_t room = std::ssize(staging) - kAlignmentSlack;
+    const int64_t piece_rows =
+        shape.file_bytes() <= room
+            ? shape.rows
+            : room / shape.row_bytes() / kPackRows * kPackRows;
+    CHECK_GT(piece_rows, 0) << "the staging buffer is too small";
+    std::byte* const buffer =
+        staging.data() +
+        -reinterpret_cast<uintptr_t>(staging.data()) % kBlockBytes;
+
+    MatrixShape piece = shape;
+    for (int row = 0; row < shape.rows; row += piece.rows) {
+      piece.rows =
+          static_cast<int>(std::min<int64_t>(piece_rows, shape.rows - row));
+      const int64_t begin = weights.offset + row * shape.row_bytes();
+      ABSL_RETURN_IF_ERROR(
+          ReadRange(weights.file, begin, begin + piece.file_bytes(), buffer));
+      bytes_read_ += piece.file_bytes();
+      sink(row, piece, buffer + begin % kBlockBytes);
+    }
+    return absl::OkStatus();
+  }
+
+  int64_t bytes_read() const override { return bytes_read_; }
+
+ private:
+  // The start of `buffer` stands for the start of the block that holds `begin`.
+  absl::Status ReadRange(int file, int64_t begin, int64_t end,
+                         std::byte* buffer) {
+    const std::string& path = paths_[file];
+    for (int64_t next = begin; next < end;) {
+      const bool direct = direct_;
+      const int64_t from = direct ? BlockStart(next) : next;
+      const int64_t to = direct ? RoundUp(end, kBlockBytes) : end;
+      const ssize_t count =
+          calls_.pread(descriptors_[file], buffer + (from - BlockStart(begin)),
+                       to - from, from);
+      const int error = count < 0 ? errno : 0;
+      if (error == EINVAL && direct) {
+        StopDirectReads(path);
+      } else if (error == EINTR) {
+        continue;
+      } else if (error != 0) {
+        return absl::ErrnoToStatus(
+            error, absl::StrCat("cannot read ", path, " at byte ", next));
+      } else if (from + count <= next) {
+        return absl::DataLossError(absl::StrCat(
+            path, " is truncated: its weights reach at least byte ", end,
+            ", but there is nothing at byte ", next,
+            ". Copy or download it again."));
+      } else {
+        next = from + count;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void StopDirectReads(const std::string& refused_path) {
+    std::call_once(stopped_direct_, [&] {
+      LOG(WARNING) << "The file system of " << refused_path
+                   << " refuses direct reads; using buffered reads";
+      for (const int descriptor : descriptors_) {
+        fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) & ~O_DIRECT);
+      }
+      // Last, so that no thread makes an unaligned read of a direct descriptor.
+      direct_ = false;
+    });
+  }
+
+  const std::vector<std::string> paths_;
+  const SystemCalls calls_;
+  std::vector<int> descriptors_;
+  std::atomic<bool> direct_;
+  std::once_flag stopped_direct_;
+  std::atomic<int64_t> bytes_read_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WeightReader>> WeightReader::Open(
+    const ModelSpec& spec, const Options& options) {
+  auto reader = std::make_unique<FileWeightReader>(spec.files, options);
+  ABSL_RETURN_IF_ERROR(reader->OpenFiles());
+  return reader;
+}
+
+int64_t WeightReader::StagingBytes(const ModelSpec& spec) {
+  int64_t bytes = 0;
+  const auto fit = [&bytes](const WeightRef& weights) {
+    const MatrixShape& shape = weights.shape;
+    const int64_t piece = std::max(kPieceBytes, kPackRows * shape.row_bytes());
+    bytes = std::max(bytes, std::min(piece, shape.file_bytes()));
+  };
+  fit(spec.final_norm);
+  fit(spec.embedding);
+  if (spec.head) fit(*spec.head);
+  for (const auto& [attention, ffn] : spec.layers) {
+    for (const WeightRef& weights :
+         {attention.norm, attention.query, attention.key, attention.value,
+          attention.output, ffn.norm}) {
+      fit(weights);
+    }
+    for (const auto& weights :
+         {attention.query_norm, attention.key_norm, ffn.router}) {
+      if (weights) fit(*weights);
+    }
+    for (const auto& [gate, up, down] : ffn.experts) {
+      for (const WeightRef& weights : {gate, up, down}) fit(weights);
+    }
+  }
+  return bytes + kAlignmentSlack;
+}
+
+absl::StatusOr<Matrix> WeightReader::Load(const WeightRef& weights,
+                                          const Backend& backend,
+                                          std::span<std::byte> staging,
+                                          std::byte* to) {
+  ABSL_RETURN_IF_ERROR(Read(
+      weights, staging,
+      [&](int first_row, const MatrixShape& piece, const std::byte* bytes) {
+        backend.PackWeights(piece, bytes, to + first_row * piece.row_bytes());
+      }));
+  return Matrix{weights.shape, to};
+}
+
+}  // namespace amoeba
