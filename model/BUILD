@@ -52,3 +52,43 @@ cc_library(
         "@conda//:abseil",
     ],
 )
+
+cc_library(
+    name = "settings",
+    srcs = ["settings.cc"],
+    hdrs = ["settings.h"],
+    visibility = ["//model:__subpackages__"],
+    deps = ["@conda//:abseil"],
+)
+
+cc_library(
+    name = "load_spec",
+    srcs = [
+        "fingerprint.cc",
+        "fingerprint.h",
+        "gguf_checkpoint.cc",
+        "gguf_checkpoint.h",
+        "hf_checkpoint.cc",
+        "load_spec.cc",
+        "place_weights.cc",
+        "place_weights.h",
+        "safetensors.cc",
+        "safetensors.h",
+        "tensor_table.cc",
+        "tensor_table.h",
+    ],
+    hdrs = [
+        "hf_checkpoint.h",
+        "load_spec.h",
+    ],
+    deps = [
+        ":binary_reader",
+        ":gguf_file",
+        ":model_spec",
+        ":settings",
+        "//base:json",
+        "//base:tensor",
+        "//model/families",
+        "@conda//:abseil",
+    ],
+)

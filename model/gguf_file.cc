@@ -103,6 +103,7 @@ absl::StatusOr<GgufFile> GgufFile::Open(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(BinaryReader reader, BinaryReader::Open(path));
   GgufFile file;
   file.path_ = path.string();
+  file.size_ = reader.size();
 
   std::string magic;
   ABSL_RETURN_IF_ERROR(reader.Append(4, 1, magic));

@@ -24,6 +24,7 @@ class GgufFile {
   static absl::StatusOr<GgufFile> Open(const std::filesystem::path& path);
 
   const std::string& path() const { return path_; }
+  int64_t size() const { return size_; }  // Of the whole file, in bytes.
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
 
   bool Has(std::string_view key) const { return values_.contains(key); }
@@ -64,6 +65,7 @@ class GgufFile {
                                     bool is_array) const;
 
   std::string path_;
+  int64_t size_ = 0;
   std::map<std::string, Value, std::less<>> values_;
   std::vector<StoredTensor> tensors_;
 };

@@ -1,0 +1,57 @@
+// Granite takes the softmax of only the chosen experts' scores, which equals
+// rescaling their shares of the full softmax.
+#include <string_view>
+
+#include "model/families/decoder.h"
+#include "model/families/family.h"
+
+namespace amoeba {
+namespace {
+
+constexpr MoeNames kMoeNames[] = {
+    {.router = "block_sparse_moe.router.layer.weight",
+     .gate = "block_sparse_moe.input_linear.weight",
+     .up = "block_sparse_moe.input_linear.weight",
+     .down = "block_sparse_moe.output_linear.weight"},
+    {.router = "block_sparse_moe.router.weight",
+     .gate = "block_sparse_moe.experts.gate_up_proj",
+     .up = "block_sparse_moe.experts.gate_up_proj",
+     .down = "block_sparse_moe.experts.down_proj"},
+};
+
+float Multiplier(Settings& settings, std::string_view key) {
+  return static_cast<float>(settings.Positive(key, 1));
+}
+
+ModelSpec FromConfig(Settings& config) {
+  ModelSpec spec = DecoderFromConfig(config);
+  spec.embedding_scale = Multiplier(config, "embedding_multiplier");
+  spec.residual_scale = Multiplier(config, "residual_multiplier");
+  spec.logit_scale = 1 / Multiplier(config, "logits_scaling");
+  const FfnSpec ffn = RoutedFfn(config, spec.hidden);
+  for (LayerSpec& layer : spec.layers) {
+    layer.attention.score_scale = Multiplier(config, "attention_multiplier");
+    layer.ffn = ffn;
+  }
+  return spec;
+}
+
+ModelSpec FromGguf(Settings& metadata) {
+  ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/true);
+  spec.embedding_scale = Multiplier(metadata, "embedding_scale");
+  spec.residual_scale = Multiplier(metadata, "residual_scale");
+  spec.logit_scale = 1 / Multiplier(metadata, "logit_scale");
+  return spec;
+}
+
+}  // namespace
+
+constexpr Family kGraniteMoe = {
+    .model_type = "granitemoe",
+    .from_config = FromConfig,
+    .moe_names = kMoeNames,
+    .gguf_architecture = "granitemoe",
+    .from_gguf = FromGguf,
+};
+
+}  // namespace amoeba

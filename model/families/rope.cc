@@ -1,0 +1,195 @@
+#include "model/families/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+
+namespace amoeba {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+// Positions per radian. Computed in double so that every libm gives one float.
+float Period(double theta, int pair, int head_dim) {
+  const float exponent =
+      static_cast<float>(2 * pair) / static_cast<float>(head_dim);
+  return static_cast<float>(
+      std::pow(double{static_cast<float>(theta)}, double{exponent}));
+}
+
+RopeSpec Linear(double theta, int head_dim, double factor) {
+  RopeSpec rope;
+  for (int pair = 0; pair < head_dim / 2; ++pair) {
+    rope.frequencies.push_back(1 / Period(theta, pair, head_dim) /
+                               static_cast<float>(factor));
+  }
+  return rope;
+}
+
+// Pairs that turn fewer than `slow_turns` times within the original length are
+// slowed by `factor`, those above `fast_turns` are kept, and the rest blended.
+struct Stretch {
+  double factor;
+  int original_length;
+  double slow_turns;
+  double fast_turns;
+};
+
+RopeSpec Llama3(double theta, int head_dim, const Stretch& stretch) {
+  const auto factor = static_cast<float>(stretch.factor);
+  RopeSpec rope = Linear(theta, head_dim, 1);
+  for (float& frequency : rope.frequencies) {
+    const float turns = static_cast<float>(stretch.original_length) /
+                        (static_cast<float>(kTurn) / frequency);
+    if (turns <= stretch.slow_turns) {
+      frequency /= factor;
+    } else if (turns < stretch.fast_turns) {
+      const float kept =
+          (turns - static_cast<float>(stretch.slow_turns)) /
+          static_cast<float>(stretch.fast_turns - stretch.slow_turns);
+      frequency = (1 - kept) * frequency / factor + kept * frequency;
+    }
+  }
+  return rope;
+}
+
+double YarnAmplitude(double factor, double weight = 1) {
+  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+}
+
+RopeSpec Yarn(double theta, int head_dim, const Stretch& stretch, bool truncate,
+              double amplitude, int& max_positions) {
+  max_positions = static_cast<int>(std::clamp<double>(
+      stretch.original_length * stretch.factor, max_positions, kMaxPositions));
+  const auto pair_with = [&](double turns) {
+    return head_dim * std::log(stretch.original_length / (turns * kTurn)) /
+           (2 * std::log(theta));
+  };
+  double first = pair_with(stretch.fast_turns);
+  double last = pair_with(stretch.slow_turns);
+  first = std::max(truncate ? std::floor(first) : first, 0.0);
+  last = std::min(truncate ? std::ceil(last) : last, head_dim - 1.0);
+  const auto span = static_cast<float>(last == first ? 0.001 : last - first);
+
+  RopeSpec rope;
+  rope.amplitude = static_cast<float>(amplitude);
+  for (int pair = 0; pair < head_dim / 2; ++pair) {
+    const float period = Period(theta, pair, head_dim);
+    const float ramp =
+        (static_cast<float>(pair) - static_cast<float>(first)) / span;
+    const float kept = 1 - std::clamp(ramp, 0.0f, 1.0f);
+    const float slowed = 1 / (static_cast<float>(stretch.factor) * period);
+    rope.frequencies.push_back(slowed * (1 - kept) + 1 / period * kept);
+  }
+  return rope;
+}
+
+}  // namespace
+
+RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
+                        int& max_positions) {
+  const std::string section =
+      config.Has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+  // The key within the section if it is there, and otherwise `other`.
+  const auto key_or = [&](const char* key, const std::string& other) {
+    return config.Has(section + key) ? section + key : other;
+  };
+
+  const std::string partial =
+      key_or("partial_rotary_factor", "partial_rotary_factor");
+  if (config.Positive(partial, 1) != 1) {
+    config.Refuse(partial, "rotating only part of each head");
+  }
+  if (config.Has(section + "full_attention")) {
+    config.Refuse(section + "full_attention", "a rope for each kind of layer");
+  }
+  const double theta =
+      config.Positive(key_or("rope_theta", "rope_theta"), default_theta);
+  const std::string kind_key = key_or("rope_type", section + "type");
+  const std::string kind = config.Name(kind_key, "default");
+  if (kind == "default") return Linear(theta, head_dim, 1);
+  if (kind == "linear") {
+    return Linear(theta, head_dim, config.Positive(section + "factor"));
+  }
+
+  const std::string length_key = "original_max_position_embeddings";
+  const int original_length =
+      config.Count(config.Has(length_key) ? length_key : section + length_key,
+                   kMaxPositions, max_positions);
+  if (kind == "llama3") {
+    return Llama3(
+        theta, head_dim,
+        {.factor = config.Positive(section + "factor"),
+         .original_length = original_length,
+         .slow_turns = config.Positive(section + "low_freq_factor"),
+         .fast_turns = config.Positive(section + "high_freq_factor")});
+  }
+  if (kind == "yarn") {
+    const double factor =
+        config.Positive(section + "factor",
+                        static_cast<double>(max_positions) / original_length);
+    double amplitude = YarnAmplitude(factor);
+    if (config.IsSet(section + "mscale") &&
+        config.IsSet(section + "mscale_all_dim")) {
+      amplitude =
+          YarnAmplitude(factor, config.Positive(section + "mscale")) /
+          YarnAmplitude(factor, config.Positive(section + "mscale_all_dim"));
+    }
+    return Yarn(theta, head_dim,
+                {.factor = factor,
+                 .original_length = original_length,
+                 .slow_turns = config.Positive(section + "beta_slow", 1),
+                 .fast_turns = config.Positive(section + "beta_fast", 32)},
+                config.Flag(section + "truncate", true),
+                config.Positive(section + "attention_factor", amplitude),
+                max_positions);
+  }
+  config.Refuse(kind_key, absl::StrCat("the rope kind \"", kind, "\""));
+  return {};
+}
+
+RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions) {
+  if (metadata.Positive("rope.dimension_count", head_dim) != head_dim) {
+    metadata.Refuse("rope.dimension_count", "rotating only part of each head");
+  }
+  for (const char* key :
+       {"rope.scaling.attn_factor", "rope.scaling.yarn_ext_factor"}) {
+    if (metadata.Positive(key, 1) != 1) {
+      metadata.Refuse(key, "this variant of rope");
+    }
+  }
+  if (metadata.IsSet("rope.scaling.yarn_log_multiplier")) {
+    metadata.Refuse("rope.scaling.yarn_log_multiplier", "this variant of rope");
+  }
+
+  const double theta = metadata.Positive("rope.freq_base", 10000);
+  double factor = 1;
+  for (const char* key : {"rope.scale_linear", "rope.scaling.factor"}) {
+    if (metadata.IsSet(key)) factor = metadata.Positive(key);
+  }
+  const std::string kind = metadata.Name("rope.scaling.type", "linear");
+  if (kind == "none") return Linear(theta, head_dim, 1);
+  if (kind == "linear") return Linear(theta, head_dim, factor);
+  if (kind == "yarn") {
+    return Yarn(
+        theta, head_dim,
+        {.factor = factor,
+         .original_length =
+             metadata.Count("rope.scaling.original_context_length",
+                            kMaxPositions, max_positions),
+         .slow_turns = metadata.Positive("rope.scaling.yarn_beta_slow", 1),
+         .fast_turns = metadata.Positive("rope.scaling.yarn_beta_fast", 32)},
+        metadata.Flag("rope.scaling.yarn_truncate", true),
+        metadata.Positive("rope.scaling.yarn_attn_factor",
+                          YarnAmplitude(factor)),
+        max_positions);
+  }
+  metadata.Refuse("rope.scaling.type",
+                  absl::StrCat("the rope kind \"", kind, "\""));
+  return {};
+}
+
+}  // namespace amoeba

@@ -1,0 +1,26 @@
+#ifndef AMOEBA_MODEL_HF_CHECKPOINT_H_
+#define AMOEBA_MODEL_HF_CHECKPOINT_H_
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "model/families/family.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+struct HfOutline {
+  const Family* family = nullptr;
+  ModelSpec spec;  // Its weights have rows and columns, but no type or place.
+};
+
+// Reads config.json, and generation_config.json if there is one. Needs no
+// weights.
+absl::StatusOr<HfOutline> ReadHfOutline(const std::filesystem::path& folder);
+
+// Describes a Hugging Face folder, leaving out the fingerprint.
+absl::StatusOr<ModelSpec> LoadHfCheckpoint(const std::filesystem::path& folder);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_HF_CHECKPOINT_H_

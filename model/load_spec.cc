@@ -1,0 +1,22 @@
+#include "model/load_spec.h"
+
+#include <optional>
+
+#include "absl/status/status_macros.h"
+#include "model/find_gguf.h"
+#include "model/fingerprint.h"
+#include "model/gguf_checkpoint.h"
+#include "model/hf_checkpoint.h"
+
+namespace amoeba {
+
+absl::StatusOr<ModelSpec> LoadSpec(const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<std::filesystem::path> gguf,
+                        FindGguf(path));
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, gguf ? LoadGgufCheckpoint(*gguf)
+                                             : LoadHfCheckpoint(path));
+  ABSL_ASSIGN_OR_RETURN(spec.fingerprint, Fingerprint(spec));
+  return spec;
+}
+
+}  // namespace amoeba
