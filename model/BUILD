@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cache:__subpackages__",
@@ -90,5 +90,23 @@ cc_library(
         "//base:tensor",
         "//model/families",
         "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "checkpoint_test",
+    size = "small",
+    srcs = [
+        "gguf_test.cc",
+        "hf_checkpoint_test.cc",
+    ],
+    deps = [
+        ":gguf_file",
+        ":load_spec",
+        "//base:file",
+        "//base:json",
+        "//base:shared_data",
+        "//model/testing:fake_files",
+        "@conda//:gtest",
     ],
 )

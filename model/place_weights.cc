@@ -121,7 +121,7 @@ absl::Status PlaceWeights(const TensorNames& names, TensorTable& tensors,
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     ABSL_RETURN_IF_ERROR(PlaceLayer(names, i, tensors, spec.layers[i]));
   }
-  return absl::OkStatus();
+  return tensors.CheckNoOverlap();
 }
 
 }  // namespace amoeba

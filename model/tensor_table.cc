@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -107,6 +108,7 @@ absl::StatusOr<WeightRef> TensorTable::Take(std::string_view name, int rows,
                      " from byte ", tensor.offset, ". Download it again."));
   }
   entry.taken = true;
+  entry.bytes = bytes;
   return WeightRef{.file = entry.file,
                    .offset = static_cast<int64_t>(tensor.offset),
                    .shape = shape};
@@ -143,6 +145,27 @@ absl::Status TensorTable::CheckAllTaken(std::string_view prefix) const {
       Describe(*left),
       " has no place in this architecture with these settings. It may belong "
       "to a feature that is not supported, such as biases or shared experts."));
+}
+
+absl::Status TensorTable::CheckNoOverlap() const {
+  std::vector<const Entry*> taken;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.bytes > 0) taken.push_back(&entry);
+  }
+  std::ranges::sort(taken, {}, [](const Entry* entry) {
+    return std::tie(entry->file, entry->tensor.offset, entry->tensor.name);
+  });
+  for (size_t i = 1; i < taken.size(); ++i) {
+    const Entry& first = *taken[i - 1];
+    const Entry& second = *taken[i];
+    if (first.file == second.file &&
+        first.tensor.offset + first.bytes > second.tensor.offset) {
+      return absl::DataLossError(absl::StrCat(Describe(first), " overlaps ",
+                                              second.tensor.name,
+                                              ", so the file is damaged"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status TensorTable::Missing(std::string_view name) const {

@@ -41,12 +41,15 @@ class TensorTable {
   // Fails if a tensor whose name starts with `prefix` is left. It would belong
   // to a feature, such as a bias, without which results are silently wrong.
   absl::Status CheckAllTaken(std::string_view prefix) const;
+  // Fails if two taken tensors share bytes, the mark of a damaged header.
+  absl::Status CheckNoOverlap() const;
 
  private:
   struct Entry {
     StoredTensor tensor;
     int file = 0;
     bool taken = false;
+    int64_t bytes = 0;  // Known once it is taken.
   };
 
   absl::Status Missing(std::string_view name) const;

@@ -1,0 +1,16 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "fake_files",
+    testonly = True,
+    srcs = ["fake_files.cc"],
+    hdrs = ["fake_files.h"],
+    visibility = ["//model:__subpackages__"],
+    deps = [
+        "//base:file",
+        "//base:tensor",
+        "//model:load_spec",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
