@@ -77,3 +77,13 @@ cc_library(
     ],
     hdrs = ["version.h"],
 )
+
+cc_library(
+    name = "thread_pool",
+    srcs = ["thread_pool.cc"],
+    hdrs = ["thread_pool.h"],
+    deps = [
+        "@conda//:abseil",
+        "@conda//:highway",
+    ],
+)

@@ -27,6 +27,10 @@ struct Tensor {
     return {Row(row), static_cast<size_t>(cols)};
   }
   Tensor Rows(int first, int count) const { return {Row(first), count, cols}; }
+  // The start of the same memory, in another shape.
+  Tensor As(int new_rows, int new_cols) const {
+    return {data, new_rows, new_cols};
+  }
   // The same values, cut into rows of `width`.
   Tensor WithCols(int width) const {
     return {data, static_cast<int>(size() / width), width};

@@ -1,0 +1,64 @@
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+
+# Only the instruction sets of kernels.h are compiled.
+HIGHWAY_TARGETS = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128))'"]
+
+# Highway compiles each of these by having it include itself.
+VECTORISED = [
+    "attention.cc",
+    "float_matmul.cc",
+    "long_block_matmul.cc",
+    "short_block_matmul.cc",
+    "vector_kernels.cc",
+]
+
+cc_library(
+    name = "kernels",
+    srcs = VECTORISED + ["packing.cc"],
+    hdrs = [
+        "kernels.h",
+        "packing.h",
+    ],
+    copts = HIGHWAY_TARGETS,
+    textual_hdrs = VECTORISED + glob(["*-inl.h"]),
+    deps = [
+        "//kernels:backend",
+        "//kernels:block_decode",
+        "@conda//:highway",
+    ],
+)
+
+cc_library(
+    name = "backend",
+    srcs = [
+        "backend.cc",
+        "matmul_runner.cc",
+        "matmul_runner.h",
+    ],
+    hdrs = ["backend.h"],
+    copts = HIGHWAY_TARGETS,
+    visibility = [
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+        "//worker:__pkg__",
+    ],
+    deps = [
+        ":kernels",
+        "//base:thread_pool",
+        "//kernels:backend",
+        "//kernels:host_stream",
+        "//kernels:row_ops",
+        "@conda//:abseil",
+        "@conda//:glog",
+        "@conda//:highway",
+    ],
+)
+
+cc_test(
+    name = "backend_test",
+    srcs = ["backend_test.cc"],
+    deps = [
+        ":backend",
+        "//kernels/testing:conformance",
+    ],
+)

@@ -1,0 +1,241 @@
+// Paged attention with a running softmax that advances one page at a time.
+//
+// In a page, each KV head has its keys as [dim][slot] and then its values as
+// [slot][dim]. So in both products a lane sums its own terms in order. Pages
+// start at fixed positions, and a hidden key weighs exactly zero, so a query's
+// result does not depend on which others share its task.
+
+#include <algorithm>
+#include <limits>
+
+#include "base/half.h"
+#include "kernels/cpu/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace amoeba::cpu::HWY_NAMESPACE {
+namespace {
+
+struct HeadPage {
+  HeadPage(const KvPages& kv, int page, int head)
+      : padded_dim(RoundUp(kv.head_dim, 32)),
+        keys(reinterpret_cast<hwy::float16_t*>(kv.data + page * kv.page_stride +
+                                               KvPageBytes(head, kv.head_dim))),
+        values(keys + padded_dim * kPageTokens) {}
+
+  int64_t padded_dim;
+  hwy::float16_t* keys;
+  hwy::float16_t* values;
+};
+
+void Store(const float* keys, const float* values, const KvPages& kv, int page,
+           int slot) {
+  for (int head = 0; head < kv.kv_heads; ++head) {
+    const HeadPage to(kv, page, head);
+    for (int64_t dim = 0; dim < kv.head_dim; dim += kLanes) {
+      const int64_t lanes = std::min<int64_t>(kLanes, kv.head_dim - dim);
+      const auto halves = [&](const float* row) {
+        return hn::DemoteTo(
+            kF16, hn::Clamp(hn::LoadN(kF32, row + dim, lanes),
+                            hn::Set(kF32, -kMaxHalf), hn::Set(kF32, kMaxHalf)));
+      };
+      hn::StoreU(halves(values), kF16, to.values + slot * to.padded_dim + dim);
+      hwy::float16_t key[kLanes];
+      hn::StoreU(halves(keys), kF16, key);
+      for (int64_t i = 0; i < lanes; ++i) {
+        to.keys[(dim + i) * kPageTokens + slot] = key[i];
+      }
+    }
+    keys += kv.head_dim;
+    values += kv.head_dim;
+  }
+}
+
+// What is known of one query after the pages so far.
+struct Query {
+  F32 masses;  // Their sum is the softmax's denominator.
+  const float* values;
+  float* sums;  // [padded_dim], weighted values.
+  float largest_score;
+  int first_key;
+  int last_key;
+};
+
+// sums[row] += factors[row][i] * (two vectors at halves + i * stride), for each
+// i below `count`. Fetches the same place of the next page as it goes.
+template <int kRows>
+HWY_INLINE void Accumulate(const float* const (&factors)[kRows],
+                           const hwy::float16_t* halves, int64_t stride,
+                           int count, ptrdiff_t to_next_page,
+                           F32 (&sums)[kRows][2]) {
+  for (int64_t i = 0; i < count; ++i, halves += stride) {
+    __builtin_prefetch(halves + to_next_page, 0, 2);
+    const F32 left = LoadHalves(halves);
+    const F32 right = LoadHalves(halves + kLanes);
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const F32 factor = hn::Set(kF32, factors[row][i]);
+      sums[row][0] = hn::MulAdd(factor, left, sums[row][0]);
+      sums[row][1] = hn::MulAdd(factor, right, sums[row][1]);
+    }
+  }
+}
+
+// Turns a page's scores into weights. Returns the factor that brings what the
+// query has summed so far to their scale.
+HWY_INLINE float Weigh(float score_scale, int page_start, Query& query,
+                       float* scores) {
+  constexpr int kVectors = kPageTokens / kLanes;
+  const bool whole = query.first_key <= page_start &&
+                     page_start + kPageTokens - 1 <= query.last_key;
+  F32 scaled[kVectors];
+  F32 largest = hn::Set(kF32, query.largest_score);
+  AMOEBA_UNROLL
+  for (int i = 0; i < kVectors; ++i) {
+    scaled[i] = hn::Mul(hn::Load(kF32, &scores[i * kLanes]),
+                        hn::Set(kF32, score_scale));
+    if (!whole) {
+      const I32 keys = hn::Iota(kI32, page_start + i * kLanes);
+      const auto hidden = hn::Or(hn::Lt(keys, hn::Set(kI32, query.first_key)),
+                                 hn::Gt(keys, hn::Set(kI32, query.last_key)));
+      scaled[i] = hn::IfThenElse(hn::RebindMask(kF32, hidden),
+                                 hn::Neg(hn::Inf(kF32)), scaled[i]);
+    }
+    largest = hn::Max(largest, scaled[i]);
+  }
+  largest = hn::MaxOfLanes(kF32, largest);
+  const F32 rescale = Exp(hn::Sub(hn::Set(kF32, query.largest_score), largest));
+  query.largest_score = hn::GetLane(largest);
+  F32 masses = hn::Mul(query.masses, rescale);
+  AMOEBA_UNROLL
+  for (int i = 0; i < kVectors; ++i) {
+    const F32 weights = Exp(hn::Sub(scaled[i], largest));
+    hn::Store(weights, kF32, &scores[i * kLanes]);
+    masses = hn::Add(masses, weights);
+  }
+  query.masses = masses;
+  return hn::GetLane(rescale);
+}
+
+struct PageVisit {
+  HeadPage page;
+  ptrdiff_t to_next_page;
+  int start;  // The position of its first slot.
+  int head_dim;
+  float score_scale;
+};
+
+template <int kRows>
+HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
+  // Later slots may hold anything, even NaN, which a zero would not cancel.
+  const int slots =
+      std::min(kPageTokens, queries[kRows - 1].last_key + 1 - visit.start);
+  if (slots <= 0) return;
+
+  HWY_ALIGN float scores[kRows][kPageTokens];
+  const float* factors[kRows];
+  F32 sums[kRows][2];
+  for (int slot = 0; slot < kPageTokens; slot += kPanelRows) {
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      factors[row] = queries[row].values;
+      sums[row][0] = sums[row][1] = hn::Zero(kF32);
+    }
+    Accumulate(factors, visit.page.keys + slot, kPageTokens, visit.head_dim,
+               visit.to_next_page, sums);
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      hn::Store(sums[row][0], kF32, scores[row] + slot);
+      hn::Store(sums[row][1], kF32, scores[row] + slot + kLanes);
+    }
+  }
+
+  float rescales[kRows];
+  for (int row = 0; row < kRows; ++row) {
+    rescales[row] =
+        Weigh(visit.score_scale, visit.start, queries[row], scores[row]);
+  }
+
+  for (int dim = 0; dim < visit.head_dim; dim += kPanelRows) {
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      factors[row] = scores[row];
+      const F32 rescale = hn::Set(kF32, rescales[row]);
+      const float* old = queries[row].sums + dim;
+      sums[row][0] = hn::Mul(hn::Load(kF32, old), rescale);
+      sums[row][1] = hn::Mul(hn::Load(kF32, old + kLanes), rescale);
+    }
+    Accumulate(factors, visit.page.values + dim, visit.page.padded_dim, slots,
+               visit.to_next_page, sums);
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      hn::Store(sums[row][0], kF32, queries[row].sums + dim);
+      hn::Store(sums[row][1], kF32, queries[row].sums + dim + kLanes);
+    }
+  }
+}
+
+void Attend(const AttentionParams& params, const AttentionTask& task,
+            Tensor<const float> queries, const KvPages& kv, float* scratch,
+            Tensor<float> out) {
+  const SequenceRows& sequence = *task.sequence;
+  const int group = queries.cols / kv.head_dim / kv.kv_heads;
+  const int64_t padded_dim = RoundUp(kv.head_dim, 32);
+  std::fill_n(scratch, task.queries * padded_dim, 0.0f);
+  Query states[kTaskQueries] = {};
+  for (int i = 0; i < task.queries; ++i) {
+    const int row = (task.first_query + i) / group;
+    const int64_t head = task.kv_head * group + (task.first_query + i) % group;
+    const int position = sequence.first_position + row;
+    states[i] = {
+        .masses = hn::Zero(kF32),
+        .values = queries.Row(sequence.first_row + row) + head * kv.head_dim,
+        .sums = scratch + i * padded_dim,
+        .largest_score = std::numeric_limits<float>::lowest(),
+        .first_key =
+            params.window > 0 ? std::max(0, position + 1 - params.window) : 0,
+        .last_key = position};
+  }
+
+  const int last_page = states[task.queries - 1].last_key / kPageTokens;
+  for (int i = states[0].first_key / kPageTokens; i <= last_page; ++i) {
+    const HeadPage page(kv, sequence.pages[i], task.kv_head);
+    const HeadPage next(kv, sequence.pages[std::min(i + 1, last_page)],
+                        task.kv_head);
+    const PageVisit visit = {page, next.keys - page.keys, i * kPageTokens,
+                             kv.head_dim, params.score_scale};
+    ForEachTile<kFloatRows>(task.queries, [&](int first, auto rows) {
+      AttendPage<rows>(visit, states + first);
+    });
+  }
+
+  for (const Query& query : std::span(states, task.queries)) {
+    const F32 total = hn::SumOfLanes(kF32, query.masses);
+    float* to = out.data + (query.values - queries.data);
+    for (int dim = 0; dim < kv.head_dim; dim += kLanes) {
+      hn::StoreN(hn::Div(hn::Load(kF32, query.sums + dim), total), kF32,
+                 to + dim, kv.head_dim - dim);
+    }
+  }
+}
+
+AttentionKernels Kernels() { return {Store, Attend}; }
+
+}  // namespace
+}  // namespace amoeba::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace amoeba::cpu {
+
+AttentionKernels SelectAttentionKernels(InstructionSet set) {
+  return AMOEBA_FOR_INSTRUCTION_SET(set, Kernels)();
+}
+
+}  // namespace amoeba::cpu
+#endif

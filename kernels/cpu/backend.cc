@@ -1,0 +1,227 @@
+#include "kernels/cpu/backend.h"
+
+#include <glog/logging.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/thread_pool.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/matmul_runner.h"
+#include "kernels/cpu/packing.h"
+#include "kernels/host_stream.h"
+#include "kernels/row_ops.h"
+
+namespace amoeba {
+namespace cpu {
+namespace {
+
+struct Target {
+  std::string_view name;
+  InstructionSet set;
+  int64_t highway_bit;
+
+  bool supported() const {
+    return (hwy::SupportedTargets() & HWY_TARGETS & highway_bit) != 0;
+  }
+};
+
+constexpr auto kTargets = std::to_array<Target>({
+    {"avx512-vnni", InstructionSet::kAvx512Vnni, HWY_AVX3_DL},
+    {"avx512", InstructionSet::kAvx512, HWY_AVX3},
+    {"avx2", InstructionSet::kAvx2, HWY_AVX2},
+    {"portable", InstructionSet::kPortable, HWY_STATIC_TARGET},
+});
+
+// Less than this is quicker to do than to hand to another thread.
+constexpr int kValuesPerTask = 8192;
+
+int64_t AttentionScratchBytes(const OpLimits& limits, int threads) {
+  return int64_t{sizeof(float)} * AttentionScratchFloats(limits.head_dim) *
+         threads;
+}
+
+class CpuStream final : public HostStream {
+ public:
+  CpuStream(InstructionSet set, int threads, const OpLimits& limits,
+            Buffer scratch)
+      : head_dim_limit_(limits.head_dim),
+        vector_(SelectVectorKernels(set)),
+        attention_(SelectAttentionKernels(set)),
+        scratch_(std::move(scratch)),
+        pool_(threads),
+        matmul_(set, limits, pool_,
+                scratch_.get() + AttentionScratchBytes(limits, threads)) {}
+
+  void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
+             Tensor<float> out) override {
+    ForEachRow(out, [&](int row) {
+      DecodePackedRow(table, vector_.panel_rows, tokens[row], out.RowSpan(row));
+      for (float& value : out.RowSpan(row)) value *= scale;
+    });
+  }
+
+  void RmsNorm(Tensor<const float> x, const float* weight, float epsilon,
+               Tensor<float> out) override {
+    ForEachRow(x, [&](int row) {
+      vector_.rms_norm(x.RowSpan(row), weight, epsilon, out.Row(row));
+    });
+  }
+
+  void MatMul(Tensor<const float> x,
+              std::span<const Projection> projections) override {
+    matmul_.MatMul(x, projections);
+  }
+
+  void Rope(const RopeParams& params, const SequenceBatch& batch,
+            Tensor<float> queries, Tensor<float> keys) override {
+    ForEachRow(queries, [&](int row) {
+      RopeRow(params, PlaceOf(batch, row).position, queries.RowSpan(row),
+              keys.RowSpan(row));
+    });
+  }
+
+  void StoreKv(Tensor<const float> keys, Tensor<const float> values,
+               const SequenceBatch& batch, const KvPages& kv) override {
+    ForEachRow(keys, [&](int row) {
+      const auto [position, pages] = PlaceOf(batch, row);
+      attention_.store(keys.Row(row), values.Row(row), kv,
+                       pages[position / kPageTokens], position % kPageTokens);
+    });
+  }
+
+  void Attend(const AttentionParams& params, Tensor<const float> queries,
+              const SequenceBatch& batch, const KvPages& kv,
+              Tensor<float> out) override {
+    CHECK_LE(kv.head_dim, head_dim_limit_);
+    const int heads = queries.cols / kv.head_dim;
+    // Queries that share a KV head share its loads, unless threads would idle.
+    const int most =
+        std::clamp(queries.rows * heads / pool_.threads(), 1, kTaskQueries);
+    attention_tasks_.clear();
+    for (const SequenceRows& sequence : batch) {
+      const int count = sequence.rows * (heads / kv.kv_heads);
+      for (int kv_head = 0; kv_head < kv.kv_heads; ++kv_head) {
+        for (int first = 0; first < count; first += most) {
+          attention_tasks_.push_back(
+              {&sequence, kv_head, first, std::min(most, count - first)});
+        }
+      }
+    }
+    const Tensor<float> scratch = {reinterpret_cast<float*>(scratch_.get()),
+                                   pool_.threads(),
+                                   AttentionScratchFloats(kv.head_dim)};
+    pool_.For(static_cast<int>(attention_tasks_.size()),
+              [&](int i, int thread) {
+                attention_.attend(params, attention_tasks_[i], queries, kv,
+                                  scratch.Row(thread), out);
+              });
+  }
+
+  void Route(Tensor<const float> logits, bool normalize,
+             Tensor<int32_t> experts, Tensor<float> weights) override {
+    ForEachRow(logits, [&](int row) {
+      RouteRow(logits.RowSpan(row), normalize, experts.RowSpan(row),
+               weights.RowSpan(row));
+    });
+  }
+
+  void RunExperts(Tensor<const float> x, std::span<const ExpertGroup> groups,
+                  Tensor<float> out) override {
+    matmul_.RunExperts(x, groups, out);
+  }
+
+  void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
+               Tensor<const float> weights, float scale,
+               Tensor<float> x) override {
+    ForEachRow(x, [&](int row) {
+      vector_.combine(parts, &rows[int64_t{row} * weights.cols],
+                      weights.RowSpan(row), scale, x.Row(row));
+    });
+  }
+
+  void AddScaled(Tensor<const float> delta, float scale,
+                 Tensor<float> x) override {
+    ForEachRow(x, [&](int row) {
+      vector_.add_scaled(delta.Row(row), scale, x.RowSpan(row));
+    });
+  }
+
+ private:
+  template <typename Visit>
+  void ForEachRow(Tensor<const float> x, const Visit& visit) {
+    pool_.ForEach(x.rows, CeilDiv(kValuesPerTask, x.cols), visit);
+  }
+
+  const int head_dim_limit_;
+  const VectorKernels vector_;
+  const AttentionKernels attention_;
+  Buffer scratch_;  // For attention, then for `matmul_`.
+  ThreadPool pool_;
+  MatMulRunner matmul_;
+  std::vector<AttentionTask> attention_tasks_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(InstructionSet set, int threads)
+      : set_(set),
+        threads_(threads),
+        panel_rows_(SelectVectorKernels(set).panel_rows) {}
+
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
+    return AllocateHost(bytes);
+  }
+
+  int64_t StreamBytes(const OpLimits& limits) const override {
+    return AttentionScratchBytes(limits, threads_) +
+           MatMulRunner::ScratchBytes(limits);
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
+      const OpLimits& limits) override {
+    ABSL_ASSIGN_OR_RETURN(Buffer scratch, Allocate(StreamBytes(limits)));
+    return std::make_unique<CpuStream>(set_, threads_, limits,
+                                       std::move(scratch));
+  }
+
+  void PackWeights(const MatrixShape& shape, const std::byte* from,
+                   std::byte* to) const override {
+    PackPanels(shape, panel_rows_, from, to);
+  }
+
+ private:
+  const InstructionSet set_;
+  const int threads_;
+  const int panel_rows_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::vector<std::string> CpuInstructionSets() {
+  std::vector<std::string> names;
+  for (const cpu::Target& target : cpu::kTargets) {
+    if (target.supported()) names.emplace_back(target.name);
+  }
+  return names;
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
+    std::string_view instruction_set, int threads) {
+  for (const cpu::Target& target : cpu::kTargets) {
+    if (target.name == instruction_set && target.supported()) {
+      return std::make_unique<cpu::CpuBackend>(target.set, threads);
+    }
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "this CPU cannot run the instruction set \"", instruction_set,
+      "\". It has ", absl::StrJoin(CpuInstructionSets(), ", "), "."));
+}
+
+}  // namespace amoeba

@@ -1,0 +1,24 @@
+#ifndef AMOEBA_KERNELS_CPU_BACKEND_H_
+#define AMOEBA_KERNELS_CPU_BACKEND_H_
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+
+namespace amoeba {
+
+// Those of "avx512-vnni", "avx512", "avx2" and "portable" that this machine can
+// run, best first. Results differ in their last bits between them.
+std::vector<std::string> CpuInstructionSets();
+
+// Each stream of the back end computes on `threads` threads of its own.
+absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
+    std::string_view instruction_set, int threads);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_KERNELS_CPU_BACKEND_H_

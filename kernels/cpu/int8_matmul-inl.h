@@ -1,0 +1,401 @@
+// The panel kernel for every quantised type. Highway includes this once for
+// each instruction set.
+//
+// A format describes its weights as
+//   factor * group scale * quant - minimum factor * group minimum
+// and says how to read those parts from a packed block:
+//
+//   struct Format {
+//     static constexpr WeightType kType;
+//     static constexpr int kGroup;     // Values that share a group scale.
+//     static constexpr int kMaxQuant;  // Or `kSignedQuants`.
+//     // Values 4 * quad to 4 * quad + 3 of each lane's row.
+//     static U8 Quants(Strip<kType> strip, int quad);
+//     static Scales<Format> ScalesOf(Strip<kType> strip);
+//   };
+//
+// A block's products are summed exactly, in integers, and enter the float total
+// in one fixed way. So every path below gives the same bits.
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/packing.h"
+
+#if defined(AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_
+#undef AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_
+#else
+#define AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_
+#endif
+
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace amoeba::cpu::HWY_NAMESPACE {
+
+// VNNI adds four byte products into 32 bits at once. Without it, x86 adds two
+// into 16 bits, and those sums are widened as late as overflow allows. The
+// portable build follows VNNI's path, so that every machine tests both.
+inline constexpr bool kQuadProducts =
+    HWY_TARGET != HWY_AVX2 && HWY_TARGET != HWY_AVX3;
+
+// A `kMaxQuant` for quants that are signed bytes, and so need no minimum.
+inline constexpr int kSignedQuants = 128;
+
+// One block of half a panel: a vector's worth of rows.
+template <WeightType kType>
+struct Strip {
+  U32 Word(int index) const {
+    return hn::LoadU(kU32, reinterpret_cast<const uint32_t*>(block) +
+                               (index * kPanelRows + side * kLanes));
+  }
+  F32 Half(int index) const {
+    return LoadHalves(
+        reinterpret_cast<const uint16_t*>(block) +
+        ((FieldsOf(kType).words * 2 + index) * kPanelRows + side * kLanes));
+  }
+
+  const std::byte* block;
+  int side;
+};
+
+// From each byte of `word`, `count` bits move from bit `from` to bit `to`.
+HWY_INLINE U32 ByteField(U32 word, int from, int count, int to = 0) {
+  if (from > to) word = hn::ShiftRightSame(word, from - to);
+  if (from < to) word = hn::ShiftLeftSame(word, to - from);
+  return hn::And(word, hn::Set(kU32, 0x01010101U * ((1 << count) - 1) << to));
+}
+
+// Each word is rebuilt from its own bytes: byte i of `pattern` picks byte i.
+HWY_INLINE U32 PickBytes(U32 words, uint32_t pattern) {
+  return hn::TableLookupBytes(
+      words,
+      hn::Dup128VecFromValues(kU32, pattern, pattern + 0x04040404,
+                              pattern + 0x08080808, pattern + 0x0C0C0C0C));
+}
+
+// Signed bytes `low` and `high` of each word, as its two 16-bit halves.
+HWY_INLINE I16 WidenBytes(U32 words, int low, int high) {
+  return hn::ShiftRight<8>(
+      hn::BitCast(kI16, PickBytes(words, low << 8 | high << 24)));
+}
+
+template <typename Format>
+struct Scales {
+  static constexpr int kGroups =
+      FormatOf(Format::kType).values / Format::kGroup;
+
+  F32 factor;
+  F32 minimum_factor;
+  // Signed bytes, four groups to a word. A block of one group has neither.
+  std::array<U32, kGroups / 4> scales;
+  std::array<U32, kGroups / 4> minimums;
+};
+
+// Reads a panel's block as it is packed. Best for one or two inputs.
+template <typename Format>
+class PackedBlock {
+ public:
+  static constexpr bool kUnroll = true;
+
+  HWY_INLINE explicit PackedBlock(const std::byte* block)
+      : block_(block),
+        scales_{Format::ScalesOf({block, 0}), Format::ScalesOf({block, 1})} {}
+
+  HWY_INLINE U8 Quants(int side, int quad) const {
+    return Format::Quants({block_, side}, quad);
+  }
+  // In the form that `ScaleSum` takes.
+  HWY_INLINE I32 Scale(int side, int group) const {
+    const I32 twice = hn::BitCast(
+        kI32,
+        WidenBytes(scales_[side].scales[group / 4], group % 4, group % 4));
+    return kQuadProducts ? hn::ShiftRight<16>(twice) : twice;
+  }
+  // Of groups 2 * pair and 2 * pair + 1.
+  HWY_INLINE I16 Minimums(int side, int pair) const {
+    return WidenBytes(scales_[side].minimums[pair / 2], pair % 2 * 2,
+                      pair % 2 * 2 + 1);
+  }
+  HWY_INLINE F32 Factor(int side) const { return scales_[side].factor; }
+  HWY_INLINE F32 MinimumFactor(int side) const {
+    return scales_[side].minimum_factor;
+  }
+
+ private:
+  const std::byte* block_;
+  Scales<Format> scales_[2];
+};
+
+// The same, expanded once into the first-level cache for many inputs.
+template <typename Format>
+class ExpandedBlock {
+ public:
+  static constexpr bool kUnroll = false;
+
+  HWY_INLINE explicit ExpandedBlock(const PackedBlock<Format>& packed) {
+    AMOEBA_UNROLL
+    for (int side = 0; side < 2; ++side) {
+      AMOEBA_UNROLL
+      for (int quad = 0; quad < kQuads; ++quad) {
+        quants_[quad][side] = packed.Quants(side, quad);
+      }
+      if constexpr (kGroups > 1) {
+        AMOEBA_UNROLL
+        for (int group = 0; group < kGroups; ++group) {
+          scales_[group][side] = packed.Scale(side, group);
+          if (group % 2 == 0) {
+            minimums_[group / 2][side] = packed.Minimums(side, group / 2);
+          }
+        }
+      }
+      factor_[side] = packed.Factor(side);
+      minimum_factor_[side] = packed.MinimumFactor(side);
+    }
+  }
+
+  U8 Quants(int side, int quad) const { return quants_[quad][side]; }
+  I32 Scale(int side, int group) const { return scales_[group][side]; }
+  I16 Minimums(int side, int pair) const { return minimums_[pair][side]; }
+  F32 Factor(int side) const { return factor_[side]; }
+  F32 MinimumFactor(int side) const { return minimum_factor_[side]; }
+
+ private:
+  static constexpr int kQuads = FormatOf(Format::kType).values / 4;
+  static constexpr int kGroups = Scales<Format>::kGroups;
+
+  U8 quants_[kQuads][2];
+  I32 scales_[kGroups][2];
+  I16 minimums_[(kGroups + 1) / 2][2];
+  F32 factor_[2];
+  F32 minimum_factor_[2];
+};
+
+// The four bytes at `bytes`, in every word.
+template <typename D>
+HWY_INLINE hn::Vec<D> BroadcastWord(D d, const void* bytes) {
+  float word;
+  std::memcpy(&word, bytes, sizeof word);
+  return hn::BitCast(d, hn::Set(kF32, word));
+}
+
+// Keeps GCC from regrouping a long chain of integer sums into a tree, whose
+// partial results would not fit in registers.
+HWY_INLINE void Pin([[maybe_unused]] I32& sum) {
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(sum.raw));
+#endif
+}
+
+// Adds four products to each word of `sum`, which starts afresh if `first`.
+template <typename Format>
+HWY_INLINE void AddProducts(U8 quants, I8 x, bool first, I32& sum) {
+  if constexpr (kQuadProducts) {
+    sum = hn::SumOfMulQuadAccumulate(kI32, quants, x,
+                                     first ? hn::Zero(kI32) : sum);
+  } else {
+    if constexpr (Format::kMaxQuant == kSignedQuants) {
+      const I8 weights = hn::BitCast(kI8, quants);
+      x = hn::IfNegativeThenNegOrUndefIfZero(weights, x);
+      quants = hn::BitCast(kU8, hn::Abs(weights));
+    }
+    const I16 pairs = hn::SatWidenMulPairwiseAdd(kI16, quants, x);
+    sum = hn::BitCast(kI32,
+                      first ? pairs : hn::Add(pairs, hn::BitCast(kI16, sum)));
+  }
+  Pin(sum);
+}
+
+// What `AddProducts` has summed, in 32 bits and times the group's scale.
+template <typename Format, typename Block>
+HWY_INLINE I32 ScaleSum(const Block& block, int side, int group, I32 sum) {
+  if constexpr (Scales<Format>::kGroups == 1) {
+    return kQuadProducts ? sum
+                         : hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, sum),
+                                                   hn::Set(kI16, 1));
+  } else if constexpr (kQuadProducts) {
+    return hn::Mul(sum, block.Scale(side, group));
+  } else {
+    return hn::WidenMulPairwiseAdd(kI32, hn::BitCast(kI16, sum),
+                                   hn::BitCast(kI16, block.Scale(side, group)));
+  }
+}
+
+template <typename Format>
+using InputBlock = Int8Block<FormatOf(Format::kType).values>;
+
+template <typename Format, int kRows, typename Block>
+HWY_INLINE void AddGroup(const Block& block, int group,
+                         const InputBlock<Format>* const (&x)[kRows],
+                         I32 (&totals)[kRows][2]) {
+  constexpr int kQuads = Format::kGroup / 4;
+  // The quads that can be summed before 16 bits might overflow.
+  constexpr int kRun =
+      kQuadProducts ? kQuads
+                    : std::min(kQuads, 32767 / (2 * 127 * Format::kMaxQuant));
+  static_assert(kQuads % kRun == 0);
+  I32 sums[kRows][2] = {};
+  AMOEBA_UNROLL
+  for (int i = 0; i < kQuads; ++i) {
+    const int quad = group * kQuads + i;
+    const U8 quants[2] = {block.Quants(0, quad), block.Quants(1, quad)};
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const I8 values = BroadcastWord(kI8, x[row]->quants + 4 * quad);
+      AMOEBA_UNROLL
+      for (int side = 0; side < 2; ++side) {
+        AddProducts<Format>(quants[side], values, i % kRun == 0,
+                            sums[row][side]);
+        if (i % kRun < kRun - 1) continue;
+        totals[row][side] =
+            hn::Add(totals[row][side],
+                    ScaleSum<Format>(block, side, group, sums[row][side]));
+        Pin(totals[row][side]);
+      }
+    }
+  }
+}
+
+// The sum over a block of group minimum * input.
+template <typename Format, typename Block>
+HWY_INLINE F32 SumOfMinimums(const Block& block, int side,
+                             const InputBlock<Format>& x) {
+  if constexpr (Scales<Format>::kGroups == 1) {
+    return hn::Set(kF32, x.sum);
+  } else {
+    const int16_t* sums = Format::kGroup == 16 ? x.sums_of_16 : x.sums_of_32;
+    I32 total = hn::Zero(kI32);
+    AMOEBA_UNROLL
+    for (int pair = 0; pair < Scales<Format>::kGroups / 2; ++pair) {
+      total = hn::Add(
+          total, hn::WidenMulPairwiseAdd(kI32, block.Minimums(side, pair),
+                                         BroadcastWord(kI16, sums + 2 * pair)));
+    }
+    return hn::ConvertTo(kF32, total);
+  }
+}
+
+// Adds block `index` to `kRows` rows of the tile. `before_group` is for
+// prefetching.
+template <typename Format, int kRows, typename Block, typename Hook>
+HWY_INLINE void AddBlock(const Block& block, int index,
+                         const std::byte* const* inputs, float* tile,
+                         const Hook& before_group) {
+  const InputBlock<Format>* x[kRows];
+  I32 totals[kRows][2];
+  AMOEBA_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    x[row] = reinterpret_cast<const InputBlock<Format>*>(inputs[row]) + index;
+    totals[row][0] = totals[row][1] = hn::Zero(kI32);
+  }
+  if constexpr (Block::kUnroll) {
+    AMOEBA_UNROLL
+    for (int group = 0; group < Scales<Format>::kGroups; ++group) {
+      before_group(group);
+      AddGroup<Format, kRows>(block, group, x, totals);
+    }
+  } else {
+    for (int group = 0; group < Scales<Format>::kGroups; ++group) {
+      before_group(group);
+      AddGroup<Format, kRows>(block, group, x, totals);
+    }
+  }
+  AMOEBA_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    AMOEBA_UNROLL
+    for (int side = 0; side < 2; ++side, tile += kLanes) {
+      F32 sum =
+          hn::Mul(block.Factor(side), hn::ConvertTo(kF32, totals[row][side]));
+      if constexpr (Format::kMaxQuant != kSignedQuants) {
+        sum = hn::NegMulAdd(block.MinimumFactor(side),
+                            SumOfMinimums<Format>(block, side, *x[row]), sum);
+      }
+      hn::Store(
+          hn::MulAdd(sum, hn::Set(kF32, x[row]->scale), hn::Load(kF32, tile)),
+          kF32, tile);
+    }
+  }
+}
+
+template <typename Format>
+inline constexpr int kPanelBlockBytes =
+    FormatOf(Format::kType).bytes * kPanelRows;
+
+// How far ahead of the arithmetic the weights are fetched.
+inline constexpr int kPrefetchBytes = 4096;
+
+template <typename Format, int kRows>
+HWY_NOINLINE void MultiplyFewRows(const std::byte* block, int blocks,
+                                  const std::byte* const* inputs, float* tile) {
+  constexpr int kGroupBytes =
+      kPanelBlockBytes<Format> / Scales<Format>::kGroups;
+  for (int i = 0; i < blocks; ++i, block += kPanelBlockBytes<Format>) {
+    AddBlock<Format, kRows>(
+        PackedBlock<Format>(block), i, inputs, tile, [&](int group) {
+          AMOEBA_UNROLL
+          for (int line = 0; line < kGroupBytes; line += 64) {
+            __builtin_prefetch(block +
+                               (kPrefetchBytes + group * kGroupBytes + line));
+          }
+        });
+  }
+}
+
+template <typename Format, int kRows>
+HWY_NOINLINE void AddExpandedBlock(const ExpandedBlock<Format>& block,
+                                   int index, const std::byte* const* inputs,
+                                   float* tile) {
+  AddBlock<Format, kRows>(block, index, inputs, tile, [](int /*group*/) {});
+}
+
+inline constexpr int kInt8Rows = 4;
+
+template <typename Format>
+HWY_NOINLINE void MultiplyManyRows(const std::byte* block, int blocks,
+                                   std::span<const std::byte* const> inputs,
+                                   float* tile) {
+  const int rows = static_cast<int>(inputs.size());
+  // Prefetches are spread over the arithmetic, since a burst of them stalls.
+  const int lines_per_tile =
+      CeilDiv(CeilDiv(kPanelBlockBytes<Format>, 64), CeilDiv(rows, kInt8Rows));
+  for (int i = 0; i < blocks; ++i, block += kPanelBlockBytes<Format>) {
+    const ExpandedBlock<Format> expanded{PackedBlock<Format>(block)};
+    const std::byte* ahead = block + kPrefetchBytes;
+    ForEachTile<kInt8Rows>(rows, [&](int first, auto size) {
+      for (int line = 0; line < lines_per_tile; ++line, ahead += 64) {
+        __builtin_prefetch(ahead);
+      }
+      AddExpandedBlock<Format, size>(expanded, i, &inputs[first],
+                                     tile + first * kPanelRows);
+    });
+  }
+}
+
+template <typename Format>
+void MultiplyPanel(const std::byte* panel, int cols,
+                   std::span<const std::byte* const> inputs, float* tile) {
+  const int blocks = cols / FormatOf(Format::kType).values;
+  std::fill_n(tile, inputs.size() * kPanelRows, 0.0f);
+  if (inputs.size() == 1) {
+    MultiplyFewRows<Format, 1>(panel, blocks, inputs.data(), tile);
+  } else if (inputs.size() == 2) {
+    MultiplyFewRows<Format, 2>(panel, blocks, inputs.data(), tile);
+  } else {
+    MultiplyManyRows<Format>(panel, blocks, inputs, tile);
+  }
+}
+
+// The kernel of whichever of `Formats` has `type`.
+template <typename... Formats>
+PanelKernel KernelAmong(WeightType type) {
+  PanelKernel kernel = nullptr;
+  ((kernel = Formats::kType == type ? MultiplyPanel<Formats> : kernel), ...);
+  return kernel;
+}
+
+}  // namespace amoeba::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_

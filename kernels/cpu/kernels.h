@@ -1,0 +1,116 @@
+// The vectorised inner loops, which are compiled once for each instruction set.
+// They run on the calling thread; the rest of the back end is plain C++.
+#ifndef AMOEBA_KERNELS_CPU_KERNELS_H_
+#define AMOEBA_KERNELS_CPU_KERNELS_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/tensor.h"
+#include "kernels/op_types.h"
+
+namespace amoeba::cpu {
+
+// Best first.
+enum class InstructionSet : uint8_t { kAvx512Vnni, kAvx512, kAvx2, kPortable };
+
+// A run of an input row, rounded to int8 for weights with blocks of `kValues`.
+template <int kValues>
+struct Int8Block;
+
+template <>
+struct Int8Block<32> {
+  int8_t quants[32];
+  float scale;
+  float sum;  // Of `quants`.
+};
+
+template <>
+struct alignas(64) Int8Block<256> {
+  int8_t quants[256];
+  int16_t sums_of_16[16];
+  int16_t sums_of_32[8];
+  float scale;
+};
+
+// The room for `cols` values in blocks of either length.
+constexpr int64_t Int8RowBytes(int cols) {
+  static_assert(sizeof(Int8Block<256>) == 8 * sizeof(Int8Block<32>));
+  return CeilDiv(cols, 256) * int64_t{sizeof(Int8Block<256>)};
+}
+
+// The most input rows in one call of a `PanelKernel`.
+inline constexpr int kTileRows = 64;
+
+// Multiplies input rows by one panel of weights (see packing.h), and fills
+// `tile`, which is [inputs][panel rows] and aligned to 64 bytes. An input is
+// floats or `Int8Block`s, as the weight type needs.
+using PanelKernel = void (*)(const std::byte* panel, int cols,
+                             std::span<const std::byte* const> inputs,
+                             float* tile);
+
+PanelKernel FloatPanelKernel(InstructionSet set, WeightType type);
+PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type);
+PanelKernel LongBlockPanelKernel(InstructionSet set, WeightType type);
+
+struct VectorKernels {
+  int panel_rows;  // Two vectors of floats.
+
+  // Writes `row` as `Int8Block<block_values>`s.
+  void (*round_to_int8)(std::span<const float> row, int block_values,
+                        std::byte* out);
+  // up *= silu(gate), for two tiles of `rows` inputs.
+  void (*gate_tile)(const float* gate, int rows, float* up);
+  // Copies the first `count` columns of a tile to `column` of each output.
+  void (*store_tile)(const float* tile, std::span<float* const> outputs,
+                     int column, int count);
+  void (*rms_norm)(std::span<const float> x, const float* weight, float epsilon,
+                   float* out);
+  // x += scale * delta.
+  void (*add_scaled)(const float* delta, float scale, std::span<float> x);
+  // One row of `Stream::Combine`.
+  void (*combine)(Tensor<const float> parts, const int32_t* rows,
+                  std::span<const float> weights, float scale, float* x);
+};
+VectorKernels SelectVectorKernels(InstructionSet set);
+
+// The most queries in an `AttentionTask`.
+inline constexpr int kTaskQueries = 48;
+
+// Consecutive queries of one sequence that share a KV head. Query q is head
+// q % group of that KV head, in row q / group of the sequence.
+struct AttentionTask {
+  const SequenceRows* sequence;
+  int kv_head;
+  int first_query;
+  int queries;
+};
+
+// The floats of scratch that a task needs, aligned to 64 bytes.
+constexpr int AttentionScratchFloats(int head_dim) {
+  return kTaskQueries * RoundUp(head_dim, 32);
+}
+
+struct AttentionKernels {
+  // Stores one row's keys and values in slot `slot` of page `page`.
+  void (*store)(const float* keys, const float* values, const KvPages& kv,
+                int page, int slot);
+  void (*attend)(const AttentionParams& params, const AttentionTask& task,
+                 Tensor<const float> queries, const KvPages& kv, float* scratch,
+                 Tensor<float> out);
+};
+AttentionKernels SelectAttentionKernels(InstructionSet set);
+
+}  // namespace amoeba::cpu
+
+// The version of `FUNCTION` for `set`, in a file that Highway has compiled for
+// each target. Highway's own dispatch is global, and a cluster may have to
+// agree on less than a machine's best.
+#define AMOEBA_FOR_INSTRUCTION_SET(set, FUNCTION)              \
+  (std::array<decltype(&HWY_STATIC_DISPATCH(FUNCTION)), 4>{    \
+      HWY_CHOOSE_AVX3_DL(FUNCTION), HWY_CHOOSE_AVX3(FUNCTION), \
+      HWY_CHOOSE_AVX2(FUNCTION),                               \
+      &HWY_STATIC_DISPATCH(FUNCTION)}[static_cast<int>(set)])
+
+#endif  // AMOEBA_KERNELS_CPU_KERNELS_H_

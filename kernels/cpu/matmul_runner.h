@@ -1,0 +1,80 @@
+#ifndef AMOEBA_KERNELS_CPU_MATMUL_RUNNER_H_
+#define AMOEBA_KERNELS_CPU_MATMUL_RUNNER_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/thread_pool.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/op_types.h"
+
+namespace amoeba::cpu {
+
+// Runs `Stream::MatMul` and `Stream::RunExperts`: rounds each input row once,
+// and spreads the panels of all the matrices over the pool in one loop. Threads
+// split outputs, never a sum. Not thread-safe.
+class MatMulRunner {
+ public:
+  static int64_t ScratchBytes(const OpLimits& limits);
+
+  // `pool` and `scratch`, which is aligned to 64 bytes, outlive the runner.
+  MatMulRunner(InstructionSet set, const OpLimits& limits, ThreadPool& pool,
+               std::byte* scratch);
+
+  void MatMul(Tensor<const float> x, std::span<const Projection> projections);
+  void RunExperts(Tensor<const float> x, std::span<const ExpertGroup> groups,
+                  Tensor<float> out);
+
+ private:
+  // Multiplies `rows` inputs by `weights`, and by silu of `gate` if it has one.
+  struct Product {
+    Matrix weights;
+    const Matrix* gate;
+    int rows;
+    int first_input;       // Index into `inputs_`.
+    int first_gate_input;  // Likewise.
+    int first_output;      // Index into `outputs_`.
+  };
+  struct Task {
+    const Product* product;
+    int first_column;
+    int end_column;
+  };
+  struct Rounding {
+    std::span<const float> row;
+    int block_values;
+    std::byte* out;
+  };
+
+  // Append to `inputs_` the row in the form that `type` needs.
+  void AddInput(Tensor<const float> x, int row, WeightType type);
+  void AddInnerInput(std::span<const float> values, int row, WeightType type);
+
+  // Runs and forgets what has been queued.
+  void Flush();
+  void CutIntoTasks();
+  void RunTask(const Task& task) const;
+
+  const OpLimits limits_;
+  const VectorKernels vector_;
+  std::array<PanelKernel, kBlockFormats.size()> panel_kernels_;
+  ThreadPool& pool_;
+
+  std::byte* rounded_x_;          // [short, long blocks][rows] rows of int8.
+  std::byte* rounded_inner_;      // [expert_rows] rows of int8.
+  float* inner_;                  // [expert_rows][expert_width]
+  std::vector<bool> is_rounded_;  // For each row of `rounded_x_`.
+
+  std::vector<Rounding> roundings_;
+  std::vector<const std::byte*> inputs_;
+  std::vector<float*> outputs_;
+  std::vector<Product> products_;
+  std::vector<Task> tasks_;
+};
+
+}  // namespace amoeba::cpu
+
+#endif  // AMOEBA_KERNELS_CPU_MATMUL_RUNNER_H_

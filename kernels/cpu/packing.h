@@ -1,0 +1,62 @@
+// The layout of weights in memory.
+//
+// A panel is as many rows as two vectors have floats, interleaved so that each
+// row gets one lane. A kernel then sums a row's products within its lane, in
+// one fixed order and with no horizontal step, however many inputs it handles.
+//
+// A panel takes the bytes that its rows took in the file. For each block along
+// the rows it holds the block's 32-bit words and then its 16-bit floats, each
+// of them for all the rows in turn.
+#ifndef AMOEBA_KERNELS_CPU_PACKING_H_
+#define AMOEBA_KERNELS_CPU_PACKING_H_
+
+#include <cstddef>
+#include <span>
+
+#include "base/tensor.h"
+
+namespace amoeba::cpu {
+
+// A block in a file is a run of 16-bit floats and a run of 32-bit words.
+struct BlockFields {
+  int halves;
+  int halves_offset;
+  int words;
+  int words_offset;
+};
+
+constexpr BlockFields FieldsOf(WeightType type) {
+  const int bytes = FormatOf(type).bytes;
+  const auto halves_first = [bytes](int halves) {
+    return BlockFields{halves, 0, (bytes - 2 * halves) / 4, 2 * halves};
+  };
+  switch (type) {
+    case WeightType::kF32:
+      return halves_first(0);
+    case WeightType::kF16:
+    case WeightType::kBF16:
+    case WeightType::kQ8_0:
+    case WeightType::kQ4_0:
+    case WeightType::kQ5_0:
+      return halves_first(1);
+    case WeightType::kQ5_1:
+    case WeightType::kQ4_K:
+    case WeightType::kQ5_K:
+      return halves_first(2);
+    case WeightType::kQ6_K:
+      return {1, bytes - 2, bytes / 4, 0};
+  }
+  return {};
+}
+
+// Fills the last panel up with rows of zeros. `panel_rows` is 8, 16 or 32.
+void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
+                std::byte* to);
+
+// Decodes one row of a packed matrix.
+void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,
+                     std::span<float> out);
+
+}  // namespace amoeba::cpu
+
+#endif  // AMOEBA_KERNELS_CPU_PACKING_H_

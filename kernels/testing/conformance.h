@@ -1,0 +1,33 @@
+// The tests that every back end must pass: each op agrees with the reference,
+// and gives a row the same bits whatever runs beside it and on how many
+// threads.
+#ifndef AMOEBA_KERNELS_TESTING_CONFORMANCE_H_
+#define AMOEBA_KERNELS_TESTING_CONFORMANCE_H_
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <ostream>
+#include <string>
+
+#include "kernels/backend.h"
+
+namespace amoeba {
+
+struct BackendUnderTest {
+  std::string name;
+  std::function<std::unique_ptr<Backend>(int threads)> make;
+
+  friend std::ostream& operator<<(std::ostream& out,
+                                  const BackendUnderTest& it) {
+    return out << it.name;
+  }
+};
+
+// Instantiate it with INSTANTIATE_TEST_SUITE_P.
+class Conformance : public testing::TestWithParam<BackendUnderTest> {};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_KERNELS_TESTING_CONFORMANCE_H_

@@ -1,0 +1,73 @@
+#include "kernels/testing/random_weights.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/half.h"
+
+namespace amoeba {
+namespace {
+
+template <typename T>
+void Put(T value, std::byte* to) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+void FillBlock(WeightType type, float value, std::byte* block) {
+  // `spread` is about that of what the factor multiplies.
+  const auto factor = [&](int offset, float spread) {
+    Put(FloatToHalf(value / spread), block + offset);
+  };
+  switch (type) {
+    case WeightType::kF32:
+      Put(value, block);
+      break;
+    case WeightType::kF16:
+      factor(0, 1);
+      break;
+    case WeightType::kBF16:
+      Put(static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16), block);
+      break;
+    case WeightType::kQ8_0:
+      factor(0, 74);
+      break;
+    case WeightType::kQ4_0:
+      factor(0, 4.6f);
+      break;
+    case WeightType::kQ5_0:
+      factor(0, 9.2f);
+      break;
+    case WeightType::kQ5_1:
+      factor(0, 9.2f);
+      factor(2, -0.6f);
+      break;
+    case WeightType::kQ4_K:
+      factor(0, 260);
+      factor(2, 35);
+      break;
+    case WeightType::kQ5_K:
+      factor(0, 530);
+      factor(2, 34);
+      break;
+    case WeightType::kQ6_K:
+      factor(208, 1370);
+      break;
+  }
+}
+
+}  // namespace
+
+std::vector<std::byte> RandomWeights(const MatrixShape& shape, float deviation,
+                                     std::mt19937& random) {
+  std::vector<std::byte> bytes(shape.file_bytes());
+  std::ranges::generate(bytes,
+                        [&] { return static_cast<std::byte>(random()); });
+  std::normal_distribution<float> normal(0, deviation);
+  for (size_t i = 0; i < bytes.size(); i += FormatOf(shape.type).bytes) {
+    FillBlock(shape.type, normal(random), &bytes[i]);
+  }
+  return bytes;
+}
+
+}  // namespace amoeba

@@ -1,0 +1,66 @@
+#include "kernels/testing/test_device.h"
+
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/testing/random_weights.h"
+
+namespace amoeba {
+
+TestDevice::TestDevice(std::unique_ptr<Backend> backend)
+    : backend_(std::move(backend)),
+      stream_(backend_
+                  ->CreateStream({.rows = 256,
+                                  .cols = 1024,
+                                  .expert_rows = 256,
+                                  .expert_width = 1024,
+                                  .head_dim = 128})
+                  .value()) {}
+
+Tensor<float> TestDevice::Random(int rows, int cols) {
+  std::vector<float> values(static_cast<size_t>(rows) * cols);
+  std::normal_distribution<float> normal;
+  std::ranges::generate(values, [&] { return normal(random_); });
+  return Put(values, cols);
+}
+
+Matrix TestDevice::RandomMatrix(const MatrixShape& shape) {
+  const float deviation = 1 / std::sqrt(static_cast<float>(shape.cols));
+  return Pack(shape, RandomWeights(shape, deviation, random_));
+}
+
+Matrix TestDevice::Pack(const MatrixShape& shape,
+                        std::span<const std::byte> bytes) {
+  std::byte* data = Poisoned(shape.packed_bytes());
+  CHECK(stream_->Synchronize().ok());
+  // In pieces, as the reader does it.
+  for (int row = 0; row < shape.rows; row += kPackRows) {
+    const int64_t offset = row * shape.row_bytes();
+    backend_->PackWeights(
+        {shape.type, std::min(kPackRows, shape.rows - row), shape.cols},
+        &bytes[offset], data + offset);
+  }
+  return {shape, data};
+}
+
+KvPages TestDevice::BlankPages(int pages, int kv_heads, int head_dim) {
+  const int64_t stride = KvPageBytes(kv_heads, head_dim) + 4096;
+  return {Poisoned(pages * stride), stride, kv_heads, head_dim};
+}
+
+std::byte* TestDevice::Poisoned(int64_t bytes) {
+  std::byte* data =
+      buffers_.emplace_back(backend_->Allocate(bytes).value()).get();
+  stream_->Upload(std::vector(bytes, std::byte{0xFF}), data);
+  return data;
+}
+
+void TestDevice::Download(const void* from, std::span<std::byte> to) {
+  stream_->Download(from, to);
+  CHECK(stream_->Synchronize().ok());
+}
+
+}  // namespace amoeba
