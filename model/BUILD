@@ -20,6 +20,17 @@ cc_library(
 )
 
 cc_library(
+    name = "memory_plan",
+    srcs = ["memory_plan.cc"],
+    hdrs = ["memory_plan.h"],
+    deps = [
+        "//base:sizes",
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
     name = "model_spec",
     hdrs = ["model_spec.h"],
     deps = ["//base:tensor"],

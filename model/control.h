@@ -96,6 +96,7 @@ struct Dismissal {
 // `Endpoint`, so nothing sent in an earlier epoch can reach this one.
 struct Regroup {
   int64_t epoch = 0;
+  bool alone = false;  // The only rank needs no transport, nor an address.
 };
 
 struct Formation {

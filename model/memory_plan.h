@@ -1,7 +1,12 @@
+// Divides one worker's budget among its parts, before anything is allocated.
 #ifndef AMOEBA_MODEL_MEMORY_PLAN_H_
 #define AMOEBA_MODEL_MEMORY_PLAN_H_
 
 #include <cstdint>
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
 
 namespace amoeba {
 
@@ -16,6 +21,36 @@ struct MemoryRequest {
   int kv_pages = 0;
   int expert_slots = 0;
 };
+
+// What a model's parts take on a worker, in bytes.
+struct Footprint {
+  int max_positions = 0;
+  int experts = 0;      // Over all layers.
+  int64_t runtime = 0;  // The program, its libraries and its bookkeeping.
+  int64_t dense_weights = 0;
+  int64_t expert_slot = 0;
+  int64_t kv_page = 0;  // Over all layers.
+  int64_t reader = 0;   // One thread's staging buffer.
+  std::function<int64_t(int batch_tokens)> scratch;
+};
+
+struct MemoryPlan {
+  int max_seq_length = 0;
+  int max_batch_tokens = 0;
+  int kv_pages = 0;
+  int expert_slots = 0;
+  int reader_threads = 0;
+};
+
+// Keeps every choice of `request`, and makes the others. If the budget is too
+// small, the error gives the least that would do.
+absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
+                                      const MemoryRequest& request);
+
+int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan);
+
+// A few lines for people.
+std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan);
 
 }  // namespace amoeba
 

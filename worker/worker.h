@@ -1,6 +1,7 @@
 #ifndef AMOEBA_WORKER_WORKER_H_
 #define AMOEBA_WORKER_WORKER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -8,12 +9,15 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "cache/weight_reader.h"
 #include "kernels/backend.h"
 #include "model/control.h"
 #include "model/memory_plan.h"
 #include "model/model_spec.h"
+#include "worker/sampler.h"
+#include "worker/step_runner.h"
 #include "worker/transport/transport.h"
 
 namespace amoeba {
@@ -36,7 +40,6 @@ class Worker {
 
   // `spec` and `transport` outlive the worker.
   Worker(const ModelSpec& spec, Transport& transport, Options options);
-  ~Worker();
 
   // Carries out a command, and returns the answer if it has one. The caller
   // deals with `Dismissal`.
@@ -44,6 +47,39 @@ class Worker {
 
   void OnAbort(const Abort& abort);
   Heartbeat heartbeat() const;
+
+ private:
+  std::optional<Report> On(const Welcome& welcome);
+  std::optional<Report> On(const Dismissal& dismissal);
+  std::optional<Report> On(const Regroup& regroup);
+  std::optional<Report> On(const Formation& formation);
+  std::optional<Report> On(const Placement& placement);
+  std::optional<Report> On(const StepPlan& plan);
+
+  absl::StatusOr<Loaded> Load(const std::string& instruction_set);
+  absl::Status RunStep(const StepPlan& plan, StepResult& result);
+  // Fails unless `epoch` is the open one and has not been aborted.
+  absl::Status CheckEpoch(int64_t epoch) const;
+
+  const ModelSpec& spec_;
+  Transport& transport_;
+  const Options options_;
+
+  // Guards changes to the four members below, and their use by other threads.
+  mutable absl::Mutex mutex_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<WeightReader> reader_;
+  std::unique_ptr<StepRunner> runner_;
+  std::unique_ptr<Communicator> communicator_;
+
+  std::atomic<int64_t> epoch_ = -1;
+  std::atomic<int64_t> aborted_epoch_ = -1;
+  std::atomic<int64_t> work_done_ = 0;
+  int rank_ = 0;
+  int ranks_ = 0;  // Zero until the epoch has formed.
+  std::optional<Placement> placement_;
+  Sampler sampler_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace amoeba

@@ -1,0 +1,29 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+cc_library(
+    name = "named_backend",
+    testonly = True,
+    hdrs = ["named_backend.h"],
+    deps = [
+        "//kernels/cpu:backend",
+        "//kernels/reference:backend",
+    ],
+)
+
+cc_binary(
+    name = "decode_blocks",
+    testonly = True,
+    srcs = ["decode_blocks.cc"],
+    deps = [":named_backend"],
+)
+
+cc_binary(
+    name = "dump_logits",
+    testonly = True,
+    srcs = ["dump_logits.cc"],
+    deps = [
+        ":named_backend",
+        "//model:load_spec",
+        "//worker/testing:solo_runner",
+    ],
+)

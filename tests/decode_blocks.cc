@@ -1,0 +1,39 @@
+// decode_blocks TYPE COLS: turns the rows of weights on standard input into
+// float32 on standard output, through a back end's packing and embedding.
+
+#include <algorithm>
+#include <iostream>
+#include <iterator>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "tests/named_backend.h"
+
+ABSL_FLAG(std::string, backend, "cpu", "See named_backend.h");
+
+int main(int argc, char** argv) {
+  const std::vector<char*> arguments = absl::ParseCommandLine(argc, argv);
+  const auto* format = std::ranges::find(amoeba::kBlockFormats, arguments.at(1),
+                                         &amoeba::BlockFormat::name);
+  if (format == amoeba::kBlockFormats.end()) {
+    std::cerr << "unknown type " << arguments[1] << '\n';
+    return 1;
+  }
+  const std::string bytes(std::istreambuf_iterator<char>(std::cin), {});
+  amoeba::MatrixShape shape = {format->type, 0, std::stoi(arguments.at(2))};
+  shape.rows = static_cast<int>(std::ssize(bytes) / shape.row_bytes());
+
+  const auto backend = amoeba::NamedBackend(absl::GetFlag(FLAGS_backend));
+  const amoeba::Buffer packed = backend->Allocate(shape.packed_bytes()).value();
+  backend->PackWeights(shape, reinterpret_cast<const std::byte*>(bytes.data()),
+                       packed.get());
+  std::vector<int32_t> rows(shape.rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  std::vector<float> values(rows.size() * shape.cols);
+  const amoeba::Tensor<float> out = {values.data(), shape.rows, shape.cols};
+  backend->CreateStream({}).value()->Embed({shape, packed.get()}, rows, 1, out);
+  std::cout.write(reinterpret_cast<const char*>(out.data), out.bytes());
+}

@@ -1,0 +1,114 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+package(default_visibility = [
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_library(
+    name = "step_state",
+    srcs = [
+        "activations.cc",
+        "dense_weights.cc",
+    ],
+    hdrs = [
+        "activations.h",
+        "arena.h",
+        "dense_weights.h",
+        "kv_pool.h",
+        "step_context.h",
+    ],
+    deps = [
+        "//base:thread_pool",
+        "//cache:weight_reader",
+        "//kernels:backend",
+        "//kernels:block_decode",
+        "//model:control",
+        "//model:model_spec",
+        "//worker/transport",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "check_plan",
+    srcs = ["check_plan.cc"],
+    hdrs = ["check_plan.h"],
+    deps = [
+        "//model:control",
+        "//model:memory_plan",
+        "//model:model_spec",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "step_runner",
+    srcs = ["step_runner.cc"],
+    hdrs = ["step_runner.h"],
+    deps = [
+        ":check_plan",
+        ":step_state",
+        "//cache:expert_cache",
+        "//model:memory_plan",
+        "//worker/layers",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "sampler",
+    srcs = ["sampler.cc"],
+    hdrs = ["sampler.h"],
+    deps = [
+        "//model:control",
+        "@conda//:abseil",
+        "@conda//:highway",
+    ],
+)
+
+cc_library(
+    name = "worker",
+    srcs = ["worker.cc"],
+    hdrs = ["worker.h"],
+    deps = [
+        ":check_plan",
+        ":sampler",
+        ":step_runner",
+        "//worker/transport",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "session",
+    srcs = [
+        "session.cc",
+        "wire.cc",
+        "wire.h",
+    ],
+    hdrs = ["session.h"],
+    deps = [
+        ":worker",
+        "//proto:worker_grpc",
+        "@conda//:glog",
+    ],
+)
+
+cc_binary(
+    name = "amoeba-worker",
+    srcs = ["main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":session",
+        ":worker",
+        "//base:logging",
+        "//base:machine",
+        "//base:sizes",
+        "//base:version",
+        "//kernels/cpu:backend",
+        "//model:load_spec",
+        "//worker/transport:ucx",
+        "@conda//:cli11",
+    ],
+)

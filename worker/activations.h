@@ -1,0 +1,43 @@
+#ifndef AMOEBA_WORKER_ACTIVATIONS_H_
+#define AMOEBA_WORKER_ACTIVATIONS_H_
+
+#include <cstdint>
+
+#include "base/tensor.h"
+#include "kernels/op_types.h"
+#include "model/model_spec.h"
+#include "worker/arena.h"
+
+namespace amoeba {
+
+// The device buffers of a step of up to `rows` rows, over all ranks. Each is as
+// wide as the widest layer needs; a layer takes `As(rows, cols)` of it.
+struct Activations {
+  // The head runs on this many rows at a time.
+  static constexpr int kLogitRows = 16;
+
+  Activations(const ModelSpec& spec, int rows, Arena& arena);
+
+  OpLimits limits;
+
+  Tensor<float> residual;  // [rows, hidden]
+  // [rows, hidden]: a sublayer's input, and in an FFN then the rows that other
+  // ranks sent. Attention reuses it for its output.
+  Tensor<float> normed;
+
+  Tensor<float> queries;   // [rows, heads * head_dim]
+  Tensor<float> keys;      // [rows, kv_heads * head_dim]
+  Tensor<float> values;    // [rows, kv_heads * head_dim]
+  Tensor<float> attended;  // [rows, heads * head_dim]
+
+  Tensor<float> router_logits;   // [rows, experts]
+  Tensor<int32_t> expert_ids;    // [rows, chosen], of all ranks in rank order.
+  Tensor<float> expert_weights;  // [rows, chosen]
+  Tensor<float> parts;           // [rows * chosen, hidden]; see dispatch.h.
+
+  Tensor<float> logits;  // [at most kLogitRows, vocab_size]
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_ACTIVATIONS_H_

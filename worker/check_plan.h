@@ -1,0 +1,21 @@
+// Plans and placements come from a peer, and their numbers become addresses.
+#ifndef AMOEBA_WORKER_CHECK_PLAN_H_
+#define AMOEBA_WORKER_CHECK_PLAN_H_
+
+#include "absl/status/status.h"
+#include "model/memory_plan.h"
+#include "model/model_spec.h"
+#include "model/placement.h"
+#include "model/step_plan.h"
+
+namespace amoeba {
+
+absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
+                       const MemoryPlan& memory);
+
+absl::Status CheckPlacement(const Placement& placement, int ranks,
+                            const ModelSpec& spec);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_CHECK_PLAN_H_

@@ -1,0 +1,22 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "layers",
+    srcs = [
+        "attention.cc",
+        "dispatch.cc",
+        "ffn.cc",
+    ],
+    hdrs = [
+        "attention.h",
+        "dispatch.h",
+        "ffn.h",
+    ],
+    visibility = ["//worker:__pkg__"],
+    deps = [
+        "//cache:expert_cache",
+        "//kernels:backend",
+        "//worker:step_state",
+        "@conda//:abseil",
+    ],
+)

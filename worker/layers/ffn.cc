@@ -1,0 +1,168 @@
+#include "worker/layers/ffn.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "absl/status/status_macros.h"
+
+namespace amoeba {
+namespace {
+
+template <typename T>
+void AddTransfer(int rank, Tensor<T> rows, std::vector<Transfer>& transfers) {
+  if (rows.rows == 0) return;
+  transfers.push_back(
+      {rank, reinterpret_cast<std::byte*>(rows.data), rows.bytes()});
+}
+
+Tensor<float> Slice(Tensor<float> buffer, Dispatch::Range range) {
+  return buffer.Rows(range.first, range.count);
+}
+
+}  // namespace
+
+Ffn::Ffn(const ModelSpec& model, const Activations& buffers, ExpertCache& cache,
+         Stream& stream)
+    : model_(model), buffers_(buffers), cache_(cache), stream_(stream) {
+  for (const LayerSpec& layer : model.layers) {
+    expert_rows_.emplace_back(layer.ffn.experts.size());
+  }
+}
+
+absl::Status Ffn::Run(int layer, const FfnWeights& weights, int rows,
+                      std::span<const int32_t> rank_rows,
+                      const StepContext& context) {
+  const FfnSpec& spec = model_.layers[layer].ffn;
+  const Tensor<int32_t> ids = buffers_.expert_ids.As(
+      std::reduce(rank_rows.begin(), rank_rows.end()), spec.experts_per_token);
+  const Tensor<int32_t> own_ids =
+      ids.Rows(std::reduce(rank_rows.begin(), rank_rows.begin() + context.rank),
+               rank_rows[context.rank]);
+  Route(spec, weights, rows, own_ids);
+  ABSL_RETURN_IF_ERROR(ShareIds(ids, own_ids, rank_rows, context));
+  if (!std::ranges::all_of(host_ids_, [&](int32_t id) {
+        return id >= kNoExpert && id < std::ssize(spec.experts);
+      })) {
+    return absl::DataLossError("another rank sent an expert id out of range");
+  }
+
+  dispatch_.Plan({host_ids_.data(), ids.rows, ids.cols}, rank_rows,
+                 context.placement.owners[layer], context.rank);
+  RequestExperts(layer);  // First, so that loads overlap the exchange.
+  ABSL_RETURN_IF_ERROR(TradeRows(context));
+  ABSL_RETURN_IF_ERROR(RunExperts(context));
+  ABSL_RETURN_IF_ERROR(TradeParts(context));
+  if (rows > 0) {
+    stream_.Combine(buffers_.parts,
+                    dispatch_.own_parts().first(int64_t{rows} * ids.cols),
+                    buffers_.expert_weights.As(rows, ids.cols),
+                    model_.residual_scale, buffers_.residual.Rows(0, rows));
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::vector<int32_t>> Ffn::TakeExpertRows() {
+  std::vector<std::vector<int32_t>> taken = expert_rows_;
+  for (std::vector<int32_t>& layer : expert_rows_) std::ranges::fill(layer, 0);
+  return taken;
+}
+
+void Ffn::Route(const FfnSpec& spec, const FfnWeights& weights, int rows,
+                Tensor<int32_t> ids) {
+  const auto fill = [&](Tensor<int32_t> to, int32_t id) {
+    host_ids_.assign(to.size(), id);
+    stream_.Upload(std::as_bytes(std::span(host_ids_)), to.data);
+  };
+  if (rows < ids.rows) fill(ids.Rows(rows, ids.rows - rows), kNoExpert);
+  if (rows == 0) return;
+
+  const Tensor<float> normed = buffers_.normed.Rows(0, rows);
+  const Tensor<float> shares = buffers_.expert_weights.As(rows, ids.cols);
+  stream_.RmsNorm(buffers_.residual.Rows(0, rows), weights.norm,
+                  model_.norm_epsilon, normed);
+  if (spec.router) {
+    const Tensor<float> logits =
+        buffers_.router_logits.As(rows, weights.router.shape.rows);
+    stream_.MatMul(normed, std::array{Projection{weights.router, logits}});
+    stream_.Route(logits, spec.normalize_weights, ids.Rows(0, rows), shares);
+  } else {
+    fill(ids.Rows(0, rows), 0);
+    ones_.assign(rows, 1.0f);
+    stream_.Upload(std::as_bytes(std::span(ones_)), shares.data);
+  }
+}
+
+absl::Status Ffn::ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
+                           std::span<const int32_t> rank_rows,
+                           const StepContext& context) {
+  int first_row = 0;
+  for (int rank = 0; rank < std::ssize(rank_rows); ++rank) {
+    if (rank != context.rank) {
+      AddTransfer(rank, own_ids, sends_);
+      AddTransfer(rank, ids.Rows(first_row, rank_rows[rank]), receives_);
+    }
+    first_row += rank_rows[rank];
+  }
+  ABSL_RETURN_IF_ERROR(Exchange(context));
+  host_ids_.resize(ids.size());
+  stream_.Download(ids.data, std::as_writable_bytes(std::span(host_ids_)));
+  return stream_.Synchronize();
+}
+
+void Ffn::RequestExperts(int layer) {
+  demands_.clear();
+  for (int expert = 0; expert < std::ssize(expert_rows_[layer]); ++expert) {
+    const auto rows =
+        static_cast<int32_t>(dispatch_.work(expert).inputs.size());
+    if (rows > 0) demands_.push_back({expert, rows});
+    expert_rows_[layer][expert] += rows;
+  }
+  cache_.Request(layer, demands_);
+}
+
+absl::Status Ffn::TradeRows(const StepContext& context) {
+  for (int rank = 0; const Dispatch::Peer& peer : dispatch_.peers()) {
+    const Tensor<float> outgoing = buffers_.parts.Rows(
+        peer.parts_in.first, static_cast<int>(peer.rows_out.size()));
+    if (outgoing.rows > 0) {
+      stream_.GatherRows(buffers_.normed, peer.rows_out, outgoing);
+    }
+    AddTransfer(rank, outgoing, sends_);
+    AddTransfer(rank++, Slice(buffers_.normed, peer.rows_in), receives_);
+  }
+  return Exchange(context);
+}
+
+absl::Status Ffn::RunExperts(const StepContext& context) {
+  return cache_.Run([&](std::span<const ReadyExpert> wave)
+                        -> absl::StatusOr<std::shared_ptr<Event>> {
+    ABSL_RETURN_IF_ERROR(context.on_progress());
+    groups_.clear();
+    for (const auto& [expert, weights] : wave) {
+      const Dispatch::Work& work = dispatch_.work(expert);
+      groups_.push_back({weights, work.inputs, work.parts});
+    }
+    stream_.RunExperts(buffers_.normed, groups_, buffers_.parts);
+    return stream_.Record();
+  });
+}
+
+absl::Status Ffn::TradeParts(const StepContext& context) {
+  for (int rank = 0; const Dispatch::Peer& peer : dispatch_.peers()) {
+    AddTransfer(rank, Slice(buffers_.parts, peer.parts_out), sends_);
+    AddTransfer(rank++, Slice(buffers_.parts, peer.parts_in), receives_);
+  }
+  return Exchange(context);
+}
+
+absl::Status Ffn::Exchange(const StepContext& context) {
+  if (sends_.empty() && receives_.empty()) return absl::OkStatus();
+  absl::Status status = context.communicator->Start(stream_, sends_, receives_);
+  if (status.ok()) status = context.communicator->Finish(stream_);
+  sends_.clear();
+  receives_.clear();
+  return status;
+}
+
+}  // namespace amoeba

@@ -1,0 +1,72 @@
+#ifndef AMOEBA_WORKER_LAYERS_FFN_H_
+#define AMOEBA_WORKER_LAYERS_FFN_H_
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cache/expert_cache.h"
+#include "kernels/backend.h"
+#include "model/model_spec.h"
+#include "worker/activations.h"
+#include "worker/dense_weights.h"
+#include "worker/layers/dispatch.h"
+#include "worker/step_context.h"
+
+namespace amoeba {
+
+// Runs this rank's part of any layer's FFN: routes its rows, trades rows with
+// the other ranks, runs its experts, and sums the results of its own rows in
+// the router's order. So the sum is the same wherever the experts ran.
+//
+// Every rank must run every layer, with or without rows. Not thread-safe.
+class Ffn {
+ public:
+  // The arguments outlive it.
+  Ffn(const ModelSpec& model, const Activations& buffers, ExpertCache& cache,
+      Stream& stream);
+
+  // Adds to the first `rows` rows of the residual. Those may be fewer than
+  // `rank_rows` has for this rank.
+  absl::Status Run(int layer, const FfnWeights& weights, int rows,
+                   std::span<const int32_t> rank_rows,
+                   const StepContext& context);
+
+  // The rows that each expert has run since the last call, as [layer][expert].
+  std::vector<std::vector<int32_t>> TakeExpertRows();
+
+ private:
+  // Fills `ids` and the expert weights for this rank.
+  void Route(const FfnSpec& spec, const FfnWeights& weights, int rows,
+             Tensor<int32_t> ids);
+  // Gets the ids of every rank into `host_ids_`.
+  absl::Status ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
+                        std::span<const int32_t> rank_rows,
+                        const StepContext& context);
+  void RequestExperts(int layer);
+  absl::Status TradeRows(const StepContext& context);
+  absl::Status RunExperts(const StepContext& context);
+  absl::Status TradeParts(const StepContext& context);
+  // Carries out `sends_` and `receives_`.
+  absl::Status Exchange(const StepContext& context);
+
+  const ModelSpec& model_;
+  const Activations& buffers_;
+  ExpertCache& cache_;
+  Stream& stream_;
+  std::vector<std::vector<int32_t>> expert_rows_;
+
+  // Kept only for their capacity.
+  Dispatch dispatch_;
+  std::vector<int32_t> host_ids_;
+  std::vector<float> ones_;
+  std::vector<ExpertDemand> demands_;
+  std::vector<ExpertGroup> groups_;
+  std::vector<Transfer> sends_;
+  std::vector<Transfer> receives_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_LAYERS_FFN_H_

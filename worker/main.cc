@@ -1,0 +1,129 @@
+// amoeba-worker: runs a shard of a model for a coordinator.
+//
+// Exits with 0 when the coordinator shuts down, with 2 when starting again
+// would not help, and with 1 otherwise.
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <array>
+#include <cstdlib>
+#include <iostream>
+#include <string>
+
+#include "absl/status/status_macros.h"
+#include "base/logging.h"
+#include "base/machine.h"
+#include "base/sizes.h"
+#include "base/version.h"
+#include "kernels/cpu/backend.h"
+#include "model/load_spec.h"
+#include "worker/session.h"
+#include "worker/transport/ucx_transport.h"
+#include "worker/worker.h"
+
+namespace amoeba {
+namespace {
+
+constexpr int kExitRetry = 1;
+constexpr int kExitRefused = 2;
+
+struct Flags {
+  std::string model;
+  std::string coordinator;
+  std::string device = "auto";
+  std::string host_memory = "0.8";
+  std::string instruction_set;
+  int threads = UsableCores();
+  MemoryRequest memory;
+};
+
+void DefineFlags(CLI::App& app, Flags& flags) {
+  const auto count = [&](const char* name, int& value, int most,
+                         const char* help) {
+    app.add_option(name, value, help)->check(CLI::Range(1, most));
+  };
+  app.add_option("--model", flags.model, "A Hugging Face folder or a GGUF file")
+      ->required();
+  app.add_option("--coordinator", flags.coordinator, "Its HOST:PORT")
+      ->required();
+  app.add_option("--device", flags.device, "What computes")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  app.add_option("--host-memory", flags.host_memory, "This process's budget");
+  app.add_option("--instruction-set", flags.instruction_set,
+                 "Use only this one: avx512-vnni, avx512, avx2 or portable");
+  count("--threads", flags.threads, 1024, "Threads that compute");
+  count("--local-workers", flags.memory.local_workers, 1024,
+        "How many workers the user's budget was split among, for messages");
+  count("--max-seq-length", flags.memory.max_seq_length, 1 << 24,
+        "Tokens in a sequence");
+  count("--max-batch-size", flags.memory.max_batch_size, 1 << 16,
+        "Sequences that run at once");
+  count("--max-batch-tokens", flags.memory.max_batch_tokens, 1 << 16,
+        "Tokens in a step");
+  count("--kv-pages", flags.memory.kv_pages, 1 << 24, "Pages of 32 tokens");
+  count("--expert-slots", flags.memory.expert_slots, 1 << 24,
+        "Experts kept in memory");
+}
+
+absl::StatusOr<Hello> Introduce(const Flags& flags, const ModelSpec& spec) {
+  if (flags.device == "cuda") {
+    return absl::UnimplementedError(
+        "this build has no CUDA back end. Use --device cpu.");
+  }
+  std::array<char, 256> host = {};
+  gethostname(host.data(), host.size() - 1);
+  Hello hello = {.host = host.data(),
+                 .pid = getpid(),
+                 .device = "cpu",
+                 .threads = flags.threads,
+                 .build = BuildId(),
+                 .model_fingerprint = spec.fingerprint,
+                 .backend = "cpu",
+                 .instruction_sets = CpuInstructionSets()};
+  if (!flags.instruction_set.empty()) {
+    ABSL_RETURN_IF_ERROR(MakeCpuBackend(flags.instruction_set, 1).status());
+    hello.instruction_sets = {flags.instruction_set};
+  }
+  return hello;
+}
+
+absl::StatusOr<SessionEnd> Serve(Flags& flags) {
+  ABSL_ASSIGN_OR_RETURN(flags.memory.budget_bytes,
+                        ParseSize(flags.host_memory, AvailableMemoryBytes()),
+                        _.SetPrepend() << "--host-memory ");
+  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
+  ABSL_ASSIGN_OR_RETURN(const Hello hello, Introduce(flags, spec));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Transport> transport,
+                        MakeUcxTransport());
+  Worker worker(spec, *transport,
+                {.memory = flags.memory,
+                 .make_backend = [&](const std::string& instruction_set) {
+                   return MakeCpuBackend(instruction_set, flags.threads);
+                 }});
+  const char* token = std::getenv("AMOEBA_WORKER_TOKEN");
+  return RunSession({flags.coordinator, token != nullptr ? token : "", hello},
+                    worker);
+}
+
+}  // namespace
+}  // namespace amoeba
+
+int main(int argc, char** argv) {
+  amoeba::InitLogging(argv[0]);
+  CLI::App app("Runs a shard of a model. `amoeba serve` starts it for you.");
+  amoeba::Flags flags;
+  amoeba::DefineFlags(app, flags);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : amoeba::kExitRefused;
+  }
+
+  const absl::StatusOr<amoeba::SessionEnd> served = amoeba::Serve(flags);
+  const auto [status, worth_retrying] =
+      served.value_or(amoeba::SessionEnd{served.status()});
+  if (status.ok()) return 0;
+  std::cerr << "amoeba-worker: " << status.message() << '\n';
+  return worth_retrying ? amoeba::kExitRetry : amoeba::kExitRefused;
+}

@@ -1,0 +1,31 @@
+#ifndef AMOEBA_WORKER_SESSION_H_
+#define AMOEBA_WORKER_SESSION_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "model/control.h"
+#include "worker/worker.h"
+
+namespace amoeba {
+
+struct SessionOptions {
+  std::string coordinator;  // HOST:PORT
+  std::string token;        // May be empty.
+  Hello hello;
+};
+
+struct SessionEnd {
+  absl::Status status;  // OK if the coordinator shut down.
+  // Whether a new process might fare better: true if this one was cut off or
+  // evicted, and false if it was refused or could not load.
+  bool worth_retrying = false;
+};
+
+// Joins the coordinator over gRPC, waiting for it if need be, and runs its
+// commands on the calling thread until the session ends.
+SessionEnd RunSession(const SessionOptions& options, Worker& worker);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_SESSION_H_

@@ -1,0 +1,22 @@
+#ifndef AMOEBA_WORKER_STEP_CONTEXT_H_
+#define AMOEBA_WORKER_STEP_CONTEXT_H_
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "model/placement.h"
+#include "worker/transport/transport.h"
+
+namespace amoeba {
+
+// A worker's place in its cluster during one step.
+struct StepContext {
+  int rank;
+  const Placement& placement;
+  Communicator* communicator;  // May be null if there is one rank.
+  // Called after each piece of work. An error ends the step.
+  absl::FunctionRef<absl::Status()> on_progress;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_STEP_CONTEXT_H_

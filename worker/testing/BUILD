@@ -1,0 +1,27 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(
+    default_testonly = True,
+    default_visibility = [
+        "//tests:__subpackages__",
+        "//worker:__subpackages__",
+    ],
+)
+
+cc_library(
+    name = "solo_runner",
+    srcs = ["solo_runner.cc"],
+    hdrs = ["solo_runner.h"],
+    deps = ["//worker:step_runner"],
+)
+
+cc_library(
+    name = "tiny_model",
+    srcs = ["tiny_model.cc"],
+    hdrs = ["tiny_model.h"],
+    deps = [
+        "//kernels/testing:random_weights",
+        "//model:model_spec",
+        "@conda//:glog",
+    ],
+)

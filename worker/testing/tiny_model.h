@@ -1,0 +1,39 @@
+#ifndef AMOEBA_WORKER_TESTING_TINY_MODEL_H_
+#define AMOEBA_WORKER_TESTING_TINY_MODEL_H_
+
+#include <cstdint>
+
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+// A model with seeded random weights, in a temporary file that it owns. Its
+// layers differ: the second has a dense FFN and a sliding window.
+class TinyModel {
+ public:
+  struct Options {
+    uint32_t seed = 1;
+    WeightType type = WeightType::kF32;  // Of the matrices.
+    int layers = 3;
+    int hidden = 32;  // Also an expert's width. A whole number of blocks.
+    int experts = 6;
+    int experts_per_token = 2;
+    int vocab_size = 100;
+    int max_positions = 256;
+  };
+
+  TinyModel() : TinyModel(Options{}) {}
+  explicit TinyModel(const Options& options);
+  TinyModel(const TinyModel&) = delete;
+  TinyModel& operator=(const TinyModel&) = delete;
+  ~TinyModel();
+
+  const ModelSpec& spec() const { return spec_; }
+
+ private:
+  ModelSpec spec_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_TESTING_TINY_MODEL_H_

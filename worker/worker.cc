@@ -1,0 +1,184 @@
+#include "worker/worker.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "worker/check_plan.h"
+
+namespace amoeba {
+namespace {
+
+// The program, its libraries, gRPC's buffers and the threads' stacks.
+constexpr int64_t kProcessBytes = 48 << 20;
+
+constexpr int kStepsPerLoadReport = 32;
+
+}  // namespace
+
+Worker::Worker(const ModelSpec& spec, Transport& transport, Options options)
+    : spec_(spec), transport_(transport), options_(std::move(options)) {}
+
+std::optional<Report> Worker::Handle(const Command& command) {
+  if (std::holds_alternative<Welcome>(command) == (runner_ != nullptr) &&
+      !std::holds_alternative<Dismissal>(command)) {
+    return Failure{absl::FailedPreconditionError(
+        "the coordinator must send one welcome, before any other command")};
+  }
+  return std::visit([this](const auto& each) { return On(each); }, command);
+}
+
+void Worker::OnAbort(const Abort& abort) {
+  const absl::MutexLock lock(mutex_);
+  aborted_epoch_ = std::max(aborted_epoch_.load(), abort.epoch);
+  if (communicator_ != nullptr && epoch_ <= abort.epoch) communicator_->Abort();
+}
+
+Heartbeat Worker::heartbeat() const {
+  const absl::MutexLock lock(mutex_);
+  const int64_t bytes_read = reader_ != nullptr ? reader_->bytes_read() : 0;
+  if (runner_ != nullptr) {
+    return {work_done_ + bytes_read, 1, runner_->cache().stats()};
+  }
+  return {bytes_read,
+          std::min(1.0f, static_cast<float>(bytes_read) /
+                             static_cast<float>(DenseWeights::Bytes(spec_)))};
+}
+
+std::optional<Report> Worker::On(const Welcome& welcome) {
+  absl::StatusOr<Loaded> loaded = Load(welcome.instruction_set);
+  if (!loaded.ok()) return Failure{loaded.status()};
+  return *std::move(loaded);
+}
+
+absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
+  ABSL_ASSIGN_OR_RETURN(backend_, options_.make_backend(instruction_set));
+  Footprint footprint = StepRunner::Measure(spec_, *backend_);
+  footprint.runtime += kProcessBytes + transport_.OverheadBytes();
+  ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
+                        PlanMemory(footprint, options_.memory));
+
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<WeightReader> reader,
+      options_.open_reader(spec_,
+                           {.direct = plan.expert_slots < footprint.experts}));
+  {
+    const absl::MutexLock lock(mutex_);
+    reader_ = std::move(reader);
+  }
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<StepRunner> runner,
+                        StepRunner::Create(spec_, plan, *reader_, *backend_));
+  const absl::MutexLock lock(mutex_);
+  runner_ = std::move(runner);
+  return Loaded{.kv_pages = plan.kv_pages,
+                .max_seq_length = plan.max_seq_length,
+                .max_batch_tokens = plan.max_batch_tokens,
+                .expert_slots = plan.expert_slots,
+                .budget_bytes = options_.memory.budget_bytes,
+                .memory_plan = DescribePlan(footprint, plan)};
+}
+
+std::optional<Report> Worker::On(const Dismissal& /*dismissal*/) {
+  return std::nullopt;
+}
+
+std::optional<Report> Worker::On(const Regroup& regroup) {
+  if (regroup.epoch <= epoch_) return std::nullopt;
+  ranks_ = 0;
+  placement_.reset();
+  std::unique_ptr<Communicator> old;
+  {
+    const absl::MutexLock lock(mutex_);
+    old = std::move(communicator_);
+    epoch_ = regroup.epoch;
+  }
+  old.reset();  // Outside the lock, which heartbeats need.
+  if (regroup.alone) return Endpoint{regroup.epoch};
+
+  absl::StatusOr<std::unique_ptr<Communicator>> opened = transport_.Open();
+  if (!opened.ok()) return Failure{opened.status()};
+  Endpoint endpoint = {regroup.epoch, (*opened)->address()};
+  const absl::MutexLock lock(mutex_);
+  communicator_ = *std::move(opened);
+  return endpoint;
+}
+
+std::optional<Report> Worker::On(const Formation& formation) {
+  Formed formed = {formation.epoch, CheckEpoch(formation.epoch)};
+  if (!formed.status.ok()) return formed;
+  const auto ranks = static_cast<int>(formation.addresses.size());
+  if (formation.rank < 0 || formation.rank >= ranks ||
+      (ranks > 1 && communicator_ == nullptr)) {
+    return Failure{absl::InvalidArgumentError(
+        absl::StrCat("the coordinator sent a bad formation: rank ",
+                     formation.rank, " of ", ranks))};
+  }
+  if (ranks > 1) {
+    const absl::StatusOr<std::vector<int32_t>> silent = communicator_->Connect(
+        formation.rank, formation.addresses, options_.connect_timeout);
+    if (!silent.ok()) return Formed{formation.epoch, silent.status()};
+    if (!silent->empty()) {
+      return Formed{formation.epoch,
+                    absl::UnavailableError(absl::StrCat(
+                        "no answer from rank ", absl::StrJoin(*silent, ", "))),
+                    *silent};
+    }
+  }
+  rank_ = formation.rank;
+  ranks_ = ranks;
+  return formed;
+}
+
+std::optional<Report> Worker::On(const Placement& placement) {
+  if (ranks_ == 0) return std::nullopt;  // For an epoch that did not form.
+  const absl::Status valid = CheckPlacement(placement, ranks_, spec_);
+  if (!valid.ok()) return Failure{valid};
+  placement_ = placement;
+  runner_->cache().SetShard(placement, rank_);
+  return std::nullopt;
+}
+
+std::optional<Report> Worker::On(const StepPlan& plan) {
+  const absl::Time start = absl::Now();
+  StepResult result = {plan.epoch, plan.step};
+  result.status = RunStep(plan, result);
+  if (!result.status.ok()) {
+    result.samples.clear();
+  } else if (++steps_ % kStepsPerLoadReport == 0) {
+    result.expert_rows = runner_->TakeExpertRows();
+  }
+  result.run_micros = absl::ToInt64Microseconds(absl::Now() - start);
+  return result;
+}
+
+absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
+  ABSL_RETURN_IF_ERROR(CheckEpoch(plan.epoch));
+  if (!placement_ || placement_->version != plan.placement_version ||
+      std::ssize(plan.rank_rows) != ranks_) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "step ", plan.step, " is for placement ", plan.placement_version,
+        " on ", plan.rank_rows.size(), " ranks, which this worker lacks"));
+  }
+  const auto on_progress = [&] {
+    ++work_done_;
+    return CheckEpoch(plan.epoch);
+  };
+  return runner_->Run(
+      plan, {rank_, *placement_, communicator_.get(), on_progress},
+      [&](const SequenceChunk& chunk, const LogitRow& row,
+          std::span<float> logits) -> absl::Status {
+        ABSL_ASSIGN_OR_RETURN(result.samples.emplace_back(),
+                              sampler_.Sample(chunk, row, logits));
+        return absl::OkStatus();
+      });
+}
+
+absl::Status Worker::CheckEpoch(int64_t epoch) const {
+  if (epoch == epoch_ && epoch > aborted_epoch_) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat("epoch ", epoch, " is over"));
+}
+
+}  // namespace amoeba
