@@ -58,7 +58,8 @@ struct TextModel {
   std::vector<int32_t> eos_tokens;
 };
 
-// Reads a Hugging Face folder or a GGUF file. Needs no weights.
+// Reads a Hugging Face folder or a GGUF file. Needs no weights. Fails with
+// kNotFound if, and only if, the model comes with no tokenizer at all.
 absl::StatusOr<TextModel> LoadTextModel(const std::filesystem::path& path);
 
 // `bytes` with U+FFFD in place of whatever is not UTF-8.

@@ -1,0 +1,170 @@
+#include "coordinator/text/pipeline.h"
+
+#include <algorithm>
+#include <ranges>
+#include <string>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "coordinator/text/unicode.h"
+
+namespace amoeba {
+namespace {
+
+// Pre-tokenizers call each other, so their number is a depth of stack.
+constexpr size_t kMaxPreTokenizers = 64;
+// Keeps positions in a word within 32 bits, even after normalizing.
+constexpr size_t kMaxTextBytes = size_t{64} << 20;
+
+class PipelineTokenizer final : public Tokenizer {
+ public:
+  explicit PipelineTokenizer(Pipeline pipeline)
+      : pipeline_(std::move(pipeline)) {}
+
+  absl::Status IndexAddedTokens() {
+    for (const AddedToken& token : pipeline_.added_tokens) {
+      ABSL_RETURN_IF_ERROR(CheckToken(token.id, token.content));
+      added_[token.id] = &token;
+      // It could match half of a character.
+      if (!IsValidUtf8(token.content)) continue;
+      AddedToken sought = token;
+      if (token.normalized) {
+        ABSL_ASSIGN_OR_RETURN(sought.content, Normalize(token.content));
+      }
+      (token.normalized ? normalized_finder_ : raw_finder_)
+          .Add(std::move(sought));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<int32_t>> Encode(
+      std::string_view text, bool add_special_tokens) const override {
+    if (text.size() > kMaxTextBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the text has ", text.size(),
+                       " bytes, past the limit of ", kMaxTextBytes));
+    }
+    if (!IsValidUtf8(text)) {
+      return absl::InvalidArgumentError("the text is not valid UTF-8");
+    }
+    std::vector<int32_t> ids;
+    if (add_special_tokens) ids = pipeline_.prefix;
+    ABSL_RETURN_IF_ERROR(raw_finder_.Split(
+        {text, /*at_start=*/true}, ids, [&](Word raw) -> absl::Status {
+          ABSL_ASSIGN_OR_RETURN(const std::string normal, Normalize(raw.text));
+          return normalized_finder_.Split(
+              {normal, raw.at_start}, ids,
+              [&](Word word) { return EncodeWord(word, 0, ids); });
+        }));
+    if (add_special_tokens) {
+      ids.insert(ids.end(), pipeline_.suffix.begin(), pipeline_.suffix.end());
+    }
+    return ids;
+  }
+
+  std::unique_ptr<Detokenizer> NewDetokenizer(
+      std::span<const int32_t> context,
+      bool skip_special_tokens) const override;
+
+  std::string TokenBytes(int32_t token) const override {
+    const std::string_view piece = Piece(token, /*skip_special=*/false);
+    return piece.empty() ? "" : Decode(piece, /*is_first=*/false);
+  }
+
+  // Empty for a token that leaves no trace in the text.
+  std::string_view Piece(int32_t id, bool skip_special) const {
+    const auto found = added_.find(id);
+    if (found == added_.end()) return pipeline_.vocabulary->Piece(id);
+    if (skip_special && found->second->special) return {};
+    return found->second->content;
+  }
+
+  std::string Decode(std::string_view piece, bool is_first) const {
+    std::string bytes(piece);
+    for (const DecodeStep& step : pipeline_.decoder) {
+      bytes = step(std::move(bytes), is_first);
+    }
+    return bytes;
+  }
+
+ private:
+  absl::StatusOr<std::string> Normalize(std::string_view raw) const {
+    std::string text(raw);
+    for (const Normalizer& normalizer : pipeline_.normalizers) {
+      if (text.empty()) break;
+      ABSL_ASSIGN_OR_RETURN(text, normalizer(text));
+    }
+    return text;
+  }
+
+  // Runs the pre-tokenizers from `stage` on, and then the model.
+  absl::Status EncodeWord(Word word, size_t stage,
+                          std::vector<int32_t>& ids) const {
+    if (word.text.empty()) return absl::OkStatus();
+    if (stage == pipeline_.pre_tokenizers.size()) {
+      return pipeline_.model(word.text, ids);
+    }
+    return pipeline_.pre_tokenizers[stage](
+        word, [&](Word part) { return EncodeWord(part, stage + 1, ids); });
+  }
+
+  const Pipeline pipeline_;
+  absl::flat_hash_map<int32_t, const AddedToken*> added_;
+  AddedTokenFinder raw_finder_;
+  AddedTokenFinder normalized_finder_;
+};
+
+class PipelineDetokenizer final : public Detokenizer {
+ public:
+  PipelineDetokenizer(const PipelineTokenizer& tokenizer,
+                      std::span<const int32_t> context, bool skip_special)
+      : tokenizer_(tokenizer),
+        skip_special_(skip_special),
+        is_first_(std::ranges::all_of(context, [&](int32_t token) {
+          return tokenizer.Piece(token, skip_special).empty();
+        })) {}
+
+  std::string Push(int32_t token) override {
+    const std::string_view piece = tokenizer_.Piece(token, skip_special_);
+    if (piece.empty()) return "";
+    held_ += tokenizer_.Decode(piece, std::exchange(is_first_, false));
+    return DrainUtf8(held_, /*at_end=*/false);
+  }
+
+  std::string Flush() override { return DrainUtf8(held_, /*at_end=*/true); }
+
+ private:
+  const PipelineTokenizer& tokenizer_;
+  const bool skip_special_;
+  bool is_first_;
+  std::string held_;  // The start of a character.
+};
+
+std::unique_ptr<Detokenizer> PipelineTokenizer::NewDetokenizer(
+    std::span<const int32_t> context, bool skip_special_tokens) const {
+  return std::make_unique<PipelineDetokenizer>(*this, context,
+                                               skip_special_tokens);
+}
+
+}  // namespace
+
+std::optional<int32_t> Pipeline::Find(std::string_view content) const {
+  for (const AddedToken& token : std::views::reverse(added_tokens)) {
+    if (token.content == content) return token.id;
+  }
+  return vocabulary->Find(content);
+}
+
+absl::StatusOr<std::unique_ptr<Tokenizer>> MakeTokenizer(Pipeline pipeline) {
+  if (pipeline.pre_tokenizers.size() > kMaxPreTokenizers) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "there are more pre-tokenizers than the limit of ", kMaxPreTokenizers));
+  }
+  auto tokenizer = std::make_unique<PipelineTokenizer>(std::move(pipeline));
+  ABSL_RETURN_IF_ERROR(tokenizer->IndexAddedTokens());
+  return tokenizer;
+}
+
+}  // namespace amoeba

@@ -1,0 +1,127 @@
+#include "coordinator/text/tokenizer.h"
+
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "coordinator/text/gguf_format.h"
+#include "coordinator/text/json_formats.h"
+#include "coordinator/text/pipeline.h"
+#include "coordinator/text/sentencepiece_format.h"
+#include "coordinator/text/tokenizer_config.h"
+#include "coordinator/text/tokenizer_file.h"
+#include "coordinator/text/unicode.h"
+#include "model/find_gguf.h"
+#include "model/gguf_file.h"
+
+namespace amoeba {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Callers take kNotFound to mean a model that works on ids alone, so a file
+// that should be there must fail in another way.
+template <typename T>
+absl::StatusOr<T> Required(absl::StatusOr<T> result) {
+  if (!absl::IsNotFound(result.status())) return result;
+  return absl::InvalidArgumentError(result.status().message());
+}
+
+// Adds the tokens that only `config` lists, and marks the special ones.
+void AddConfigTokens(const TokenizerConfig& config, Pipeline& pipeline) {
+  std::vector<AddedToken>& tokens = pipeline.added_tokens;
+  absl::flat_hash_map<std::string, size_t> index;
+  for (size_t i = 0; i < tokens.size(); ++i) index[tokens[i].content] = i;
+  const size_t described = tokens.size();
+  for (const AddedToken& token : config.added_tokens) {
+    if (index.try_emplace(token.content, tokens.size()).second) {
+      tokens.push_back(token);
+    }
+  }
+  const auto mark_special = [&](AddedToken token) {
+    if (const auto found = index.find(token.content); found != index.end()) {
+      tokens[found->second].special = true;
+      if (found->second >= described) tokens[found->second].normalized = false;
+    } else if (const auto id = pipeline.vocabulary->Find(token.content)) {
+      token.id = *id;
+      token.special = true;
+      index[token.content] = tokens.size();
+      tokens.push_back(std::move(token));
+    }
+  };
+  for (const auto& [name, token] : config.named_tokens) mark_special(token);
+  for (const AddedToken& token : config.extra_tokens) mark_special(token);
+}
+
+// `path` is the file that holds the folder's vocabulary.
+absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
+  const bool is_sentencepiece = path.extension() == ".model";
+  const bool is_whole = path.filename() == "tokenizer.json";
+  ABSL_ASSIGN_OR_RETURN(
+      TokenizerConfig config,
+      ReadTokenizerConfig(path.parent_path(), is_whole ? ""
+                                              : is_sentencepiece
+                                                  ? "LlamaTokenizer"
+                                                  : "GPT2Tokenizer"));
+  ABSL_ASSIGN_OR_RETURN(Pipeline pipeline,
+                        is_whole           ? ReadTokenizerJson(path)
+                        : is_sentencepiece ? ReadSentencePiece(path, config)
+                                           : ReadVocabAndMerges(path, config));
+  AddConfigTokens(config, pipeline);
+
+  const auto named = [&](const std::string& name) -> std::vector<int32_t> {
+    const auto found = config.named_tokens.find(name);
+    if (found == config.named_tokens.end()) return {};
+    const std::optional<int32_t> id = pipeline.Find(found->second.content);
+    if (!id) return {};
+    return {*id};
+  };
+  // As in transformers 5, a tokenizer.json's post-processor overrules these.
+  if (!is_whole && config.add_bos_token.value_or(is_sentencepiece)) {
+    pipeline.prefix = named("bos_token");
+  }
+  if (!is_whole && config.add_eos_token.value_or(false)) {
+    pipeline.suffix = named("eos_token");
+  }
+
+  TextModel text = {.chat_templates = std::move(config.chat_templates),
+                    .eos_tokens = named("eos_token")};
+  for (const auto& [name, token] : config.named_tokens) {
+    text.special_tokens[name] = token.content;
+  }
+  ABSL_ASSIGN_OR_RETURN(text.tokenizer,
+                        InFile(path, MakeTokenizer(std::move(pipeline))));
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<TextModel> LoadTextModel(const fs::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<fs::path> gguf,
+                        Required(FindGguf(path)));
+  if (gguf) {
+    ABSL_ASSIGN_OR_RETURN(const GgufFile file, Required(GgufFile::Open(*gguf)));
+    if (LacksVocabulary(file)) {
+      return absl::NotFoundError(file.path() + " has no vocabulary");
+    }
+    return Required(ReadGgufTextModel(file));
+  }
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+    if (IsPresent(path / name)) return Required(ReadFolder(path / name));
+  }
+  if (IsPresent(path / "merges.txt")) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path.string(), " has merges.txt but no vocab.json"));
+  }
+  return absl::NotFoundError(absl::StrCat(
+      path.string(), " has no tokenizer.json, tokenizer.model or vocab.json"));
+}
+
+std::string ToValidUtf8(std::string_view bytes) {
+  std::string rest(bytes);
+  return DrainUtf8(rest, /*at_end=*/true);
+}
+
+}  // namespace amoeba
