@@ -27,3 +27,15 @@ cc_binary(
         "//worker/testing:solo_runner",
     ],
 )
+
+cc_binary(
+    name = "tokenizer_batch",
+    testonly = True,
+    srcs = ["tokenizer_batch.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//base:json",
+        "//coordinator/text:tokenizer",
+        "@conda//:abseil",
+    ],
+)
