@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(
     default_testonly = True,
@@ -34,4 +34,32 @@ cc_library(
         "@conda//:gtest",
     ],
     alwayslink = True,
+)
+
+cc_library(
+    name = "deferred_backend",
+    testonly = True,
+    srcs = ["deferred_backend.cc"],
+    hdrs = ["deferred_backend.h"],
+    visibility = [
+        "//cache:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+        "//worker:__subpackages__",
+    ],
+    deps = [
+        "//kernels:backend",
+        "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "deferred_backend_test",
+    size = "small",
+    srcs = ["deferred_backend_test.cc"],
+    deps = [
+        ":deferred_backend",
+        "//kernels/reference:backend",
+        "@conda//:gtest",
+    ],
 )
