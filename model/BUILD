@@ -121,3 +121,12 @@ cc_test(
         "@conda//:gtest",
     ],
 )
+
+cc_test(
+    name = "memory_plan_test",
+    srcs = ["memory_plan_test.cc"],
+    deps = [
+        ":memory_plan",
+        "@conda//:gtest",
+    ],
+)

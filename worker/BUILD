@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//tests:__subpackages__",
@@ -110,5 +110,28 @@ cc_binary(
         "//model:load_spec",
         "//worker/transport:ucx",
         "@conda//:cli11",
+    ],
+)
+
+cc_test(
+    name = "sampler_test",
+    srcs = ["sampler_test.cc"],
+    deps = [
+        ":sampler",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "step_runner_test",
+    srcs = ["step_runner_test.cc"],
+    deps = [
+        ":step_runner",
+        "//kernels/cpu:backend",
+        "//kernels/reference:backend",
+        "//kernels/testing:deferred_backend",
+        "//worker/testing:solo_runner",
+        "//worker/testing:tiny_model",
+        "@conda//:gtest",
     ],
 )

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "layers",
@@ -18,5 +18,14 @@ cc_library(
         "//kernels:backend",
         "//worker:step_state",
         "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "dispatch_test",
+    srcs = ["dispatch_test.cc"],
+    deps = [
+        ":layers",
+        "@conda//:gtest",
     ],
 )

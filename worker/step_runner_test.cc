@@ -1,0 +1,177 @@
+#include "worker/step_runner.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <random>
+#include <vector>
+
+#include "kernels/cpu/backend.h"
+#include "kernels/reference/backend.h"
+#include "kernels/testing/deferred_backend.h"
+#include "worker/testing/solo_runner.h"
+#include "worker/testing/tiny_model.h"
+
+namespace amoeba {
+namespace {
+
+using Logits = SoloRunner::Logits;
+using ::testing::HasSubstr;
+
+constexpr int kLength = 75;
+constexpr int kAllExperts = 13;
+
+std::vector<int32_t> RandomTokens(uint32_t seed) {
+  std::mt19937 random(seed);
+  std::vector<int32_t> tokens(kLength);
+  for (int32_t& token : tokens) token = static_cast<int32_t>(random() % 100);
+  return tokens;
+}
+
+std::unique_ptr<Backend> Cpu(int threads) {
+  return MakeCpuBackend(CpuInstructionSets()[0], threads).value();
+}
+
+SoloRunner MakeRunner(const TinyModel& model, std::unique_ptr<Backend> backend,
+                      int slots = kAllExperts) {
+  return SoloRunner::Create(model.spec(),
+                            {.max_seq_length = 96,
+                             .max_batch_tokens = 2 * kLength,
+                             .kv_pages = 6,
+                             .expert_slots = slots,
+                             .reader_threads = 2},
+                            std::move(backend))
+      .value();
+}
+
+Logits RunInChunks(SoloRunner& runner, int chunk) {
+  const std::vector<int32_t> tokens = RandomTokens(1);
+  Logits all;
+  for (int first = 0; first < kLength; first += chunk) {
+    const Logits some =
+        runner.Run({ChunkOf(tokens, first, std::min(kLength, first + chunk))})
+            .value();
+    all.insert(all.end(), some.begin(), some.end());
+  }
+  return all;
+}
+
+class SameBits : public testing::TestWithParam<WeightType> {
+ protected:
+  const TinyModel model_{{.type = GetParam(),
+                          .hidden = std::max(64, FormatOf(GetParam()).values)}};
+  SoloRunner plain_ = MakeRunner(model_, Cpu(1));
+  const Logits expected_ = RunInChunks(plain_, kLength);
+};
+
+INSTANTIATE_TEST_SUITE_P(Types, SameBits,
+                         testing::Values(WeightType::kBF16, WeightType::kQ8_0,
+                                         WeightType::kQ4_K));
+
+TEST_P(SameBits, ForAnyChunkSizeAndThreadCount) {
+  for (const int threads : {1, 2, 5}) {
+    SoloRunner runner = MakeRunner(model_, Cpu(threads));
+    for (const int chunk : {1, 2, 7, 32}) {
+      EXPECT_TRUE(RunInChunks(runner, chunk) == expected_)
+          << threads << " threads, chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(SameBits, BesideAnotherSequence) {
+  const Logits both = plain_
+                          .Run({ChunkOf(RandomTokens(2), 0, 41, 3),
+                                ChunkOf(RandomTokens(1), 0, kLength)})
+                          .value();
+  EXPECT_TRUE(Logits(both.begin() + 41, both.end()) == expected_);
+}
+
+TEST_P(SameBits, WhenOnlySomeRowsNeedLogits) {
+  const std::vector<int32_t> tokens = RandomTokens(1);
+  SoloRunner runner = MakeRunner(model_, Cpu(2));
+  SequenceChunk silent = ChunkOf(tokens, 0, 30);
+  silent.logit_rows.clear();
+  EXPECT_TRUE(runner.Run({silent}).value().empty());
+  SequenceChunk sparse = ChunkOf(tokens, 30, kLength);
+  sparse.logit_rows = {{3}, {44}};
+  EXPECT_TRUE(runner.Run({sparse}).value() ==
+              (Logits{expected_[33], expected_[74]}));
+}
+
+TEST_P(SameBits, WithFewExpertSlotsOnADeviceThatRunsLate) {
+  for (const int slots : {1, 2, 5}) {
+    SoloRunner runner =
+        MakeRunner(model_, MakeDeferredBackend(Cpu(2), slots), slots);
+    EXPECT_TRUE(RunInChunks(runner, kLength) == expected_) << slots;
+    EXPECT_TRUE(RunInChunks(runner, 1) == expected_) << slots;
+    EXPECT_GT(runner.stats().evictions, kLength);
+    EXPECT_EQ(runner.stats().leased, 0);
+  }
+}
+
+TEST(StepRunner, RefusesPlansThatWouldReachOutsideItsMemory) {
+  const TinyModel model;
+  SoloRunner runner = MakeRunner(model, MakeReferenceBackend());
+  const auto error_after = [&](auto damage) {
+    SequenceChunk chunk = ChunkOf(RandomTokens(1), 0, 40);
+    damage(chunk);
+    return std::string(runner.Run({chunk}).status().message());
+  };
+  EXPECT_EQ(error_after([](auto&) {}), "");
+  EXPECT_THAT(error_after([](auto& c) { c.tokens[3] = 100; }),
+              HasSubstr("token 100"));
+  EXPECT_THAT(error_after([](auto& c) { c.pages[1] = 6; }),
+              HasSubstr("page 6"));
+  EXPECT_THAT(error_after([](auto& c) { c.first_position = 25; }),
+              HasSubstr("position 25"));
+  EXPECT_THAT(error_after([](auto& c) { c.logit_rows.push_back({40}); }),
+              HasSubstr("logit row 40"));
+  EXPECT_THAT(error_after([](auto& c) { c.history = {-1}; }),
+              HasSubstr("token -1"));
+  EXPECT_THAT(error_after([](auto& c) { c.tokens.resize(151); }),
+              HasSubstr("row count of 151"));
+}
+
+// Adds up what is allocated through it.
+class CountingBackend final : public Backend {
+ public:
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
+    total += bytes;
+    return inner_->Allocate(bytes);
+  }
+  int64_t StreamBytes(const OpLimits& limits) const override {
+    return inner_->StreamBytes(limits);
+  }
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
+      const OpLimits& limits) override {
+    total += StreamBytes(limits);
+    return inner_->CreateStream(limits);
+  }
+  void PackWeights(const MatrixShape& shape, const std::byte* from,
+                   std::byte* to) const override {
+    inner_->PackWeights(shape, from, to);
+  }
+
+  int64_t total = 0;
+
+ private:
+  std::unique_ptr<Backend> inner_ = Cpu(2);
+};
+
+TEST(StepRunner, AllocatesNoMoreThanItsFootprintAndNothingLater) {
+  const TinyModel model({.hidden = 256});
+  auto owned = std::make_unique<CountingBackend>();
+  const CountingBackend& backend = *owned;
+  SoloRunner runner = MakeRunner(model, std::move(owned), 3);
+  const int64_t at_start = backend.total;
+  RunInChunks(runner, kLength);
+  EXPECT_EQ(backend.total, at_start);
+  const int64_t planned = PlannedBytes(
+      StepRunner::Measure(model.spec(), backend),
+      {.max_batch_tokens = 2 * kLength, .kv_pages = 6, .expert_slots = 3});
+  EXPECT_LE(at_start, planned);
+  EXPECT_GT(at_start, planned * 9 / 10);
+}
+
+}  // namespace
+}  // namespace amoeba
