@@ -60,6 +60,28 @@ cc_library(
     deps = ["@conda//:abseil"],
 )
 
+cc_library(
+    name = "topology",
+    srcs = ["topology.cc"],
+    hdrs = ["topology.h"],
+    deps = [
+        "@conda//:abseil",
+        "@conda//:hwloc",
+    ],
+)
+
+cc_test(
+    name = "resources_test",
+    size = "small",
+    srcs = ["resources_test.cc"],
+    deps = [
+        ":machine",
+        ":sizes",
+        ":topology",
+        "@conda//:gtest",
+    ],
+)
+
 genrule(
     name = "source_hash",
     outs = ["source_hash.h"],

@@ -12,6 +12,7 @@ namespace amoeba {
 // Reads a whole file or pipe. Fails, naming the path, past `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      int64_t max_bytes);
+absl::StatusOr<std::string> ReadStandardInput(int64_t max_bytes);
 
 }  // namespace amoeba
 
