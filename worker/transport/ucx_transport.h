@@ -1,0 +1,30 @@
+#ifndef AMOEBA_WORKER_TRANSPORT_UCX_TRANSPORT_H_
+#define AMOEBA_WORKER_TRANSPORT_UCX_TRANSPORT_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/transport/transport.h"
+
+namespace amoeba {
+
+struct UcxOptions {
+  // Listens on no other network interface. The traffic has no authentication,
+  // so set this whenever every worker is on one machine.
+  bool loopback_only = false;
+};
+
+// Carries host memory over shared memory, TCP or RDMA, whichever UCX finds best
+// for each peer. ucx_context.h has the settings.
+//
+// UCX starts at the first `address` or `Connect`, so a lone worker pays
+// nothing. If it cannot start, the address is empty and `Connect` says why.
+//
+// A peer that is stopped or cut off goes unnoticed, as may one that dies while
+// using shared memory. It takes `Abort` to end such an exchange.
+absl::StatusOr<std::unique_ptr<Transport>> MakeUcxTransport(
+    const UcxOptions& options = {});
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_TRANSPORT_UCX_TRANSPORT_H_
