@@ -38,8 +38,8 @@ std::map<int32_t, double> Shares(const SamplingParams& params) {
   return shares;
 }
 
-// Four standard deviations of a share of one half.
-const double kNoise = 4 * 0.5 / std::sqrt(kDraws);
+// Four standard deviations of a share of one half: 4 * 0.5 / sqrt(kDraws).
+constexpr double kNoise = 0.032;
 
 TEST(Sampler, DrawsInProportion) {
   auto shares = Shares({.seed = 3});
