@@ -1,0 +1,56 @@
+#ifndef AMOEBA_COORDINATOR_TEXT_JINJA_EVALUATOR_H_
+#define AMOEBA_COORDINATOR_TEXT_JINJA_EVALUATOR_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "coordinator/text/jinja/arguments.h"
+#include "coordinator/text/jinja/error.h"
+#include "coordinator/text/jinja/globals.h"
+#include "coordinator/text/jinja/limits.h"
+#include "coordinator/text/jinja/syntax.h"
+#include "coordinator/text/jinja/value.h"
+
+namespace amoeba::jinja {
+
+// The variables of the template, or of one pass through a loop, macro or other
+// block. Assignments never reach the parent. Only the call stack owns scopes.
+struct Scope {
+  std::shared_ptr<Scope> parent;
+  Dict variables;
+};
+
+// Evaluates the expressions of one rendering, and holds it to the limits on
+// work and depth.
+class Evaluator {
+ public:
+  Value Evaluate(const Expression& expression, const Scope& scope);
+  // The arguments of a call, filter or test.
+  Arguments EvaluateArguments(const Expression& call, const Scope& scope);
+  void Assign(const Expression& target, const Value& value, Scope& scope);
+
+  void Spend(int64_t steps);
+  DepthGuard Nest(Position position) {
+    return {depth_, kMaxEvaluationDepth, position};
+  }
+
+ private:
+  Value Dispatch(const Expression& expression, const Scope& scope);
+  Value Look(const std::string& name, const Scope& scope);
+  Values EvaluateOperands(const Expression& expression, const Scope& scope);
+  Value EvaluateDict(const Expression& expression, const Scope& scope);
+  Value EvaluateCall(const Expression& expression, const Scope& scope);
+  Value EvaluateBuiltin(const Expression& expression, const Scope& scope);
+  Value EvaluateComparison(const Expression& expression, const Scope& scope);
+  // Pays for reading or building the top level of `value`.
+  Value Paid(Value value);
+
+  Globals globals_;
+  int64_t steps_ = 0;
+  int depth_ = 0;
+};
+
+}  // namespace amoeba::jinja
+
+#endif  // AMOEBA_COORDINATOR_TEXT_JINJA_EVALUATOR_H_

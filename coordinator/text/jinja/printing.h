@@ -1,0 +1,25 @@
+#ifndef AMOEBA_COORDINATOR_TEXT_JINJA_PRINTING_H_
+#define AMOEBA_COORDINATOR_TEXT_JINJA_PRINTING_H_
+
+#include <string>
+
+#include "coordinator/text/jinja/arguments.h"
+#include "coordinator/text/jinja/value.h"
+
+// Values as text, exactly as Python writes them.
+namespace amoeba::jinja {
+
+std::string Str(const Value& value);
+std::string Repr(const Value& value);
+
+// A string as it is, markup included, and anything else as `Str` gives it.
+Value ToString(const Value& value);
+// Markup as it is, and anything else with HTML's special characters escaped.
+Value Escape(const Value& value);
+
+// transformers' `tojson` filter, which is Python's `json.dumps`.
+Value ToJson(const Value& value, const Arguments& arguments);
+
+}  // namespace amoeba::jinja
+
+#endif  // AMOEBA_COORDINATOR_TEXT_JINJA_PRINTING_H_

@@ -1,0 +1,16 @@
+#ifndef AMOEBA_COORDINATOR_TEXT_JINJA_RENDERER_H_
+#define AMOEBA_COORDINATOR_TEXT_JINJA_RENDERER_H_
+
+#include <string>
+
+#include "coordinator/text/jinja/syntax.h"
+#include "coordinator/text/jinja/value.h"
+
+namespace amoeba::jinja {
+
+// Runs a template's statements. Throws `Error` if it raises or fails.
+std::string RenderBody(const Body& body, Dict variables);
+
+}  // namespace amoeba::jinja
+
+#endif  // AMOEBA_COORDINATOR_TEXT_JINJA_RENDERER_H_
