@@ -19,6 +19,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "worker/transport/ucx_context.h"
 #include "worker/transport/ucx_worker.h"
 
@@ -135,10 +136,6 @@ class UcxCommunicator final : public Communicator {
     return transfer.status == UCS_INPROGRESS;
   }
 
-  static bool IsSend(const UcxWorker::Unfinished& transfer) {
-    return transfer.receive_bytes == 0;
-  }
-
   // UCX may call a transfer complete while its last bytes, or the reply that a
   // peer is waiting for, are still in its own queue. Without this thread they
   // would stay there until the next exchange, which that peer is holding up.
@@ -183,19 +180,22 @@ class UcxCommunicator final : public Communicator {
       if (done()) return absl::OkStatus();
       const absl::Duration idle = absl::FromChrono(Clock::now() - last_moved);
       if (idle < kSpinTime) continue;
-      // UCX has no event for room in a peer's shared-memory queue, so a sender
-      // must look again: soon at first, then ever more rarely.
-      const bool sending = std::ranges::any_of(worker_->unfinished(), IsSend);
-      if (worker_->Arm()) Sleep(sending ? std::min(idle / 4, kTick) : kTick);
+      if (worker_->Arm()) {
+        AwaitEvent();
+      } else if (idle > 2 * kSpinTime) {
+        // Nothing has just arrived, so a peer's shared-memory queue is full. No
+        // event will say when it has room: look again, ever more rarely.
+        absl::SleepFor(std::min(idle / 4, kTick));
+      }
     }
   }
 
-  void Sleep(absl::Duration longest) {
+  void AwaitEvent() {
     std::array<pollfd, 2> events = {
         pollfd{worker_->event_descriptor(), POLLIN},
         pollfd{abort_event_, POLLIN},
     };
-    const timespec timeout = absl::ToTimespec(longest);
+    const timespec timeout = absl::ToTimespec(kTick);
     ppoll(events.data(), events.size(), &timeout, nullptr);
   }
 
