@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//client:__subpackages__",
@@ -51,5 +51,59 @@ cc_library(
         "//model:model_spec",
         "@conda//:abseil",
         "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "fake_checkpoint",
+    testonly = True,
+    srcs = ["fake_checkpoint.cc"],
+    hdrs = ["fake_checkpoint.h"],
+    visibility = ["//visibility:private"],
+    deps = [
+        "//model:model_spec",
+        "@conda//:glog",
+    ],
+)
+
+cc_test(
+    name = "weight_reader_test",
+    size = "small",
+    srcs = ["weight_reader_test.cc"],
+    deps = [
+        ":fake_checkpoint",
+        ":weight_reader",
+        "//kernels/reference:backend",
+        "@conda//:glog",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "bookkeeping_test",
+    size = "small",
+    srcs = [
+        "eviction_policy_test.cc",
+        "load_queue_test.cc",
+    ],
+    deps = [
+        ":bookkeeping",
+        "//base:shared_data",
+        "@conda//:abseil",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "expert_cache_test",
+    size = "small",
+    srcs = ["expert_cache_test.cc"],
+    deps = [
+        ":expert_cache",
+        ":fake_checkpoint",
+        "//kernels/reference:backend",
+        "//kernels/testing:deferred_backend",
+        "@conda//:abseil",
+        "@conda//:gtest",
     ],
 )

@@ -1,0 +1,318 @@
+#include "cache/expert_cache.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <deque>
+#include <numeric>
+#include <random>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "cache/fake_checkpoint.h"
+#include "kernels/reference/backend.h"
+#include "kernels/testing/deferred_backend.h"
+
+namespace {
+thread_local int64_t allocations = 0;
+}  // namespace
+
+void* operator new(size_t bytes) {
+  ++allocations;
+  return std::malloc(bytes);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+
+namespace amoeba {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::UnorderedElementsAreArray;
+
+constexpr int kLayers = 3;
+constexpr int kExperts = 12;
+constexpr MatrixShape kShape = {WeightType::kQ5_0, 33, 96};
+constexpr int64_t kExpertBytes = 3 * 33 * 66;
+
+bool Eventually(absl::FunctionRef<bool()> condition) {
+  const absl::Time deadline = absl::Now() + absl::Seconds(20);
+  while (!condition() && absl::Now() < deadline) {
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  return condition();
+}
+
+std::vector<int> FirstExperts(int count) {
+  std::vector<int> experts(count);
+  std::iota(experts.begin(), experts.end(), 0);
+  return experts;
+}
+
+// Rank 0 owns `count` experts of each layer, from `first`.
+Placement Owning(int first, int count) {
+  std::vector<int32_t> owners(kExperts, 1);
+  std::fill_n(owners.begin() + first, count, 0);
+  return {.owners = {kLayers, owners}};
+}
+
+// A cache whose waves copy their experts out through a stream, as late as the
+// back end likes, so that a slot that is reused too early shows.
+class Harness {
+ public:
+  explicit Harness(const ExpertCache::Options& options,
+                   std::unique_ptr<Backend> backend = MakeReferenceBackend())
+      : backend_(std::move(backend)) {
+    WeightReader::Options reader_options;
+    reader_options.system_calls.pread = [this](auto... arguments) -> ssize_t {
+      if (before_read()) return pread(arguments...);
+      errno = EIO;
+      return -1;
+    };
+    reader_ = WeightReader::Open(checkpoint.spec(), reader_options).value();
+    cache = ExpertCache::Create(checkpoint.spec(), *reader_, *backend_, options)
+                .value();
+  }
+
+  void Request(int layer, const std::vector<int>& experts) {
+    layer_ = layer;
+    std::vector<ExpertDemand> demands;
+    for (const int expert : experts) demands.push_back({expert, 1});
+    cache->Request(layer, demands);
+  }
+
+  // Returns the experts in the order that they ran.
+  absl::StatusOr<std::vector<int>> Run() {
+    std::vector<int> order;
+    const absl::Status status =
+        cache->Run([&](std::span<const ReadyExpert> wave)
+                       -> absl::StatusOr<std::shared_ptr<Event>> {
+          if (!before_wave(wave)) return absl::AbortedError("wave refused");
+          for (const auto& [expert, weights] : wave) {
+            order.push_back(expert);
+            const ExpertSpec& spec = checkpoint.expert(layer_, expert);
+            Copy(spec.gate, weights.gate);
+            Copy(spec.up, weights.up);
+            Copy(spec.down, weights.down);
+          }
+          return stream_->Record();
+        });
+    if (!status.ok()) return status;
+    return order;
+  }
+
+  std::vector<int> Use(int layer, const std::vector<int>& experts) {
+    Request(layer, experts);
+    return Run().value();
+  }
+
+  void ExpectRightWeightsAndNoLease() {
+    cache->Quiesce();
+    EXPECT_EQ(cache->stats().leased, 0);
+    for (const auto& [weights, bytes] : copies_) {
+      ASSERT_TRUE(checkpoint.Matches(weights, bytes.data()));
+    }
+  }
+
+  const FakeCheckpoint checkpoint{kLayers, kExperts, kShape};
+  // Each returns false to inject a failure.
+  std::function<bool()> before_read = [] { return true; };
+  std::function<bool(std::span<const ReadyExpert>)> before_wave = [](auto) {
+    return true;
+  };
+
+ private:
+  void Copy(const WeightRef& weights, const Matrix& matrix) {
+    EXPECT_EQ(matrix.shape, weights.shape);
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(matrix.data) % 64, 0u);
+    stream_->Download(
+        matrix.data, copies_.emplace_back(weights, kShape.file_bytes()).second);
+  }
+
+  std::deque<std::pair<WeightRef, std::vector<std::byte>>> copies_;
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Stream> stream_ = backend_->CreateStream({}).value();
+  std::unique_ptr<WeightReader> reader_;
+  int layer_ = 0;
+
+ public:
+  std::unique_ptr<ExpertCache> cache;  // Last, since it uses the rest.
+};
+
+TEST(ExpertCacheTest, OneSlotServesAWholeLayerAndReadsEachExpertOnce) {
+  for (int seed = 0; seed < 3; ++seed) {
+    Harness h({1, 4}, MakeDeferredBackend(MakeReferenceBackend(), seed));
+    for (int layer = 0; layer < kLayers; ++layer) {
+      EXPECT_EQ(h.Use(layer, FirstExperts(kExperts)), FirstExperts(kExperts));
+    }
+    h.ExpectRightWeightsAndNoLease();
+    const CacheStats stats = h.cache->stats();
+    EXPECT_EQ(stats.bytes_read, kLayers * kExperts * kExpertBytes);
+    EXPECT_EQ(stats.misses, kLayers * kExperts);
+    EXPECT_EQ(stats.evictions, kLayers * kExperts - 1);
+  }
+}
+
+TEST(ExpertCacheTest, ResidentExpertsRunWithoutWaitingForLoads) {
+  std::atomic<bool> disk_works = true;
+  Harness h({4, 1});
+  h.before_read = [&] { return Eventually([&] { return disk_works.load(); }); };
+  h.Use(0, {5, 7});
+  disk_works = false;
+  h.before_wave = [&](auto) { return disk_works = true; };
+  EXPECT_THAT(h.Use(0, {1, 5, 7}), ElementsAre(5, 7, 1));
+  EXPECT_EQ(h.cache->stats().hits, 2);
+}
+
+TEST(ExpertCacheTest, ReadersRefillSlotsWhileEachWaveRuns) {
+  Harness h({4, 2});
+  int done = 0;
+  h.before_wave = [&](std::span<const ReadyExpert> wave) {
+    const int loadable = std::min(done + 4, kExperts);
+    // Until the last few, a wave leaves the readers most of the slots.
+    EXPECT_TRUE(wave.size() == 1 || loadable == kExperts);
+    done += static_cast<int>(wave.size());
+    return Eventually(
+        [&] { return h.cache->stats().bytes_read == loadable * kExpertBytes; });
+  };
+  h.Request(0, FirstExperts(kExperts));
+  EXPECT_EQ(h.Run().status(), absl::OkStatus());
+}
+
+TEST(ExpertCacheTest, OneMissIsReadByThreeThreadsAtOnce) {
+  std::atomic<int> reading = 0;
+  Harness h({1, 3});
+  h.before_read = [&] {
+    ++reading;
+    return Eventually([&] { return reading == 3; });
+  };
+  h.Request(0, {0});
+  EXPECT_EQ(h.Run().status(), absl::OkStatus());
+}
+
+TEST(ExpertCacheTest, HitsRunInOneWaveAndAllocateNothing) {
+  Harness h({8, 2});
+  h.Use(0, FirstExperts(8));
+  std::vector<ExpertDemand> demands;
+  for (const int expert : FirstExperts(8)) demands.push_back({expert, 1});
+  const auto done = MakeReferenceBackend()->CreateStream({}).value()->Record();
+  int waves = 0;
+
+  const int64_t allocations_before = allocations;
+  h.cache->Request(0, demands);
+  const absl::Status status = h.cache->Run([&](auto) {
+    ++waves;
+    return done;
+  });
+  EXPECT_EQ(allocations, allocations_before);
+  EXPECT_EQ(status, absl::OkStatus());
+  EXPECT_EQ(waves, 1);
+  EXPECT_EQ(h.cache->stats().leased, 0);
+}
+
+TEST(ExpertCacheTest, AReadErrorNamesTheFileAndLeavesTheCacheUsable) {
+  std::atomic<bool> disk_works = false;
+  Harness h({2, 3});
+  h.before_read = [&] { return disk_works.load(); };
+  h.Request(0, {0, 1, 2});
+  EXPECT_THAT(h.Run().status().message(), HasSubstr(h.checkpoint.path()));
+  disk_works = true;
+  EXPECT_THAT(h.Use(0, {0, 1, 2}), UnorderedElementsAreArray({0, 1, 2}));
+  h.ExpectRightWeightsAndNoLease();
+}
+
+TEST(ExpertCacheTest, AShardThatFitsLoadsByItselfAndReplacesTheLastOne) {
+  Harness h({3 * kLayers, 2});
+  const auto has_read = [&](int experts) {
+    return Eventually(
+        [&] { return h.cache->stats().bytes_read == experts * kExpertBytes; });
+  };
+  h.cache->SetShard(Owning(0, 3), 0);
+  ASSERT_TRUE(has_read(3 * kLayers));
+  h.cache->SetShard(Owning(2, 3), 0);
+  ASSERT_TRUE(has_read(5 * kLayers));
+  for (int layer = 0; layer < kLayers; ++layer) h.Use(layer, {2, 3, 4});
+  EXPECT_EQ(h.cache->stats().misses, 0);
+  h.ExpectRightWeightsAndNoLease();
+}
+
+TEST(ExpertCacheTest, AShardThatDoesNotFitLoadsOnlyOnDemand) {
+  Harness h({3 * kLayers - 1, 2});
+  h.cache->SetShard(Owning(0, 3), 0);
+  h.Use(1, {2});
+  absl::SleepFor(absl::Milliseconds(20));
+  EXPECT_EQ(h.cache->stats().bytes_read, kExpertBytes);
+}
+
+TEST(ExpertCacheTest, UnusedSlotsTakeNoMemory) {
+  constexpr int kSlots = 10'000;
+  Harness h({kSlots, 1});
+  const std::byte* first_slot = nullptr;
+  h.before_wave = [&](std::span<const ReadyExpert> wave) {
+    if (first_slot == nullptr) first_slot = wave[0].weights.gate.data;
+    return true;
+  };
+  h.Use(0, FirstExperts(kExperts));
+  const int64_t bytes = kSlots * ExpertCache::SlotBytes(h.checkpoint.spec());
+  std::vector<unsigned char> pages(CeilDiv(bytes, getpagesize()));
+  ASSERT_EQ(mincore(const_cast<std::byte*>(first_slot), bytes, pages.data()),
+            0);
+  // The used ones may have touched two huge pages.
+  EXPECT_LE(std::ranges::count(pages, 1) * getpagesize(), 4 << 20);
+}
+
+TEST(ExpertCacheTest, ASlotIsOnlyAsLargeAsTheLargestExpert) {
+  const MatrixShape small = {WeightType::kF32, 32, 8};
+  const MatrixShape large = {WeightType::kF16, 32, 1025};
+  ModelSpec spec;
+  spec.layers.resize(2);
+  spec.layers[0].ffn.experts = {{{0, 0, large}, {0, 0, small}, {0, 0, small}}};
+  spec.layers[1].ffn.experts = {{{0, 0, small}, {0, 0, small}, {0, 0, large}}};
+  EXPECT_EQ(ExpertCache::SlotBytes(spec), 65536 + 64 + 2 * 1024);
+}
+
+TEST(ExpertCacheTest, RandomUseWithFaultsAlwaysRunsTheRightWeights) {
+  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    std::atomic<int> reads_until_error = 0;
+    const int slots = 1 + random() % (seed % 2 == 0 ? 4 : kLayers * kExperts);
+    Harness h({slots, 1 + seed % 4},
+              MakeDeferredBackend(MakeReferenceBackend(), seed));
+    h.before_read = [&] { return --reads_until_error != 0; };
+    h.before_wave = [&](auto) { return random() % 40 != 0; };
+    int completed = 0;
+    for (int step = 0; step < 60; ++step) {
+      if (random() % 10 == 0) {
+        h.cache->SetShard(Owning(random() % 6, random() % 6), 0);
+      }
+      const bool faulty = random() % 8 == 0;
+      if (faulty) reads_until_error = 1 + random() % 6;
+      std::vector<int> experts = FirstExperts(kExperts);
+      std::ranges::shuffle(experts, random);
+      experts.resize(random() % (kExperts + 1));
+      h.Request(step % kLayers, experts);
+      if (random() % 10 != 0) {  // Otherwise it is abandoned.
+        const absl::StatusOr<std::vector<int>> order = h.Run();
+        if (order.ok()) {
+          ++completed;
+          EXPECT_THAT(*order, UnorderedElementsAreArray(experts));
+        } else {
+          EXPECT_TRUE(faulty || absl::IsAborted(order.status()));
+        }
+      }
+      reads_until_error = 0;
+      if (random() % 20 == 0) h.ExpectRightWeightsAndNoLease();
+    }
+    h.ExpectRightWeightsAndNoLease();
+    EXPECT_GT(completed, 20);
+  }
+}
+
+}  // namespace
+}  // namespace amoeba
