@@ -74,6 +74,7 @@ cc_library(
         "//base:json",
         "//model:gguf_file",
         "@conda//:abseil",
+        "@conda//:glog",
         "@conda//:json",
         "@conda//:protobuf",
         "@conda//:sentencepiece",

@@ -148,7 +148,7 @@ absl::StatusOr<WordModel> BpeFromMerges(
         FindPair(*vocabulary, joined, left_size);
     const std::optional<int32_t> result = vocabulary->Find(joined);
     if (!pair || !result) {
-      return absl::InvalidArgumentError(
+      return absl::DataLossError(
           absl::StrCat("the merge of ", Quote(joined.substr(0, left_size)),
                        " and ", Quote(joined.substr(left_size)),
                        " needs a piece that is not in the vocabulary"));

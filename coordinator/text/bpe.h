@@ -36,7 +36,8 @@ struct BpeOptions {
 };
 
 // Byte-pair encoding, in O(n log n) for a word of n characters. Earlier merges
-// go first. Fails if one of them names a piece that is not in `vocabulary`.
+// go first. Fails with kDataLoss if one of them needs a piece that is not in
+// `vocabulary`.
 absl::StatusOr<WordModel> BpeFromMerges(
     std::shared_ptr<const Vocabulary> vocabulary, std::span<const Merge> merges,
     const BpeOptions& options);

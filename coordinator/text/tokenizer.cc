@@ -13,6 +13,7 @@
 #include "coordinator/text/tokenizer_config.h"
 #include "coordinator/text/tokenizer_file.h"
 #include "coordinator/text/unicode.h"
+#include "glog/logging.h"
 #include "model/find_gguf.h"
 #include "model/gguf_file.h"
 
@@ -109,7 +110,17 @@ absl::StatusOr<TextModel> LoadTextModel(const fs::path& path) {
     return Required(ReadGgufTextModel(file));
   }
   for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
-    if (IsPresent(path / name)) return Required(ReadFolder(path / name));
+    if (!IsPresent(path / name)) continue;
+    absl::StatusOr<TextModel> text = ReadFolder(path / name);
+    // Some copies of Llama 2's tokenizer.json have had their no-break spaces
+    // made plain, which breaks merges. Its binary original is intact.
+    if (const fs::path original = path / "tokenizer.model";
+        absl::IsDataLoss(text.status()) && IsPresent(original)) {
+      LOG(WARNING) << text.status().message() << "; reading "
+                   << original.string() << " instead";
+      text = ReadFolder(original);
+    }
+    return Required(std::move(text));
   }
   if (IsPresent(path / "merges.txt")) {
     return absl::InvalidArgumentError(
