@@ -1,0 +1,31 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "client",
+    srcs = ["client.cc"],
+    hdrs = [
+        "client.h",
+        "types.h",
+    ],
+    deps = [
+        "//proto:inference_grpc",
+        "@conda//:abseil",
+        "@conda//:grpc",
+    ],
+)
+
+cc_binary(
+    name = "amoeba",
+    srcs = ["main.cc"],
+    # Optimising CLI11 would triple this file's compile time, for no gain.
+    copts = ["-O0"],
+    deps = [
+        "//base:logging",
+        "//base:version",
+        "//client/command:verbs",
+        "@conda//:abseil",
+        "@conda//:cli11",
+    ],
+)

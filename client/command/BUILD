@@ -1,0 +1,73 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "child",
+    srcs = ["child.cc"],
+    hdrs = [
+        "child.h",
+        "environment.h",
+    ],
+    deps = ["@conda//:abseil"],
+)
+
+cc_library(
+    name = "hub",
+    srcs = ["hub.cc"],
+    hdrs = ["hub.h"],
+    deps = [
+        ":child",
+        "//base:file",
+        "//base:json",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "launcher",
+    srcs = [
+        "launch_plan.cc",
+        "launcher.cc",
+        "loading_bar.cc",
+    ],
+    hdrs = [
+        "launch_plan.h",
+        "launcher.h",
+        "loading_bar.h",
+    ],
+    deps = [
+        ":child",
+        ":hub",
+        "//base:machine",
+        "//base:sizes",
+        "//base:topology",
+        "//client",
+        "@conda//:abseil",
+        "@conda//:glog",
+        "@conda//:indicators",
+    ],
+)
+
+cc_library(
+    name = "verbs",
+    srcs = [
+        "run.cc",
+        "serve.cc",
+        "status.cc",
+        "template.cc",
+        "tokenize.cc",
+    ],
+    hdrs = ["verbs.h"],
+    visibility = ["//client:__pkg__"],
+    deps = [
+        ":hub",
+        ":launcher",
+        "//base:file",
+        "//base:json",
+        "//base:sizes",
+        "//client",
+        "//coordinator/text:tokenizer",
+        "//coordinator/text/jinja:template",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)

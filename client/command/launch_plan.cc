@@ -1,0 +1,159 @@
+#include "client/command/launch_plan.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <iostream>
+#include <optional>
+#include <random>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/machine.h"
+#include "base/sizes.h"
+#include "base/topology.h"
+#include "client/command/environment.h"
+#include "client/command/hub.h"
+
+namespace amoeba::client {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kTokenVariable = "AMOEBA_WORKER_TOKEN";
+
+// Beside this program once installed, or in Bazel's folder for `role`.
+absl::StatusOr<std::string> FindProgram(std::string_view role) {
+  const std::string name = absl::StrCat("amoeba-", role);
+  std::error_code error;
+  const fs::path here = fs::read_symlink("/proc/self/exe", error).parent_path();
+  for (const fs::path& path : {here / name, here.parent_path() / role / name}) {
+    if (fs::exists(path, error)) return path.string();
+  }
+  return absl::NotFoundError(
+      absl::StrCat(name, " is not in ", here.string(),
+                   ". Install the programs together, with deploy/install.sh."));
+}
+
+absl::StatusOr<int64_t> HostBudget(std::string_view text) {
+  const absl::StatusOr<int64_t> budget =
+      ParseSize(text, AvailableMemoryBytes());
+  if (!budget.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--host-memory ", budget.status().message()));
+  }
+  if (const int64_t total = TotalMemoryBytes(); *budget > total) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--host-memory is ", FormatSize(*budget),
+        ", but this machine has only ", FormatSize(total), ", of which ",
+        FormatSize(AvailableMemoryBytes()), " is available. Lower it."));
+  }
+  return budget;
+}
+
+// Local workers need no particular token, so none has to be set for them.
+std::string WorkerToken(const LaunchOptions& options) {
+  const std::string& host = options.host;
+  const bool loopback = host == "localhost" || host.starts_with("127.") ||
+                        host == "::1" || host == "[::1]";
+  const std::optional<std::string> given = GetEnv(kTokenVariable);
+  if (given || loopback) return given.value_or("");
+  std::cerr << "Only this machine's workers can join. To admit others, set "
+            << kTokenVariable << " to the same secret here and there.\n";
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
+                         random());
+}
+
+template <typename T>
+void AddFlag(Child::Options& child, std::string_view name, const T& value) {
+  child.argv.push_back(absl::StrCat("--", name, "=", value));
+}
+
+template <typename T>
+void AddFlag(Child::Options& child, std::string_view name,
+             const std::optional<T>& value) {
+  if (value) AddFlag(child, name, *value);
+}
+
+// One for each share of the CPUs, with its threads and pinning set.
+std::vector<Child::Options> SpreadWorkers(const Child::Options& common,
+                                          const std::vector<CpuShare>& shares,
+                                          std::optional<int> threads) {
+  const int count = static_cast<int>(shares.size());
+  const int cores = UsableCores();
+  // Threads that share a core are better off if the kernel can move them.
+  const bool pin = count > 1 && count <= cores &&
+                   std::ranges::all_of(shares, [&](const CpuShare& share) {
+                     return threads.value_or(1) <= share.cores;
+                   });
+  std::vector<Child::Options> workers;
+  for (const CpuShare& share : shares) {
+    Child::Options& worker = workers.emplace_back(common);
+    AddFlag(worker, "threads",
+            threads.value_or(std::clamp(cores / count, 1, share.cores)));
+    if (pin) worker.cpus = share.cpus;
+  }
+  return workers;
+}
+
+}  // namespace
+
+absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
+  // What can be refused at once comes before a long download.
+  ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options.host_memory));
+  ABSL_ASSIGN_OR_RETURN(std::vector<CpuShare> shares,
+                        ShareCpus(options.workers));
+  if (!options.workers && std::ssize(shares) > UsableCores()) {
+    // A CPU quota allows fewer cores than there are NUMA nodes.
+    ABSL_ASSIGN_OR_RETURN(shares, ShareCpus(1));
+  }
+  const int count = static_cast<int>(shares.size());
+  ABSL_ASSIGN_OR_RETURN(const std::string worker_program,
+                        FindProgram("worker"));
+  ABSL_ASSIGN_OR_RETURN(const fs::path model,
+                        ResolveModel(options.model, ModelFiles::kWithWeights));
+
+  // Secrets go by environment, since any user can read a process's arguments.
+  Child::Options common = {
+      .argv = {worker_program},
+      .environment = {{kTokenVariable, WorkerToken(options)}},
+      .background = true};
+  AddFlag(common, "model", model.string());
+  AddFlag(common, "max-seq-length", options.max_seq_length);
+  AddFlag(common, "max-batch-size", options.max_batch_size);
+
+  LaunchPlan plan = {.join = options.join, .api_key = options.api_key};
+  if (options.join.empty()) {
+    Child::Options& coordinator = plan.coordinator.emplace(common);
+    ABSL_ASSIGN_OR_RETURN(coordinator.argv.front(), FindProgram("coordinator"));
+    coordinator.environment["AMOEBA_API_KEY"] = options.api_key;
+    AddFlag(coordinator, "model-name", options.model);
+    AddFlag(coordinator, "host", options.host);
+    AddFlag(coordinator, "grpc-port", options.grpc_port);
+    AddFlag(coordinator, "workers", count);
+    AddFlag(coordinator, "chat-template", options.chat_template);
+    for (const auto& [name, value] : options.tuning) {
+      AddFlag(coordinator, name, value);
+    }
+  }
+
+  AddFlag(common, "device", options.device);
+  AddFlag(common, "host-memory",
+          absl::StrCat(std::max<int64_t>(budget / count, 1), "B"));
+  AddFlag(common, "local-workers", count);
+  AddFlag(common, "max-batch-tokens", options.max_batch_tokens);
+  AddFlag(common, "kv-pages", options.kv_pages);
+  AddFlag(common, "expert-slots", options.expert_slots);
+  AddFlag(common, "instruction-set", options.instruction_set);
+  plan.workers = SpreadWorkers(common, shares, options.threads);
+  return plan;
+}
+
+}  // namespace amoeba::client

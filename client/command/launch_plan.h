@@ -1,0 +1,54 @@
+#ifndef AMOEBA_CLIENT_COMMAND_LAUNCH_PLAN_H_
+#define AMOEBA_CLIENT_COMMAND_LAUNCH_PLAN_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/command/child.h"
+
+namespace amoeba::client {
+
+// The flags of `serve` and `run`. What is unset is left to the programs.
+struct LaunchOptions {
+  std::string model;
+  // The coordinator of another machine. If set, only workers start here.
+  std::string join;
+  std::string host = "127.0.0.1";
+  int grpc_port = 50051;
+  std::string api_key;
+  std::optional<std::string> chat_template;
+  // Timeouts and rebalancing, by the names of the coordinator's flags.
+  std::map<std::string, std::optional<std::string>> tuning;
+
+  std::optional<int> workers;
+  std::optional<int> threads;
+  std::string device = "auto";
+  std::string host_memory = "0.8";
+  std::optional<int> max_seq_length;
+  std::optional<int> max_batch_size;
+  std::optional<int> max_batch_tokens;
+  std::optional<int> kv_pages;
+  std::optional<int> expert_slots;
+  std::optional<std::string> instruction_set;
+};
+
+// The processes that serve a model on this machine.
+struct LaunchPlan {
+  // Unset when joining.
+  std::optional<Child::Options> coordinator;
+  // Each still lacks its --coordinator flag.
+  std::vector<Child::Options> workers;
+  std::string join;
+  std::string api_key;
+};
+
+// Divides this machine's memory and cores among the workers, finds the programs
+// and downloads the model if need be.
+absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options);
+
+}  // namespace amoeba::client
+
+#endif  // AMOEBA_CLIENT_COMMAND_LAUNCH_PLAN_H_

@@ -1,0 +1,236 @@
+#include "client/command/launcher.h"
+
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <csignal>
+#include <iostream>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+
+namespace amoeba::client {
+namespace {
+
+// A worker's exit status when it was refused or cannot load the model.
+constexpr int kHopeless = 2;
+
+constexpr absl::Duration kLeastBackOff = absl::Milliseconds(100);
+constexpr absl::Duration kMostBackOff = absl::Seconds(30);
+// A worker that ran for this long starts its back-off afresh.
+constexpr absl::Duration kSteadyRun = absl::Seconds(60);
+// How long a worker may stay stopped if the coordinator cannot be asked.
+constexpr absl::Duration kLongestStop = absl::Seconds(30);
+constexpr absl::Duration kStatusTimeout = absl::Seconds(1);
+// One fault at start-up makes every process complain. Their messages are held
+// for this long, so that only those of the first to exit are shown.
+constexpr absl::Duration kHoldTime = absl::Seconds(1);
+
+const WorkerStatus* FindWorker(const ServerStatus& status, const Child& child) {
+  std::array<char, HOST_NAME_MAX + 1> host = {};
+  gethostname(host.data(), HOST_NAME_MAX);
+  const auto found =
+      std::ranges::find_if(status.workers, [&](const WorkerStatus& worker) {
+        return worker.pid == child.pid() && worker.host == host.data();
+      });
+  return found != status.workers.end() ? &*found : nullptr;
+}
+
+// Neighbours with the same memory plan share one copy of it.
+void PrintPlans(const std::vector<const WorkerStatus*>& workers) {
+  for (size_t i = 0; i < workers.size(); ++i) {
+    const WorkerStatus& worker = *workers[i];
+    std::cerr << absl::StrFormat(
+        "Worker %d: %s (%s), %d thread%s\n", worker.pid, worker.device,
+        worker.instruction_set, worker.threads, worker.threads == 1 ? "" : "s");
+    if (i + 1 == workers.size() ||
+        workers[i + 1]->memory_plan != worker.memory_plan) {
+      for (const std::string_view line :
+           absl::StrSplit(worker.memory_plan, '\n', absl::SkipEmpty())) {
+        std::cerr << "  " << line << '\n';
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Launcher::Launcher(LaunchPlan plan) : api_key_(std::move(plan.api_key)) {
+  for (Child::Options& worker : plan.workers) {
+    workers_.push_back({.options = std::move(worker)});
+  }
+  if (plan.coordinator) {
+    coordinator_ = Process{.options = *std::move(plan.coordinator)};
+  } else {
+    Connect(std::move(plan.join));
+  }
+}
+
+absl::Duration Launcher::poll_interval() const {
+  return absl::Milliseconds(phase_ == Phase::kServing ? 100 : 10);
+}
+
+void Launcher::Drain() {
+  if (phase_ == Phase::kServing && coordinator_) {
+    coordinator_->child->Signal(SIGTERM);
+    phase_ = Phase::kDraining;
+  } else {
+    phase_ = Phase::kFinished;
+  }
+}
+
+absl::Status Launcher::Poll() {
+  if (coordinator_) {
+    ABSL_RETURN_IF_ERROR(PollCoordinator());
+  }
+  if (!client_ || phase_ == Phase::kFinished) return absl::OkStatus();
+  for (Process& worker : workers_) ABSL_RETURN_IF_ERROR(PollWorker(worker));
+  if (!coordinator_ && std::ranges::all_of(workers_, &Process::retired)) {
+    phase_ = Phase::kFinished;
+    if (worker_refused_) return absl::AbortedError("no worker is left");
+  }
+  return phase_ == Phase::kStarting ? PollStartUp() : absl::OkStatus();
+}
+
+void Launcher::Connect(std::string address) {
+  address_ = std::move(address);
+  const bool everywhere =
+      address_.starts_with("0.0.0.0:") || address_.starts_with("[::]:");
+  const std::string target =
+      everywhere ? "127.0.0.1" + address_.substr(address_.rfind(':'))
+                 : address_;
+  client_.emplace(target, api_key_);
+  for (Process& worker : workers_) {
+    worker.options.argv.push_back("--coordinator=" + target);
+  }
+}
+
+void Launcher::RelayMessages(Process& process) {
+  const absl::Time now = absl::Now();
+  if (process.held_messages.empty()) process.held_since = now;
+  process.held_messages += process.child->TakeErrors();
+  // Libraries log to standard output too, but ours is kept for results.
+  if (client_) process.held_messages += process.child->TakeOutput();
+  if (!process.held_messages.empty() &&
+      (phase_ != Phase::kStarting || process.child->ended() ||
+       now - process.held_since > kHoldTime)) {
+    bar_.Erase();
+    std::cerr << std::exchange(process.held_messages, "");
+  }
+}
+
+absl::Status Launcher::PollCoordinator() {
+  std::unique_ptr<Child>& child = coordinator_->child;
+  if (!child) {
+    ABSL_ASSIGN_OR_RETURN(child, Child::Start(coordinator_->options));
+  }
+  child->Poll();
+  RelayMessages(*coordinator_);
+  if (child->ended()) {
+    const bool drained = child->ExitedWith(0) && phase_ != Phase::kStarting;
+    phase_ = Phase::kFinished;
+    if (drained) return absl::OkStatus();
+    return absl::AbortedError("the coordinator " + child->DescribeEnd());
+  }
+  if (!client_) {
+    address_ += child->TakeOutput();
+    if (address_.ends_with('\n')) {
+      Connect(std::string(absl::StripAsciiWhitespace(address_)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Launcher::PollWorker(Process& worker) {
+  const absl::Time now = absl::Now();
+  if (!worker.child) {
+    if (worker.retired || now < worker.start_time) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(worker.child, Child::Start(worker.options));
+    worker.start_time = worker.last_running = now;
+  }
+  worker.child->Poll();
+  RelayMessages(worker);
+  if (worker.child->ended()) return OnWorkerEnd(worker);
+  if (!worker.child->stopped()) {
+    worker.last_running = now;
+  } else if (IsEvicted(worker)) {
+    // It still holds its memory, so its replacement could not have any.
+    worker.child->Signal(SIGKILL);
+  }
+  return absl::OkStatus();
+}
+
+bool Launcher::IsEvicted(const Process& worker) const {
+  const absl::StatusOr<ServerStatus> status =
+      client_->GetStatus(kStatusTimeout);
+  return status.ok() ? FindWorker(*status, *worker.child) == nullptr
+                     : absl::Now() - worker.last_running > kLongestStop;
+}
+
+absl::Status Launcher::OnWorkerEnd(Process& worker) {
+  const std::unique_ptr<Child> child = std::move(worker.child);
+  const std::string what =
+      absl::StrCat("worker ", child->pid(), " ", child->DescribeEnd());
+  const bool hopeless = child->ExitedWith(kHopeless);
+  if (phase_ == Phase::kStarting && (hopeless || coordinator_)) {
+    return absl::AbortedError(what + " while starting");
+  }
+  // Beside a coordinator that is not leaving, status 0 is no dismissal.
+  const bool dismissed =
+      child->ExitedWith(0) && (!coordinator_ || phase_ == Phase::kDraining);
+  if (hopeless || dismissed) {
+    worker.retired = true;
+    worker_refused_ |= hopeless;
+    LOG_IF(WARNING, hopeless) << what << " and will not be restarted";
+    return absl::OkStatus();
+  }
+  const absl::Time now = absl::Now();
+  worker.back_off =
+      now - worker.start_time > kSteadyRun
+          ? kLeastBackOff
+          : std::clamp(2 * worker.back_off, kLeastBackOff, kMostBackOff);
+  worker.start_time = now + worker.back_off;
+  LOG_IF(WARNING, !child->ExitedWith(0))
+      << what << "; restarting it in " << worker.back_off;
+  return absl::OkStatus();
+}
+
+absl::Status Launcher::PollStartUp() {
+  const absl::StatusOr<ServerStatus> status =
+      client_->GetStatus(kStatusTimeout);
+  if (absl::IsUnavailable(status.status())) return absl::OkStatus();
+  if (!coordinator_ && absl::IsUnauthenticated(status.status())) {
+    // Workers need no API key to join, but without it there is nothing to show.
+    phase_ = Phase::kServing;
+    return absl::OkStatus();
+  }
+  ABSL_RETURN_IF_ERROR(status.status());
+  if (status->state == "failed") return absl::AbortedError(status->detail);
+
+  bar_.Show(status->loaded_fraction);
+  std::vector<const WorkerStatus*> ours;
+  for (const Process& worker : workers_) {
+    const WorkerStatus* found =
+        worker.child ? FindWorker(*status, *worker.child) : nullptr;
+    if (found == nullptr || found->state != "ready") return absl::OkStatus();
+    ours.push_back(found);
+  }
+  if (status->state != "ready") return absl::OkStatus();
+  bar_.Erase();
+  PrintPlans(ours);
+  phase_ = Phase::kServing;
+  return absl::OkStatus();
+}
+
+}  // namespace amoeba::client

@@ -1,0 +1,145 @@
+#include <glog/logging.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <stop_token>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "client/client.h"
+#include "client/command/launcher.h"
+#include "client/command/verbs.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace amoeba::client {
+namespace {
+
+absl::Status CheckUtf8(const std::string& text, std::string_view name) {
+  if (ToValidUtf8(text) == text) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat("%s is not UTF-8", name));
+}
+
+void PrintTimings(const Generation& last) {
+  const Usage& usage = last.usage;
+  std::cerr << absl::StrFormat(
+      "Time to first token: %.3f s (%d prompt tokens)\n"
+      "Decode rate: %.1f tokens/s (%d new tokens%s)\n",
+      usage.seconds_to_first_token, usage.prompt_tokens,
+      usage.decode_tokens_per_second, usage.completion_tokens,
+      last.finish_reason == FinishReason::kLength
+          ? ", cut off by --max-new-tokens or the end of the context"
+          : "");
+}
+
+// The turns so far. Without a chat template, each turn stands alone.
+class Conversation {
+ public:
+  Conversation(const Client& client, const RunOptions& options, bool is_chat)
+      : client_(client), params_(options.params), is_chat_(is_chat) {
+    if (options.system) chat_.messages.push_back({"system", options.system});
+  }
+
+  // Prints the answer as it comes. A turn that fails is forgotten.
+  absl::Status Say(const std::string& text) {
+    ABSL_RETURN_IF_ERROR(CheckUtf8(text, "the prompt"));
+    Chat chat = chat_;
+    chat.messages.push_back({"user", text});
+    std::string answer;
+    Generation last;
+    const absl::Status status = client_.GenerateStream(
+        {is_chat_ ? Prompt(chat) : Prompt(text)}, params_,
+        [&](const Generation& part) {
+          answer += part.text;
+          last = part;
+          return (std::cout << part.text << std::flush).good();
+        });
+    if (status.ok() || !answer.empty()) std::cout << '\n' << std::flush;
+    ABSL_RETURN_IF_ERROR(status);
+    PrintTimings(last);
+    if (is_chat_) {
+      chat.messages.push_back({"assistant", answer});
+      chat_ = std::move(chat);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const Client& client_;
+  GenerationParams params_;
+  bool is_chat_;
+  Chat chat_;
+};
+
+absl::Status ReadTurns(Conversation& conversation) {
+  const bool typed = isatty(STDIN_FILENO) != 0;
+  if (typed) std::cerr << "Type a message; Ctrl-D ends the chat.\n";
+  std::string line;
+  while (std::cerr << (typed ? "> " : ""), std::getline(std::cin, line)) {
+    const std::string turn(
+        absl::StripSuffix(absl::StripPrefix(line, "\xEF\xBB\xBF"), "\r"));
+    if (absl::StripAsciiWhitespace(turn).empty()) continue;
+    const absl::Status status = conversation.Say(turn);
+    // Someone at a terminal can try again without losing the chat.
+    if (typed && absl::IsInvalidArgument(status)) {
+      std::cerr << status.message() << '\n';
+    } else {
+      ABSL_RETURN_IF_ERROR(status);
+    }
+  }
+  if (typed) std::cerr << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status Converse(const Client& client, const RunOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const ServerStatus server, client.GetStatus());
+  const bool is_chat = server.has_chat_template && !options.raw;
+  if (options.system && !is_chat) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--system needs a chat template, and %s has none. Give the server one "
+        "with --chat-template.",
+        server.model));
+  }
+  Conversation conversation(client, options, is_chat);
+  return options.prompt ? conversation.Say(*options.prompt)
+                        : ReadTurns(conversation);
+}
+
+}  // namespace
+
+absl::Status Run(const RunOptions& options) {
+  ABSL_RETURN_IF_ERROR(CheckUtf8(options.system.value_or(""), "--system"));
+  for (const std::string& stop : options.params.stop_strings) {
+    ABSL_RETURN_IF_ERROR(CheckUtf8(stop, "--stop"));
+  }
+  if (!options.server.empty()) {
+    return Converse(Client(options.server, options.launch.api_key), options);
+  }
+
+  LaunchOptions launch = options.launch;
+  launch.grpc_port = 0;
+  ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanLaunch(launch));
+  Launcher launcher(std::move(plan));
+  while (launcher.phase() == Launcher::Phase::kStarting) {
+    ABSL_RETURN_IF_ERROR(launcher.Poll());
+    absl::SleepFor(launcher.poll_interval());
+  }
+  const Client& client = launcher.client();
+  const std::jthread supervisor([&launcher](const std::stop_token& stop) {
+    absl::Status status;
+    while (status.ok() && !stop.stop_requested()) {
+      status = launcher.Poll();
+      absl::SleepFor(launcher.poll_interval());
+    }
+    LOG_IF(ERROR, !status.ok()) << status.message();
+  });
+  return Converse(client, options);
+}
+
+}  // namespace amoeba::client

@@ -1,0 +1,97 @@
+#include "absl/status/status.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "base/json.h"
+#include "base/sizes.h"
+#include "client/client.h"
+#include "client/command/verbs.h"
+
+namespace amoeba::client {
+
+// Not protobuf's JSON, which would write 64-bit numbers as strings.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(CacheStatus, slots, resident,
+                                                  leased, hits, misses,
+                                                  evictions, bytes_read,
+                                                  stall_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
+    WorkerStatus, pid, host, state, device, instruction_set, threads, rank,
+    budget_bytes, memory_plan, experts, sequences, kv_pages, kv_pages_used,
+    cache)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
+    ServerStatus, model, state, detail, loaded_fraction, has_chat_template,
+    max_seq_length, epoch, placement_version, running_sequences,
+    queued_sequences, preemptions, steps, step_seconds, worker_seconds, workers)
+
+namespace {
+
+using Row = std::vector<std::string>;
+
+void PrintTable(const std::vector<Row>& rows) {
+  std::vector<int> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i + 1 < row.size(); ++i) {
+      widths[i] = std::max(widths[i], static_cast<int>(row[i].size()) + 2);
+    }
+  }
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      std::cout << absl::StrFormat("%-*s", widths[i], row[i]);
+    }
+    std::cout << '\n';
+  }
+}
+
+std::string HitRate(const CacheStatus& cache) {
+  const auto uses = static_cast<double>(cache.hits + cache.misses);
+  if (uses == 0) return "-";
+  return absl::StrFormat("%.1f%%",
+                         100 * static_cast<double>(cache.hits) / uses);
+}
+
+void PrintStatus(const ServerStatus& status) {
+  std::cout << status.model << ": " << status.state;
+  if (!status.detail.empty()) std::cout << " (" << status.detail << ')';
+  std::cout << absl::StrFormat(
+      "\nepoch %d, placement %d, context of %d tokens\n"
+      "sequences: %d running, %d queued, %d preempted so far\n\n",
+      status.epoch, status.placement_version, status.max_seq_length,
+      status.running_sequences, status.queued_sequences, status.preemptions);
+  std::vector<Row> rows = {{"RANK", "HOST", "PID", "STATE", "DEVICE", "THREADS",
+                            "BUDGET", "EXPERTS", "SLOTS", "HITS", "READ",
+                            "SEQUENCES", "KV PAGES"}};
+  for (const WorkerStatus& worker : status.workers) {
+    rows.push_back(
+        {worker.rank < 0 ? "-" : absl::StrCat(worker.rank), worker.host,
+         absl::StrCat(worker.pid), worker.state, worker.device,
+         absl::StrCat(worker.threads), FormatSize(worker.budget_bytes),
+         absl::StrCat(worker.experts),
+         absl::StrCat(worker.cache.resident, "/", worker.cache.slots),
+         HitRate(worker.cache), FormatSize(worker.cache.bytes_read),
+         absl::StrCat(worker.sequences),
+         absl::StrCat(worker.kv_pages_used, "/", worker.kv_pages)});
+  }
+  PrintTable(rows);
+}
+
+}  // namespace
+
+absl::Status ShowStatus(const StatusOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const ServerStatus status,
+                        Client(options.server, options.api_key).GetStatus());
+  if (options.json) {
+    std::cout << OrderedJson(status).dump(2) << '\n';
+  } else {
+    PrintStatus(status);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace amoeba::client

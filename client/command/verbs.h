@@ -1,0 +1,52 @@
+// The verbs of the `amoeba` command, one to a file. Each writes its result to
+// standard output and everything else to standard error.
+#ifndef AMOEBA_CLIENT_COMMAND_VERBS_H_
+#define AMOEBA_CLIENT_COMMAND_VERBS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "client/command/launch_plan.h"
+#include "client/types.h"
+
+namespace amoeba::client {
+
+// The limit on a template, and on what a verb reads from standard input.
+inline constexpr int64_t kMaxInputBytes = int64_t{64} << 20;
+
+// Returns once SIGTERM or SIGINT has drained the server. Call it before any
+// thread starts.
+absl::Status Serve(const LaunchOptions& options);
+
+struct RunOptions {
+  // If `server` is set, only the API key is used.
+  LaunchOptions launch;
+  std::string server;
+  // Without it, each line of standard input is a turn.
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  bool raw = false;
+  GenerationParams params;
+};
+absl::Status Run(const RunOptions& options);
+
+struct StatusOptions {
+  std::string server = "127.0.0.1:50051";
+  std::string api_key;
+  bool json = false;
+};
+absl::Status ShowStatus(const StatusOptions& options);
+
+struct TokenizeOptions {
+  std::string model;
+  bool no_special_tokens = false;
+};
+absl::Status Tokenize(const TokenizeOptions& options);
+
+absl::Status RenderTemplate(const std::string& path);
+
+}  // namespace amoeba::client
+
+#endif  // AMOEBA_CLIENT_COMMAND_VERBS_H_
