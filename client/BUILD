@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -13,6 +13,18 @@ cc_library(
         "//proto:inference_grpc",
         "@conda//:abseil",
         "@conda//:grpc",
+    ],
+)
+
+cc_test(
+    name = "client_test",
+    size = "small",
+    srcs = ["client_test.cc"],
+    deps = [
+        ":client",
+        "//proto:inference_grpc",
+        "@conda//:grpc",
+        "@conda//:gtest",
     ],
 )
 

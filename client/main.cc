@@ -3,6 +3,7 @@
 #include <csignal>
 #include <iostream>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -22,6 +23,17 @@ constexpr const char* kModelHelp =
     "A Hugging Face folder, a GGUF file or a hub name";
 constexpr const char* kEngineGroup = "Engine";
 constexpr const char* kSamplingGroup = "Sampling (greedy without any of these)";
+
+// CLI11's own help also lists, for every flag, all that it excludes.
+class TerseHelp : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* flag) const override {
+    if (flag->get_expected_max() == 0 || flag->get_positional()) return "";
+    const std::string preset = flag->get_default_str();
+    return " " + flag->get_type_name() +
+           (preset.empty() ? "" : " [" + preset + "]");
+  }
+};
 
 // Adds a flag for a count of at least one.
 void AddCount(CLI::App& verb, const std::string& name,
@@ -131,8 +143,10 @@ void AddGenerationFlags(CLI::App& verb, GenerationParams& params) {
       ->allow_extra_args(false);
   verb.add_flag("--ignore-eos", params.ignore_eos,
                 "Go on past the model's end tokens");
-  verb.add_flag("--keep-special-tokens{false}", params.skip_special_tokens,
-                "Print special tokens too");
+  verb.add_flag_callback(
+      "--keep-special-tokens",
+      [&params] { params.skip_special_tokens = false; },
+      "Print special tokens too");
   verb.add_option("--repetition-penalty", params.repetition_penalty,
                   "As in transformers; 1 is none");
   verb.add_option("--presence-penalty", params.presence_penalty,
@@ -220,6 +234,7 @@ CLI::App* AddTemplate(CLI::App& app, std::string& path) {
 int Main(int argc, char** argv) {
   CLI::App app("Serves mixture-of-experts models that are larger than memory.",
                "amoeba");
+  app.formatter(std::make_shared<TerseHelp>());
   app.set_version_flag("--version", "amoeba " + BuildId());
   app.require_subcommand(0, 1);
   LaunchOptions serve_options;
