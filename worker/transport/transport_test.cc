@@ -161,7 +161,7 @@ TEST_P(TransportTest, DeliversAfterTheSenderHasGoneQuiet) {
   std::vector<Bytes> data[2];
   OnRanks(2, [&](int r) {
     std::vector<Transfer> transfers;
-    for (int i = 0; i < 64; ++i) data[r].push_back(Pattern(200'000, i + r));
+    for (int i = 0; i < 200; ++i) data[r].push_back(Pattern(60'000, i + r));
     for (Bytes& message : data[r]) transfers.push_back(With(1 - r, message));
     if (r == 1) absl::SleepFor(absl::Milliseconds(50));
     EXPECT_EQ(r == 0 ? ranks_[r].Exchange(transfers, {})

@@ -30,7 +30,8 @@ constexpr auto kSettings = std::to_array<Setting>({
     {"MM_ERROR_HANDLING", "y"},
     // A blocking connect to a peer that is cut off would take minutes.
     {"TCP_CONN_NB", "y"},
-    {"RNDV_THRESH", "256K"},
+    // Smaller messages that come early are held in memory of UCX's own.
+    {"RNDV_THRESH", "64K"},
     // A rank touches the whole queue of every local peer: 1 MiB with these.
     {"MM_SEG_SIZE", "16448"},
     {"MM_FIFO_SIZE", "64"},

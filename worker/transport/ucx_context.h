@@ -14,7 +14,7 @@ using UcxContext = std::unique_ptr<ucp_context, decltype(&ucp_cleanup)>;
 // Starts UCX for tagged messages, with its log sent to ours.
 //
 // Shared memory is System V's, so the size of /dev/shm does not matter, and
-// nothing is left behind by a crash. Messages under 256 KiB are sent at once;
+// nothing is left behind by a crash. Messages under 64 KiB are sent at once;
 // larger ones wait for their receive, and so take no memory of their own.
 //
 // UCX's environment variables override each setting. For example, UCX_TLS=tcp

@@ -40,6 +40,8 @@ class UcxTransport final : public Transport {
 
   absl::StatusOr<std::unique_ptr<Communicator>> Open() override;
 
+  // Measured over shared memory, with four early messages from every peer, a
+  // rank takes 10 MiB among 4 ranks and 17 MiB among 8. TCP takes less.
   int64_t OverheadBytes() const override { return int64_t{32} << 20; }
 
   absl::StatusOr<std::unique_ptr<UcxWorker>> MakeWorker() {

@@ -20,6 +20,9 @@ struct UcxOptions {
 // UCX starts at the first `address` or `Connect`, so a lone worker pays
 // nothing. If it cannot start, the address is empty and `Connect` says why.
 //
+// `OverheadBytes` holds for up to 12 ranks on one machine. RDMA has buffers of
+// its own, which it does not count.
+//
 // A peer that is stopped or cut off goes unnoticed, as may one that dies while
 // using shared memory. It takes `Abort` to end such an exchange.
 absl::StatusOr<std::unique_ptr<Transport>> MakeUcxTransport(
