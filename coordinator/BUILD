@@ -1,0 +1,130 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+package(default_visibility = [
+    "//coordinator:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "scheduler",
+    srcs = [
+        "page_pool.cc",
+        "scheduler.cc",
+    ],
+    hdrs = [
+        "page_pool.h",
+        "scheduler.h",
+        "sequence.h",
+    ],
+    deps = [
+        "//base:tensor",
+        "//model:control",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "placement",
+    srcs = [
+        "rebalancer.cc",
+        "sharding.cc",
+    ],
+    hdrs = [
+        "rebalancer.h",
+        "sharding.h",
+    ],
+    deps = ["//model:control"],
+)
+
+cc_library(
+    name = "coordinator",
+    srcs = [
+        "coordinator.cc",
+        "coordinator_status.cc",
+        "epoch.cc",
+        "roster.cc",
+    ],
+    hdrs = [
+        "coordinator.h",
+        "epoch.h",
+        "roster.h",
+        "server_status.h",
+    ],
+    deps = [
+        ":placement",
+        ":scheduler",
+        "//base:tensor",
+        "//model:control",
+        "//model:model_spec",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "engine",
+    srcs = [
+        "chat_format.cc",
+        "engine.cc",
+        "inbox.cc",
+        "output_builder.cc",
+        "request_builder.cc",
+        "stop_matcher.cc",
+    ],
+    hdrs = [
+        "chat_format.h",
+        "engine.h",
+        "generation.h",
+        "inbox.h",
+        "output_builder.h",
+        "request_builder.h",
+        "stop_matcher.h",
+    ],
+    deps = [
+        ":coordinator",
+        ":scheduler",
+        "//base:file",
+        "//base:json",
+        "//coordinator/text:tokenizer",
+        "//coordinator/text/jinja:template",
+        "//model:control",
+        "//model:model_spec",
+        "@conda//:abseil",
+    ],
+)
+
+cc_binary(
+    name = "amoeba-coordinator",
+    srcs = ["main.cc"],
+    visibility = ["//visibility:public"],
+    deps = [
+        ":engine",
+        "//base:logging",
+        "//base:version",
+        "//coordinator/grpc:grpc_front",
+        "//model:load_spec",
+        "@conda//:abseil",
+        "@conda//:cli11",
+    ],
+)
+
+cc_test(
+    name = "scheduler_test",
+    size = "small",
+    srcs = ["scheduler_test.cc"],
+    deps = [
+        ":scheduler",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "placement_test",
+    size = "small",
+    srcs = ["placement_test.cc"],
+    deps = [
+        ":placement",
+        "@conda//:gtest",
+    ],
+)

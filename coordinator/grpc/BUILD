@@ -1,0 +1,28 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "grpc_front",
+    srcs = [
+        "call.cc",
+        "call.h",
+        "grpc_front.cc",
+        "inference_service.cc",
+        "inference_service.h",
+        "worker_messages.cc",
+        "worker_messages.h",
+        "worker_service.cc",
+        "worker_service.h",
+    ],
+    hdrs = ["grpc_front.h"],
+    visibility = ["//coordinator:__pkg__"],
+    deps = [
+        "//coordinator:engine",
+        "//coordinator/text:tokenizer",
+        "//model:control",
+        "//proto:inference_grpc",
+        "//proto:worker_grpc",
+        "@conda//:abseil",
+        "@conda//:glog",
+        "@conda//:grpc",
+    ],
+)

@@ -1,0 +1,254 @@
+#include "coordinator/grpc/inference_service.h"
+
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "coordinator/grpc/call.h"
+#include "proto/inference.grpc.pb.h"
+
+namespace amoeba {
+namespace {
+
+// A blocking handler has to ask whether its client has gone.
+constexpr absl::Duration kCancelPoll = absl::Milliseconds(200);
+constexpr size_t kMaxReplyBytes = size_t{32} << 20;
+
+absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt) {
+  if (prompt.has_text()) return prompt.text();
+  if (prompt.has_tokens()) {
+    const auto& ids = prompt.tokens().ids();
+    return std::vector<int32_t>(ids.begin(), ids.end());
+  }
+  if (!prompt.has_chat()) {
+    return absl::InvalidArgumentError(
+        "A prompt must have one of text, chat and tokens");
+  }
+  Chat chat = {
+      .tools_json = prompt.chat().tools_json(),
+      .template_variables_json = prompt.chat().template_variables_json()};
+  for (const v1::ChatMessage& from : prompt.chat().messages()) {
+    ChatMessage& to = chat.messages.emplace_back();
+    to.role = from.role();
+    if (from.has_content()) to.content = from.content();
+    to.extra_json = from.extra_json();
+  }
+  return chat;
+}
+
+GenerationParams FromProto(const v1::GenerationParams& from) {
+  GenerationParams to;
+  SamplingParams& sampling = to.sampling;
+  if (from.has_max_new_tokens()) to.max_new_tokens = from.max_new_tokens();
+  if (from.has_temperature()) sampling.temperature = from.temperature();
+  sampling.top_k = from.top_k();
+  if (from.has_top_p()) sampling.top_p = from.top_p();
+  sampling.min_p = from.min_p();
+  if (from.has_repetition_penalty()) {
+    sampling.repetition_penalty = from.repetition_penalty();
+  }
+  sampling.presence_penalty = from.presence_penalty();
+  sampling.frequency_penalty = from.frequency_penalty();
+  if (from.has_logprobs()) sampling.logprobs = from.logprobs();
+  sampling.logits_digest = from.logits_digests();
+  if (from.has_seed()) to.seed = from.seed();
+  to.stop_strings.assign(from.stop_strings().begin(),
+                         from.stop_strings().end());
+  to.stop_token_ids.assign(from.stop_token_ids().begin(),
+                           from.stop_token_ids().end());
+  to.ignore_eos = from.ignore_eos();
+  if (from.has_skip_special_tokens()) {
+    to.skip_special_tokens = from.skip_special_tokens();
+  }
+  to.prompt_logprobs = from.prompt_logprobs();
+  return to;
+}
+
+void ToProto(const TokenScore& from, v1::ScoredToken& to) {
+  to.set_id(from.id);
+  to.set_logprob(from.logprob);
+  to.set_text(ToValidUtf8(from.bytes));
+  to.set_raw(from.bytes);
+}
+
+void ToProto(const ScoredToken& from, v1::ScoredToken& to) {
+  ToProto(from.token, to);
+  for (const TokenScore& score : from.alternatives) {
+    ToProto(score, *to.add_alternatives());
+  }
+}
+
+v1::Generation ToProto(const Generation& from) {
+  v1::Generation to;
+  to.set_prompt_index(from.prompt_index);
+  to.set_text(from.text);
+  to.mutable_token_ids()->Add(from.token_ids.begin(), from.token_ids.end());
+  for (const ScoredToken& token : from.logprobs) {
+    ToProto(token, *to.add_logprobs());
+  }
+  for (const ScoredToken& token : from.prompt_logprobs) {
+    ToProto(token, *to.add_prompt_logprobs());
+  }
+  to.mutable_logits_digests()->Add(from.logits_digests.begin(),
+                                   from.logits_digests.end());
+  if (from.finish) {
+    to.set_finish_reason(from.finish == FinishReason::kStop
+                             ? v1::FINISH_REASON_STOP
+                             : v1::FINISH_REASON_LENGTH);
+    v1::Usage& usage = *to.mutable_usage();
+    usage.set_prompt_tokens(from.usage.prompt_tokens);
+    usage.set_completion_tokens(from.usage.completion_tokens);
+    usage.set_seconds_to_first_token(from.usage.seconds_to_first_token);
+    usage.set_decode_tokens_per_second(from.usage.decode_tokens_per_second);
+  }
+  return to;
+}
+
+void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
+  to.set_pid(static_cast<int32_t>(from.hello.pid));
+  to.set_host(from.hello.host);
+  to.set_state(StateName(from.state));
+  to.set_device(from.hello.device);
+  to.set_threads(from.hello.threads);
+  to.set_rank(from.rank);
+  to.set_budget_bytes(from.loaded.budget_bytes);
+  to.set_memory_plan(from.loaded.memory_plan);
+  to.set_experts(from.experts);
+  to.set_sequences(from.sequences);
+  to.set_kv_pages(from.loaded.kv_pages);
+  to.set_kv_pages_used(from.kv_pages_used);
+  v1::CacheStatus& cache = *to.mutable_cache();
+  cache.set_slots(from.cache.slots);
+  cache.set_resident(from.cache.resident);
+  cache.set_leased(from.cache.leased);
+  cache.set_hits(from.cache.hits);
+  cache.set_misses(from.cache.misses);
+  cache.set_evictions(from.cache.evictions);
+  cache.set_bytes_read(from.cache.bytes_read);
+  cache.set_stall_seconds(
+      absl::ToDoubleSeconds(absl::Microseconds(from.cache.stall_micros)));
+}
+
+void ToProto(const ServerStatus& from, v1::StatusResponse& to) {
+  to.set_state(StateName(from.state));
+  to.set_detail(ToValidUtf8(from.detail));
+  to.set_loaded_fraction(from.loaded_fraction);
+  to.set_max_seq_length(from.max_seq_length);
+  to.set_epoch(from.epoch);
+  to.set_placement_version(from.placement_version);
+  to.set_running_sequences(from.running_sequences);
+  to.set_queued_sequences(from.queued_sequences);
+  to.set_preemptions(from.preemptions);
+  to.set_steps(from.steps);
+  to.set_step_seconds(absl::ToDoubleSeconds(from.step_time));
+  to.set_worker_seconds(absl::ToDoubleSeconds(from.worker_time));
+  for (const WorkerStatus& status : from.workers) {
+    v1::WorkerStatus& worker = *to.add_workers();
+    ToProto(status, worker);
+    worker.set_instruction_set(from.instruction_set);
+  }
+}
+
+class InferenceService final : public v1::Inference::Service {
+ public:
+  InferenceService(Engine& engine, std::string model_name, std::string api_key)
+      : engine_(engine),
+        model_name_(std::move(model_name)),
+        api_key_(std::move(api_key)) {}
+
+  grpc::Status Generate(grpc::ServerContext* context,
+                        const v1::GenerateRequest* request,
+                        v1::GenerateResponse* response) override {
+    size_t bytes = 0;
+    return ToGrpcStatus(Run(*context, *request, [&](v1::Generation part) {
+      bytes += part.ByteSizeLong();
+      if (bytes > kMaxReplyBytes) {
+        return absl::ResourceExhaustedError(
+            absl::StrCat("The reply has passed the limit of ",
+                         kMaxReplyBytes >> 20, " MiB. Use GenerateStream."));
+      }
+      while (response->generations_size() <= part.prompt_index()) {
+        response->add_generations();
+      }
+      v1::Generation& whole =
+          *response->mutable_generations(part.prompt_index());
+      whole.mutable_text()->append(part.text());
+      part.clear_text();
+      whole.MergeFrom(part);
+      return absl::OkStatus();
+    }));
+  }
+
+  grpc::Status GenerateStream(
+      grpc::ServerContext* context, const v1::GenerateRequest* request,
+      grpc::ServerWriter<v1::Generation>* writer) override {
+    return ToGrpcStatus(
+        Run(*context, *request, [&](const v1::Generation& part) {
+          return writer->Write(part) ? absl::OkStatus()
+                                     : absl::CancelledError();
+        }));
+  }
+
+  grpc::Status GetStatus(grpc::ServerContext* context,
+                         const v1::StatusRequest* /*request*/,
+                         v1::StatusResponse* response) override {
+    const absl::Status access = CheckKey(*context);
+    if (!access.ok()) return ToGrpcStatus(access);
+    response->set_model(ToValidUtf8(model_name_));
+    response->set_has_chat_template(engine_.has_chat_template());
+    ToProto(engine_.status(), *response);
+    return grpc::Status::OK;
+  }
+
+ private:
+  absl::Status CheckKey(const grpc::ServerContext& context) const {
+    if (IsAuthorized(context, api_key_)) return absl::OkStatus();
+    return absl::UnauthenticatedError(
+        "The API key is missing or wrong. Send the server's key as the "
+        "metadata "
+        "\"authorization: Bearer KEY\".");
+  }
+
+  absl::StatusOr<std::unique_ptr<Job>> Submit(
+      const v1::GenerateRequest& request) {
+    std::vector<Prompt> prompts;
+    for (const v1::Prompt& prompt : request.prompts()) {
+      ABSL_ASSIGN_OR_RETURN(prompts.emplace_back(), FromProto(prompt));
+    }
+    return engine_.Submit(prompts, FromProto(request.params()));
+  }
+
+  absl::Status Run(const grpc::ServerContext& context,
+                   const v1::GenerateRequest& request,
+                   absl::FunctionRef<absl::Status(v1::Generation)> emit) {
+    ABSL_RETURN_IF_ERROR(CheckKey(context));
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Job> job, Submit(request));
+    while (!job->done()) {
+      // gRPC also cancels a call whose deadline has passed.
+      if (context.IsCancelled()) return absl::CancelledError();
+      ABSL_ASSIGN_OR_RETURN(const std::vector<Generation> parts,
+                            job->Next(kCancelPoll));
+      for (const Generation& part : parts) {
+        ABSL_RETURN_IF_ERROR(emit(ToProto(part)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  Engine& engine_;
+  const std::string model_name_;
+  const std::string api_key_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> NewInferenceService(Engine& engine,
+                                                   std::string model_name,
+                                                   std::string api_key) {
+  return std::make_unique<InferenceService>(engine, std::move(model_name),
+                                            std::move(api_key));
+}
+
+}  // namespace amoeba

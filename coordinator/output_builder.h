@@ -1,0 +1,48 @@
+#ifndef AMOEBA_COORDINATOR_OUTPUT_BUILDER_H_
+#define AMOEBA_COORDINATOR_OUTPUT_BUILDER_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/time/time.h"
+#include "coordinator/generation.h"
+#include "coordinator/sequence.h"
+#include "coordinator/stop_matcher.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace amoeba {
+
+// Turns one sequence's updates into what its client sees. Not thread-safe.
+class OutputBuilder {
+ public:
+  // `tokenizer` is null for a model that has none; the text then stays empty.
+  // It and `params` outlive the builder. The text continues the prompt's,
+  // unless the prompt is a chat.
+  OutputBuilder(const Tokenizer* tokenizer, const GenerationParams& params,
+                std::span<const int32_t> prompt, bool is_chat,
+                absl::Time arrived_at);
+
+  // Appends to `part` an update that is no error and was made at `time`. A stop
+  // string can finish the output before the sequence's last update.
+  void Add(const SequenceUpdate& update, absl::Time time, Generation& part);
+
+  bool finished() const { return finished_; }
+
+ private:
+  ScoredToken Describe(const SampledToken& sample) const;
+  void Finish(FinishReason reason, absl::Time time, Generation& part);
+
+  const Tokenizer* tokenizer_;
+  const GenerationParams& params_;
+  std::unique_ptr<Detokenizer> detokenizer_;
+  StopMatcher stop_matcher_;
+  absl::Time arrived_at_;
+  absl::Time first_token_at_;
+  Usage usage_;
+  bool finished_ = false;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_OUTPUT_BUILDER_H_

@@ -1,0 +1,175 @@
+#include "coordinator/request_builder.h"
+
+#include <algorithm>
+#include <limits>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+
+namespace amoeba {
+namespace {
+
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  return absl::InvalidArgumentError(absl::StrCat(parts...));
+}
+
+absl::Status NoTokenizer(std::string_view what) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("The model has no tokenizer files, so it cannot take ", what,
+                   ". Use token ids."));
+}
+
+absl::Status CheckRanges(const GenerationParams& params) {
+  struct Range {
+    std::string_view name;
+    double value, least, most;
+    std::string_view rule;
+  };
+  constexpr double kTiny = std::numeric_limits<float>::min();
+  constexpr double kHuge = std::numeric_limits<float>::max();
+  const SamplingParams& sampling = params.sampling;
+  const auto real = [](int value) { return static_cast<double>(value); };
+  static_assert(kMaxTopLogprobs == 20);
+  for (const Range& range : std::initializer_list<Range>{
+           {"max_new_tokens", real(params.max_new_tokens.value_or(0)), 0, kHuge,
+            "0 or more"},
+           {"temperature", sampling.temperature, 0, kHuge,
+            "finite, and 0 or more"},
+           {"top_k", real(sampling.top_k), 0, kHuge, "0 (off) or more"},
+           {"top_p", sampling.top_p, kTiny, 1, "above 0 and at most 1"},
+           {"min_p", sampling.min_p, 0, 1, "from 0 to 1"},
+           {"repetition_penalty", sampling.repetition_penalty, kTiny, kHuge,
+            "finite and above 0"},
+           {"presence_penalty", sampling.presence_penalty, -2, 2,
+            "from -2 to 2"},
+           {"frequency_penalty", sampling.frequency_penalty, -2, 2,
+            "from -2 to 2"},
+           {"logprobs", real(sampling.logprobs.value_or(0)), 0, kMaxTopLogprobs,
+            "from 0 to 20"}}) {
+    // NaN fails both comparisons.
+    if (range.value >= range.least && range.value <= range.most) continue;
+    return Invalid(range.name, " is ", range.value, ", but must be ",
+                   range.rule);
+  }
+  return absl::OkStatus();
+}
+
+uint64_t RandomSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+}  // namespace
+
+RequestBuilder::RequestBuilder(const ModelSpec& spec, TextModel text,
+                               ChatFormat chat_format)
+    : vocab_size_(spec.vocab_size),
+      eos_tokens_(std::move(text.eos_tokens)),
+      tokenizer_(std::move(text.tokenizer)),
+      chat_format_(std::move(chat_format)) {
+  eos_tokens_.insert(eos_tokens_.end(), spec.eos_tokens.begin(),
+                     spec.eos_tokens.end());
+}
+
+absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
+    std::span<const Prompt> prompts, const GenerationParams& params,
+    int max_seq_length) const {
+  if (prompts.empty() || prompts.size() > kMaxPromptsPerRequest) {
+    return Invalid("The request has ", prompts.size(),
+                   " prompts, but must have from 1 to ", kMaxPromptsPerRequest);
+  }
+  ABSL_RETURN_IF_ERROR(CheckRanges(params));
+  ABSL_RETURN_IF_ERROR(CheckStops(params));
+  std::vector<SequenceRequest> requests;
+  for (const Prompt& prompt : prompts) {
+    absl::StatusOr<SequenceRequest> request =
+        BuildOne(prompt, params, max_seq_length);
+    if (!request.ok()) {
+      if (prompts.size() == 1) return request.status();
+      return absl::Status(request.status().code(),
+                          absl::StrCat("prompts[", requests.size(),
+                                       "]: ", request.status().message()));
+    }
+    requests.push_back(*std::move(request));
+  }
+  return requests;
+}
+
+absl::Status RequestBuilder::CheckStops(const GenerationParams& params) const {
+  if (params.stop_strings.size() > kMaxStopStrings) {
+    return Invalid("There are ", params.stop_strings.size(),
+                   " stop_strings, but the limit is ", kMaxStopStrings);
+  }
+  for (const std::string& stop : params.stop_strings) {
+    if (!tokenizer_) return NoTokenizer("stop_strings");
+    if (stop.empty() || stop.size() > kMaxStopStringBytes) {
+      return Invalid("One of the stop_strings has ", stop.size(),
+                     " bytes, but each must have from 1 to ",
+                     kMaxStopStringBytes);
+    }
+  }
+  if (params.stop_token_ids.size() > kMaxStopTokens) {
+    return Invalid("There are ", params.stop_token_ids.size(),
+                   " stop_token_ids, but the limit is ", kMaxStopTokens);
+  }
+  return CheckTokens(params.stop_token_ids, "stop_token_ids");
+}
+
+absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
+                                         std::string_view name) const {
+  for (const int32_t token : tokens) {
+    if (token < 0 || token >= vocab_size_) {
+      return Invalid(name, " has the token ", token,
+                     ", but the model's ids are from 0 to ", vocab_size_ - 1);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
+    const Prompt& prompt) const {
+  if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return *ids;
+  if (!tokenizer_) return NoTokenizer("text");
+  if (const auto* text = std::get_if<std::string>(&prompt)) {
+    return tokenizer_->Encode(*text, /*add_special_tokens=*/true);
+  }
+  // The template writes the BOS if the model wants one.
+  ABSL_ASSIGN_OR_RETURN(const std::string text,
+                        chat_format_.Render(std::get<Chat>(prompt)));
+  return tokenizer_->Encode(text, /*add_special_tokens=*/false);
+}
+
+absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
+    const Prompt& prompt, const GenerationParams& params,
+    int max_seq_length) const {
+  SequenceRequest request;
+  ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt));
+  if (request.prompt.empty()) return Invalid("The prompt is empty");
+  ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, "The prompt"));
+  const int room = max_seq_length - static_cast<int>(request.prompt.size());
+  if (room < (params.max_new_tokens == 0 ? 0 : 1)) {
+    return Invalid("The prompt has ", request.prompt.size(),
+                   " tokens, but the limit is ", max_seq_length,
+                   " for a prompt and its answer together. Shorten the prompt, "
+                   "or raise the server's --max-seq-length.");
+  }
+  request.max_new_tokens = std::min(params.max_new_tokens.value_or(room), room);
+  request.sampling = params.sampling;
+  request.sampling.seed = params.seed ? *params.seed : RandomSeed();
+  request.score_prompt = params.prompt_logprobs;
+  if (params.prompt_logprobs) {
+    request.sampling.logprobs = params.sampling.logprobs.value_or(0);
+  }
+  request.stop_tokens = params.stop_token_ids;
+  if (!params.ignore_eos) {
+    request.stop_tokens.insert(request.stop_tokens.end(), eos_tokens_.begin(),
+                               eos_tokens_.end());
+  }
+  return request;
+}
+
+}  // namespace amoeba

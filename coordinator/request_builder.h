@@ -1,0 +1,51 @@
+#ifndef AMOEBA_COORDINATOR_REQUEST_BUILDER_H_
+#define AMOEBA_COORDINATOR_REQUEST_BUILDER_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/chat_format.h"
+#include "coordinator/generation.h"
+#include "coordinator/sequence.h"
+#include "coordinator/text/tokenizer.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+// Checks a client's request and turns its prompts into tokens. Safe to use from
+// any thread.
+class RequestBuilder {
+ public:
+  // Without a tokenizer in `text`, only prompts of token ids are accepted.
+  RequestBuilder(const ModelSpec& spec, TextModel text, ChatFormat chat_format);
+
+  // One sequence for each prompt, yet without an id.
+  absl::StatusOr<std::vector<SequenceRequest>> Build(
+      std::span<const Prompt> prompts, const GenerationParams& params,
+      int max_seq_length) const;
+
+  const Tokenizer* tokenizer() const { return tokenizer_.get(); }
+  bool has_chat_template() const { return chat_format_.has_template(); }
+
+ private:
+  absl::Status CheckStops(const GenerationParams& params) const;
+  absl::Status CheckTokens(std::span<const int32_t> tokens,
+                           std::string_view name) const;
+  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt) const;
+  absl::StatusOr<SequenceRequest> BuildOne(const Prompt& prompt,
+                                           const GenerationParams& params,
+                                           int max_seq_length) const;
+
+  int vocab_size_;
+  std::vector<int32_t> eos_tokens_;
+  std::unique_ptr<Tokenizer> tokenizer_;
+  ChatFormat chat_format_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_REQUEST_BUILDER_H_

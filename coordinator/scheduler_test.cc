@@ -1,0 +1,145 @@
+#include "coordinator/scheduler.h"
+
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+
+namespace amoeba {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+
+SequenceRequest Request(SequenceId id, int prompt, int max_new_tokens = 100) {
+  return {.id = id,
+          .prompt = std::vector<int32_t>(prompt, static_cast<int32_t>(id)),
+          .max_new_tokens = max_new_tokens};
+}
+
+// Plans and commits a step in which every sample is token 0.
+std::vector<StepPlan> Step(Scheduler& scheduler, int max_rows) {
+  std::vector<StepPlan> plans = scheduler.Plan(max_rows);
+  std::vector<StepResult> results(plans.size());
+  for (size_t rank = 0; rank < plans.size(); ++rank) {
+    for (const SequenceChunk& chunk : plans[rank].chunks) {
+      results[rank].samples.resize(results[rank].samples.size() +
+                                   chunk.logit_rows.size());
+    }
+  }
+  scheduler.Commit(results);
+  return plans;
+}
+
+std::vector<size_t> Rows(const StepPlan& plan) {
+  std::vector<size_t> rows;
+  rows.reserve(plan.chunks.size());
+  for (const SequenceChunk& chunk : plan.chunks)
+    rows.push_back(chunk.tokens.size());
+  return rows;
+}
+
+TEST(PagePool, HandsOutTheLowestFreePage) {
+  PagePool pool(100);
+  for (int i = 0; i < 5; ++i) EXPECT_EQ(pool.Take(), i);
+  pool.Return(std::vector{3, 1});
+  EXPECT_EQ(pool.used(), 3);
+  EXPECT_EQ(pool.Take(), 1);
+  EXPECT_EQ(pool.Take(), 3);
+  EXPECT_EQ(pool.Take(), 5);
+  EXPECT_EQ(pool.free(), 94);
+}
+
+TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
+  Scheduler scheduler(8);
+  scheduler.AddHome(1, 100);
+  scheduler.Add(Request(1, 4));
+  scheduler.Add(Request(2, 40));
+  EXPECT_THAT(Rows(Step(scheduler, 16)[0]), ElementsAre(4, 12));
+  const StepPlan second = Step(scheduler, 16)[0];
+  EXPECT_THAT(Rows(second), ElementsAre(1, 15));
+  EXPECT_THAT(second.chunks[1].logit_rows, IsEmpty());
+  EXPECT_THAT(Rows(Step(scheduler, 16)[0]), ElementsAre(1, 13));
+  EXPECT_THAT(Rows(Step(scheduler, 16)[0]), ElementsAre(1, 1));
+}
+
+TEST(Scheduler, RunsNoMoreThanTheBatchSize) {
+  Scheduler scheduler(3);
+  scheduler.AddHome(1, 100);
+  for (int id = 1; id <= 1000; ++id) scheduler.Add(Request(id, 2));
+  EXPECT_THAT(Step(scheduler, 64)[0].chunks, SizeIs(3));
+  EXPECT_EQ(scheduler.waiting(), 997);
+}
+
+TEST(Scheduler, SpreadsSequencesAndPrefillRowsOverHomes) {
+  Scheduler scheduler(8);
+  for (const WorkerId home : {1, 2, 3}) scheduler.AddHome(home, 100);
+  scheduler.Add(Request(1, 200));
+  scheduler.Add(Request(2, 200));
+  scheduler.Add(Request(3, 4));
+  EXPECT_THAT(Step(scheduler, 64)[0].rank_rows, ElementsAre(30, 30, 4));
+}
+
+TEST(Scheduler, ChoosesAHomeThatHasThePages) {
+  Scheduler scheduler(8);
+  scheduler.AddHome(1, 4);
+  scheduler.AddHome(2, 100);
+  for (int id = 1; id <= 4; ++id) scheduler.Add(Request(id, 100));
+  Step(scheduler, 64);
+  EXPECT_EQ(scheduler.load(1).sequences, 1);
+  EXPECT_EQ(scheduler.load(2).sequences, 3);
+}
+
+TEST(Scheduler, PreemptsTheYoungestAndDoesNotScoreItsPromptAgain) {
+  Scheduler scheduler(8);
+  scheduler.AddHome(1, 3);
+  scheduler.Add(Request(1, 30, 20));
+  SequenceRequest scored = Request(2, 30, 20);
+  scored.score_prompt = true;
+  scheduler.Add(scored);
+  while (!Step(scheduler, 64).empty()) {
+  }
+  EXPECT_EQ(scheduler.preemptions(), 1);
+  size_t scores = 0;
+  std::vector<SequenceId> finished;
+  for (const SequenceUpdate& update : scheduler.TakeUpdates()) {
+    scores += update.prompt_scores.size();
+    if (update.finish) finished.push_back(update.id);
+  }
+  EXPECT_EQ(scores, 29);
+  EXPECT_THAT(finished, ElementsAre(1, 2));
+  EXPECT_EQ(scheduler.load(1).pages_used, 0);
+}
+
+TEST(Scheduler, RecomputesOnlyTheSequencesOfALostHome) {
+  Scheduler scheduler(8);
+  scheduler.AddHome(1, 100);
+  scheduler.AddHome(2, 100);
+  scheduler.Add(Request(1, 10));
+  scheduler.Add(Request(2, 20));
+  Step(scheduler, 64);
+  scheduler.RemoveHome(2);
+  const StepPlan plan = Step(scheduler, 64)[0];
+  EXPECT_THAT(Rows(plan), ElementsAre(1, 21));
+  EXPECT_EQ(plan.chunks[0].first_position, 10);
+}
+
+TEST(Scheduler, SkipsASequenceThatWasCancelledInFlight) {
+  Scheduler scheduler(8);
+  scheduler.AddHome(1, 100);
+  scheduler.Add(Request(1, 5));
+  scheduler.Add(Request(2, 5));
+  scheduler.Plan(64);
+  scheduler.Cancel(1);
+  std::vector<StepResult> results = {{.samples = {{.token = 7}, {.token = 8}}}};
+  scheduler.Commit(results);
+  const std::vector<SequenceUpdate> updates = scheduler.TakeUpdates();
+  ASSERT_THAT(updates, SizeIs(1));
+  EXPECT_EQ(updates[0].id, 2);
+  EXPECT_EQ(updates[0].token, SampledToken{.token = 8});
+  EXPECT_EQ(scheduler.load(1).pages_used, 1);
+}
+
+}  // namespace
+}  // namespace amoeba
