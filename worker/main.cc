@@ -94,16 +94,18 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
                         _.SetPrepend() << "--host-memory ");
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
   ABSL_ASSIGN_OR_RETURN(const Hello hello, Introduce(flags, spec));
+  const char* variable = std::getenv("AMOEBA_WORKER_TOKEN");
+  const std::string token = variable != nullptr ? variable : "";
+  // A coordinator without a token listens on loopback only, so then every
+  // worker is on this machine.
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Transport> transport,
-                        MakeUcxTransport());
+                        MakeUcxTransport({.loopback_only = token.empty()}));
   Worker worker(spec, *transport,
                 {.memory = flags.memory,
                  .make_backend = [&](const std::string& instruction_set) {
                    return MakeCpuBackend(instruction_set, flags.threads);
                  }});
-  const char* token = std::getenv("AMOEBA_WORKER_TOKEN");
-  return RunSession({flags.coordinator, token != nullptr ? token : "", hello},
-                    worker);
+  return RunSession({flags.coordinator, token, hello}, worker);
 }
 
 }  // namespace
