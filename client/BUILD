@@ -33,6 +33,10 @@ cc_binary(
     srcs = ["main.cc"],
     # Optimising CLI11 would triple this file's compile time, for no gain.
     copts = ["-O0"],
+    data = [
+        "//coordinator:amoeba-coordinator",
+        "//worker:amoeba-worker",
+    ],
     deps = [
         "//base:logging",
         "//base:version",
