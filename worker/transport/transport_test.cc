@@ -156,12 +156,18 @@ TEST_P(TransportTest, DeliversRandomExchangesInOrder) {
 }
 
 TEST_P(TransportTest, DeliversAfterTheSenderHasGoneQuiet) {
+  // As on a slow network, the socket takes only a part of the last message.
+  // UCX has copied the rest, and so calls the send complete.
+  setenv("UCX_TCP_SNDBUF", "16K", 1);
+  setenv("UCX_ZCOPY_THRESH", "inf", 1);
   Form(2);
+  unsetenv("UCX_TCP_SNDBUF");
+  unsetenv("UCX_ZCOPY_THRESH");
   // Small enough to be sent at once, and together enough to fill any queue.
   std::vector<Bytes> data[2];
   OnRanks(2, [&](int r) {
     std::vector<Transfer> transfers;
-    for (int i = 0; i < 200; ++i) data[r].push_back(Pattern(60'000, i + r));
+    for (int i = 0; i < 40; ++i) data[r].push_back(Pattern(60'000, i + r));
     for (Bytes& message : data[r]) transfers.push_back(With(1 - r, message));
     if (r == 1) absl::SleepFor(absl::Milliseconds(50));
     EXPECT_EQ(r == 0 ? ranks_[r].Exchange(transfers, {})
