@@ -39,3 +39,15 @@ cc_binary(
         "@conda//:abseil",
     ],
 )
+
+cc_binary(
+    name = "template_batch",
+    testonly = True,
+    srcs = ["template_batch.cc"],
+    copts = ["-O0"],
+    deps = [
+        "//base:json",
+        "//coordinator/text/jinja:template",
+        "@conda//:abseil",
+    ],
+)

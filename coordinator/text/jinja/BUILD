@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 # Values and everything that the language can do with them.
 cc_library(
@@ -53,6 +53,8 @@ cc_library(
         "parser.h",
         "renderer.cc",
         "renderer.h",
+        "shadowing.cc",
+        "shadowing.h",
         "syntax.h",
         "template.cc",
         "token_stream.h",
@@ -68,5 +70,18 @@ cc_library(
         ":runtime",
         "//base:json",
         "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "template_test",
+    size = "small",
+    srcs = ["template_test.cc"],
+    deps = [
+        ":runtime",
+        ":template",
+        "//base:json",
+        "@conda//:abseil",
+        "@conda//:gtest",
     ],
 )

@@ -21,16 +21,16 @@ Value DictGet(const Value& self, const Arguments& arguments) {
   return value != nullptr ? *value : fallback;
 }
 
-Value DictKeys(const Value& self) { return {Iterate(self), Kind::kView}; }
+Value DictKeys(const Value& self) { return {Iterate(self), Kind::kDictKeys}; }
 
-Value DictItems(const Value& self) { return {ItemsOf(self), Kind::kView}; }
+Value DictItems(const Value& self) { return {ItemsOf(self), Kind::kDictItems}; }
 
 Value DictValues(const Value& self) {
   Values values;
   for (const auto& [key, value] : self.dict().entries()) {
     values.push_back(value);
   }
-  return {std::move(values), Kind::kView};
+  return {std::move(values), Kind::kDictValues};
 }
 
 Value Copy(const Value& self) { return self; }
@@ -78,6 +78,8 @@ std::optional<Value> FindAttribute(const Value& value, std::string_view name) {
                                          value.TypeName(), " with '", name,
                                          "'"));
   }
+  if (value.IsGroup() && name == "grouper") return value.items()[0];
+  if (value.IsGroup() && name == "list") return value.items()[1];
   Builtin method = nullptr;
   if (value.IsString()) method = FindStringMethod(name);
   if (value.IsDict()) method = FindBuiltin(kDictMethods, name);

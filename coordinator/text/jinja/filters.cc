@@ -42,14 +42,18 @@ Value Recase(const Value& self) {
 // Unlike the method, the filter starts words only after spaces, hyphens and
 // opening brackets.
 Value TitleWords(const Value& self) {
+  static constexpr std::u32string_view kOpeners = U"-({[<";
   const std::string text = Str(self);
   std::string out;
-  bool starts_word = true;
+  std::string word;
   for (std::string_view rest = text; !rest.empty();) {
     const char32_t c = PopFront(rest);
-    out += starts_word ? Upper(Encode(c)) : Lower(Encode(c));
-    starts_word =
-        IsSpace(c) || std::u32string_view(U"-({[<").find(c) != text.npos;
+    word += Encode(c);
+    if (rest.empty() || IsSpace(c) || kOpeners.find(c) != kOpeners.npos) {
+      const std::string_view first = Substring(word, 0, 1);
+      out += Upper(first) + Lower(word.substr(first.size()));
+      word.clear();
+    }
   }
   return out;
 }

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "coordinator/text/jinja/error.h"
@@ -97,7 +98,15 @@ Value RaiseException(const Arguments& arguments) {
 
 Value StrftimeNow(const Arguments& arguments) {
   const auto [format] = arguments.Bind({{"format"}});
-  return absl::FormatTime(format.text(), absl::Now(), absl::LocalTimeZone());
+  const absl::Time now = absl::Now();
+  // Python adds microseconds, and its `now()` has no time zone to print.
+  const std::string microseconds =
+      absl::FormatTime("%E6f", now, absl::UTCTimeZone());
+  return absl::FormatTime(
+      absl::StrReplaceAll(
+          format.text(),
+          {{"%%", "%%"}, {"%f", microseconds}, {"%z", ""}, {"%Z", ""}}),
+      now, absl::LocalTimeZone());
 }
 
 }  // namespace

@@ -20,6 +20,8 @@ inline constexpr int64_t kMaxTextBytes = 32 << 20;
 // A list or dictionary with all that it holds, counted like steps.
 inline constexpr int64_t kMaxValueWeight = 2'000'000;
 inline constexpr int kMaxValueDepth = 200;
+// A template may quote a whole request in its error.
+inline constexpr int64_t kMaxMessageCharacters = 1000;
 // The limit of Jinja's own sandbox.
 inline constexpr int64_t kMaxRangeLength = 100'000;
 

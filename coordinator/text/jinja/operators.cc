@@ -168,7 +168,7 @@ std::partial_ordering Compare(const Value& a, const Value& b) {
 
 bool IsIn(const Value& item, const Value& container) {
   if (container.IsString()) {
-    return container.text().find(item.text()) != std::string::npos;
+    return FindFirst(container.text(), item.text()) != std::string::npos;
   }
   if (container.IsDict()) return container.dict().Find(item) != nullptr;
   return std::ranges::any_of(Iterate(container), [&](const Value& other) {

@@ -7,6 +7,7 @@
 #include "coordinator/text/jinja/expression_parser.h"
 #include "coordinator/text/jinja/lexer.h"
 #include "coordinator/text/jinja/limits.h"
+#include "coordinator/text/jinja/shadowing.h"
 #include "coordinator/text/jinja/token_stream.h"
 
 namespace amoeba::jinja {
@@ -20,6 +21,7 @@ class Parser {
   Body Run() {
     Body body = ParseUntil({});
     RefuseUnknownBuiltins(0);
+    ShadowLateAssignments(body);
     return body;
   }
 

@@ -36,7 +36,7 @@ bool IsSame(const Value& self, const Value& other) {
 
 // Whatever has both a length and items to subscript.
 bool IsSequence(const Value& self) {
-  return IsIterable(self) && !self.IsObject() && self.kind() != Kind::kView;
+  return IsIterable(self) && !self.IsObject() && !self.IsView();
 }
 
 bool IsCallable(const Value& self) {

@@ -69,6 +69,7 @@ void WriteRepr(const Value& value, std::string& out) {
     if (value.IsMarkup()) out += ')';
   } else if (value.HasItems()) {
     const bool tuple = value.kind() == Kind::kTuple;
+    if (value.IsView()) absl::StrAppend(&out, value.TypeName(), "(");
     out += tuple ? '(' : '[';
     for (const Value& item : value.items()) {
       Append(out, std::exchange(separator, ", "));
@@ -76,6 +77,7 @@ void WriteRepr(const Value& value, std::string& out) {
     }
     if (tuple && value.items().size() == 1) out += ',';
     out += tuple ? ')' : ']';
+    if (value.IsView()) out += ')';
   } else if (value.IsDict()) {
     out += '{';
     for (const auto& [key, item] : value.dict().entries()) {

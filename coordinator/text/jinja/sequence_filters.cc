@@ -39,6 +39,7 @@ Value FoldCase(const Value& key, const Value& case_sensitive) {
 Value List(const Value& self) { return Iterate(self); }
 
 Value First(const Value& self) {
+  if (self.IsString() && self.Truthy()) return Substring(self.text(), 0, 1);
   if (auto* generator = self.As<Generator>()) {
     if (auto item = generator->Next()) return *item;
   } else if (const Values items = Iterate(self); !items.empty()) {
@@ -161,8 +162,8 @@ Value GroupBy(const Value& self, const Arguments& arguments) {
     const auto end = std::find_if(begin + 1, items.end(), [&](const Value& v) {
       return !Equal(key_of(v), key);
     });
-    groups.push_back(Value::Tuple(
-        {Follow(*begin, attribute, fallback), Values(begin, end)}));
+    groups.push_back(
+        Value::Group(Follow(*begin, attribute, fallback), Values(begin, end)));
     begin = end;
   }
   return groups;

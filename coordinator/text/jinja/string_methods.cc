@@ -93,7 +93,8 @@ struct Search {
 
 template <Side kSide>
 size_t Locate(std::string_view text, std::string_view wanted) {
-  return kSide == Side::kLeft ? text.find(wanted) : text.rfind(wanted);
+  return kSide == Side::kLeft ? FindFirst(text, wanted)
+                              : FindLast(text, wanted);
 }
 
 template <Side kSide>
@@ -131,9 +132,10 @@ Value Count(const Value& self, const Arguments& arguments) {
   if (!search.valid) return 0;
   if (wanted.empty()) return CountCharacters(search.window) + 1;
   int64_t count = 0;
-  for (size_t at = search.window.find(wanted); at != kNotFound;
-       at = search.window.find(wanted, at + wanted.size())) {
-    ++count;
+  for (std::string_view rest = search.window;; ++count) {
+    const size_t at = FindFirst(rest, wanted);
+    if (at == kNotFound) break;
+    rest.remove_prefix(at + wanted.size());
   }
   return count;
 }
@@ -219,7 +221,7 @@ Value Replace(const Value& self, const Arguments& arguments) {
   std::string_view rest = self.text();
   for (int64_t done = 0; done != limit.integer(); ++done) {
     // The empty string matches before every character and at the end.
-    size_t at = rest.find(old_text);
+    size_t at = FindFirst(rest, old_text);
     if (old_text.empty() && done > 0) {
       at = rest.empty() ? kNotFound : Substring(rest, 0, 1).size();
     }
@@ -279,6 +281,7 @@ Value ZeroFill(const Value& self, const Value& width) {
 
 constexpr NamedBuiltin kMethods[] = {
     {"capitalize", NoArguments<ChangeCase<Capitalize>>},
+    {"casefold", NoArguments<ChangeCase<CaseFold>>},
     {"center", Justify<Side::kBoth>},
     {"count", Count},
     {"endswith", HasAffix<Side::kRight>},

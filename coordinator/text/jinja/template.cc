@@ -8,6 +8,7 @@
 #include "coordinator/text/jinja/limits.h"
 #include "coordinator/text/jinja/parser.h"
 #include "coordinator/text/jinja/renderer.h"
+#include "coordinator/text/jinja/unicode.h"
 #include "coordinator/text/jinja/value.h"
 
 namespace amoeba::jinja {
@@ -43,7 +44,8 @@ absl::Status ToStatus(const Error& error, std::string_view name) {
     absl::StrAppend(&place, ":", error.position->line, ":",
                     error.position->column);
   }
-  return absl::InvalidArgumentError(absl::StrCat(place, ": ", error.what()));
+  return absl::InvalidArgumentError(absl::StrCat(
+      place, ": ", Substring(error.what(), 0, kMaxMessageCharacters)));
 }
 
 class ParsedTemplate : public Template {

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
+#include <cstring>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
@@ -36,22 +37,24 @@ std::string_view Back(std::string_view text) {
   return text.substr(start);
 }
 
+std::vector<int32_t> Fold(char32_t character) {
+  std::vector<int32_t> letters(4);
+  letters.resize(utf8proc_decompose_char(static_cast<int32_t>(character),
+                                         letters.data(), std::ssize(letters),
+                                         UTF8PROC_CASEFOLD, nullptr));
+  return letters;
+}
+
 // utf8proc maps one character to one. The letters that grow in upper case, such
 // as ß and the ligatures, are those that grow when their case is folded.
 std::string Raise(char32_t character, bool title) {
-  std::array<int32_t, 4> letters = {static_cast<int32_t>(character)};
-  utf8proc_ssize_t count = 1;
-  if (IsLower(character)) {
-    count = utf8proc_decompose_char(letters[0], letters.data(), letters.size(),
-                                    UTF8PROC_CASEFOLD, nullptr);
+  const auto raise = title ? utf8proc_totitle : utf8proc_toupper;
+  if (character < 0x80 || !IsLower(character)) {
+    return Encode(raise(static_cast<int32_t>(character)));
   }
   std::string out;
-  for (const int32_t letter : std::span(letters).first(count)) {
-    if (!title) {
-      out += Encode(utf8proc_toupper(letter));
-    } else {
-      out += Encode(out.empty() ? utf8proc_totitle(letter) : letter);
-    }
+  for (const int32_t letter : Fold(character)) {
+    out += Encode(title && !out.empty() ? letter : raise(letter));
   }
   return out;
 }
@@ -144,6 +147,26 @@ std::string_view Substring(std::string_view text, int64_t begin, int64_t end) {
   return text.substr(0, text.size() - skip(text, end - begin).size());
 }
 
+size_t FindFirst(std::string_view text, std::string_view wanted) {
+  if (wanted.empty()) return 0;
+  const void* found =
+      memmem(text.data(), text.size(), wanted.data(), wanted.size());
+  return found == nullptr ? text.npos
+                          : static_cast<const char*>(found) - text.data();
+}
+
+size_t FindLast(std::string_view text, std::string_view wanted) {
+  const std::string reversed(wanted.rbegin(), wanted.rend());
+  // The tail doubles, so that a match near the end costs little.
+  for (ptrdiff_t size = std::ssize(wanted) + 1;; size *= 2) {
+    const std::string tail(text.rbegin(),
+                           text.rbegin() + std::min(size, std::ssize(text)));
+    const size_t at = FindFirst(tail, reversed);
+    if (at != text.npos) return text.size() - at - wanted.size();
+    if (tail.size() == text.size()) return text.npos;
+  }
+}
+
 bool IsSpace(char32_t character) {
   const utf8proc_property_t& properties = Properties(character);
   return properties.category == UTF8PROC_CATEGORY_ZS ||
@@ -188,6 +211,14 @@ std::string Lower(std::string_view text) {
 std::string Upper(std::string_view text) {
   std::string out;
   while (!text.empty()) out += Raise(PopFront(text), /*title=*/false);
+  return out;
+}
+
+std::string CaseFold(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
+    for (const int32_t letter : Fold(PopFront(text))) out += Encode(letter);
+  }
   return out;
 }
 

@@ -19,6 +19,11 @@ int64_t CountCharacters(std::string_view text);
 // Characters [begin, end), cut short at the end of the text.
 std::string_view Substring(std::string_view text, int64_t begin, int64_t end);
 
+// The byte offset of `wanted`, or `npos`. Unlike the standard library's, these
+// searches take linear time on any text.
+size_t FindFirst(std::string_view text, std::string_view wanted);
+size_t FindLast(std::string_view text, std::string_view wanted);
+
 bool IsSpace(char32_t character);
 bool IsLetter(char32_t character);
 bool IsDecimal(char32_t character);
@@ -30,6 +35,7 @@ bool IsPrintable(char32_t character);
 
 std::string Lower(std::string_view text);
 std::string Upper(std::string_view text);
+std::string CaseFold(std::string_view text);
 std::string Capitalize(std::string_view text);
 // Capitalises each run of cased letters.
 std::string Title(std::string_view text);

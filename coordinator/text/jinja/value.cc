@@ -53,6 +53,12 @@ Value Value::Undefined(std::string reason) {
   return {std::move(reason), Kind::kUndefined};
 }
 
+Value Value::Group(Value grouper, Values list) {
+  Value group = Tuple({std::move(grouper), std::move(list)});
+  group.integer_ = 1;
+  return group;
+}
+
 void Value::Hold(const Value& part) {
   depth_ = std::max(depth_, static_cast<int16_t>(part.depth_ + 1));
   weight_ += part.weight_;
@@ -113,8 +119,9 @@ bool Value::Truthy() const {
 std::string_view Value::TypeName() const {
   // In the order of `Kind`.
   static constexpr std::string_view kNames[] = {
-      "Undefined", "NoneType", "bool",  "int",   "float",     "str",
-      "Markup",    "list",     "tuple", "range", "dict_view", "dict"};
+      "Undefined", "NoneType",    "bool",       "int",   "float",
+      "str",       "Markup",      "list",       "tuple", "range",
+      "dict_keys", "dict_values", "dict_items", "dict"};
   return IsObject() ? object().TypeName() : kNames[static_cast<int>(kind_)];
 }
 

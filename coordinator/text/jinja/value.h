@@ -32,7 +32,9 @@ enum class Kind : uint8_t {
   kList,
   kTuple,
   kRange,
-  kView,  // The keys, values or items of a dictionary.
+  kDictKeys,
+  kDictValues,
+  kDictItems,
   kDict,
   kObject,
 };
@@ -63,6 +65,8 @@ class Value {
   // `reason` is the message for whoever uses the value.
   static Value Undefined(std::string reason);
   static Value Tuple(Values items) { return {std::move(items), Kind::kTuple}; }
+  // What `groupby` yields: a tuple whose parts also have names.
+  static Value Group(Value grouper, Values list);
 
   Kind kind() const { return kind_; }
   bool IsUndefined() const { return kind_ == Kind::kUndefined; }
@@ -74,7 +78,13 @@ class Value {
   bool IsListOrTuple() const {
     return kind_ == Kind::kList || kind_ == Kind::kTuple;
   }
-  bool HasItems() const { return kind_ >= Kind::kList && kind_ <= Kind::kView; }
+  bool IsView() const {
+    return kind_ >= Kind::kDictKeys && kind_ <= Kind::kDictItems;
+  }
+  bool HasItems() const {
+    return IsListOrTuple() || kind_ == Kind::kRange || IsView();
+  }
+  bool IsGroup() const { return kind_ == Kind::kTuple && integer_ != 0; }
   bool IsDict() const { return kind_ == Kind::kDict; }
   bool IsObject() const { return kind_ == Kind::kObject; }
 

@@ -1,0 +1,1 @@
+"""Inputs for tests/test_templates.py."""
