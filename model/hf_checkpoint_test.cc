@@ -110,6 +110,7 @@ TEST_F(HfCheckpointTest, NamesEachBadSetting) {
       {R"({"head_dim": 3})", "head_dim is 3, but must be even"},
       {R"({"rms_norm_eps": -1})", "rms_norm_eps is -1"},
       {R"({"eos_token_id": ["</s>"]})", "must be a list of integers"},
+      {R"({"rope_theta": 1})", "rope_theta is 1, but must exceed 1"},
       {R"({"attention_bias": true})", "biases (attention_bias)"},
       {R"({"hidden_act": "gelu"})", "the activation \"gelu\""},
       {R"({"partial_rotary_factor": 0.5})", "only part of each head"},

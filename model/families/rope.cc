@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 #include <string>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 
@@ -11,6 +12,13 @@ namespace amoeba {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
+
+double ReadTheta(Settings& settings, std::string_view key, double fallback) {
+  const double theta = settings.Positive(key, fallback);
+  if (theta > 1) return theta;
+  settings.Reject(key, absl::StrCat("is ", theta, ", but must exceed 1"));
+  return fallback;
+}
 
 // Positions per radian. Computed in double so that every libm gives one float.
 float Period(double theta, int pair, int head_dim) {
@@ -107,7 +115,7 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
     config.Refuse(section + "full_attention", "a rope for each kind of layer");
   }
   const double theta =
-      config.Positive(key_or("rope_theta", "rope_theta"), default_theta);
+      ReadTheta(config, key_or("rope_theta", "rope_theta"), default_theta);
   const std::string kind_key = key_or("rope_type", section + "type");
   const std::string kind = config.Name(kind_key, "default");
   if (kind == "default") return Linear(theta, head_dim, 1);
@@ -165,7 +173,7 @@ RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions) {
     metadata.Refuse("rope.scaling.yarn_log_multiplier", "this variant of rope");
   }
 
-  const double theta = metadata.Positive("rope.freq_base", 10000);
+  const double theta = ReadTheta(metadata, "rope.freq_base", 10000);
   double factor = 1;
   for (const char* key : {"rope.scale_linear", "rope.scaling.factor"}) {
     if (metadata.IsSet(key)) factor = metadata.Positive(key);
