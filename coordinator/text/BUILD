@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "pipeline",
@@ -78,5 +78,34 @@ cc_library(
         "@conda//:json",
         "@conda//:protobuf",
         "@conda//:sentencepiece",
+    ],
+)
+
+cc_test(
+    name = "load_test",
+    size = "small",
+    srcs = ["load_test.cc"],
+    deps = [
+        ":tokenizer",
+        "//base:file",
+        "//base:shared_data",
+        "//model/testing:fake_files",
+        "@conda//:abseil",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "tokenizer_test",
+    size = "medium",
+    srcs = ["tokenizer_test.cc"],
+    deps = [
+        ":tokenizer",
+        "//base:file",
+        "//base:json",
+        "//base:shared_data",
+        "@conda//:abseil",
+        "@conda//:glog",
+        "@conda//:gtest",
     ],
 )

@@ -24,17 +24,16 @@ class PipelineTokenizer final : public Tokenizer {
       : pipeline_(std::move(pipeline)) {}
 
   absl::Status IndexAddedTokens() {
-    for (const AddedToken& token : pipeline_.added_tokens) {
+    for (AddedToken& token : pipeline_.added_tokens) {
       ABSL_RETURN_IF_ERROR(CheckToken(token.id, token.content));
       added_[token.id] = &token;
       // It could match half of a character.
       if (!IsValidUtf8(token.content)) continue;
-      AddedToken sought = token;
+      // It then decodes as the normalized text that it was found in.
       if (token.normalized) {
-        ABSL_ASSIGN_OR_RETURN(sought.content, Normalize(token.content));
+        ABSL_ASSIGN_OR_RETURN(token.content, Normalize(token.content));
       }
-      (token.normalized ? normalized_finder_ : raw_finder_)
-          .Add(std::move(sought));
+      (token.normalized ? normalized_finder_ : raw_finder_).Add(token);
     }
     return absl::OkStatus();
   }
@@ -110,7 +109,7 @@ class PipelineTokenizer final : public Tokenizer {
         word, [&](Word part) { return EncodeWord(part, stage + 1, ids); });
   }
 
-  const Pipeline pipeline_;
+  Pipeline pipeline_;
   absl::flat_hash_map<int32_t, const AddedToken*> added_;
   AddedTokenFinder raw_finder_;
   AddedTokenFinder normalized_finder_;

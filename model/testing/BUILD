@@ -5,7 +5,10 @@ cc_library(
     testonly = True,
     srcs = ["fake_files.cc"],
     hdrs = ["fake_files.h"],
-    visibility = ["//model:__subpackages__"],
+    visibility = [
+        "//coordinator/text:__pkg__",
+        "//model:__subpackages__",
+    ],
     deps = [
         "//base:file",
         "//base:tensor",
