@@ -32,7 +32,6 @@ cc_binary(
     name = "tokenizer_batch",
     testonly = True,
     srcs = ["tokenizer_batch.cc"],
-    copts = ["-O0"],
     deps = [
         "//base:json",
         "//coordinator/text:tokenizer",

@@ -21,6 +21,7 @@ struct AddedToken {
   bool single_word = false;  // It does not match next to a letter or digit.
   bool lstrip = false;       // It swallows the whitespace before it.
   bool rstrip = false;       // It swallows the whitespace after it.
+  bool verbatim = false;     // It decodes as `content`, whatever the decoder.
 };
 
 // Finds added tokens in text: the leftmost first, and there the longest.

@@ -99,6 +99,8 @@ class Reader {
     }
     ApplyScheme(*scheme, /*add_prefix_space=*/false, pipeline_);
     add_bos_by_default_ = scheme->add_bos;
+    // DeepSeek adds "ü", which the byte-level alphabet would read as one byte.
+    for (AddedToken& token : pipeline_.added_tokens) token.verbatim = true;
 
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string_view> lines,
                           file_.Strings("tokenizer.ggml.merges"));

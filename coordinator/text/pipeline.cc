@@ -68,19 +68,21 @@ class PipelineTokenizer final : public Tokenizer {
       bool skip_special_tokens) const override;
 
   std::string TokenBytes(int32_t token) const override {
-    const std::string_view piece = Piece(token, /*skip_special=*/false);
-    return piece.empty() ? "" : Decode(piece, /*is_first=*/false);
+    return Decode(token, /*skip_special=*/false, /*is_first=*/false)
+        .value_or("");
   }
 
-  // Empty for a token that leaves no trace in the text.
-  std::string_view Piece(int32_t id, bool skip_special) const {
-    const auto found = added_.find(id);
-    if (found == added_.end()) return pipeline_.vocabulary->Piece(id);
-    if (skip_special && found->second->special) return {};
-    return found->second->content;
-  }
-
-  std::string Decode(std::string_view piece, bool is_first) const {
+  // Returns nothing for a token that is skipped or unknown.
+  std::optional<std::string> Decode(int32_t id, bool skip_special,
+                                    bool is_first) const {
+    std::string_view piece = pipeline_.vocabulary->Piece(id);
+    if (const auto found = added_.find(id); found != added_.end()) {
+      const AddedToken& token = *found->second;
+      if (skip_special && token.special) return std::nullopt;
+      if (token.verbatim) return token.content;
+      piece = token.content;
+    }
+    if (piece.empty()) return std::nullopt;
     std::string bytes(piece);
     for (const DecodeStep& step : pipeline_.decoder) {
       bytes = step(std::move(bytes), is_first);
@@ -122,13 +124,14 @@ class PipelineDetokenizer final : public Detokenizer {
       : tokenizer_(tokenizer),
         skip_special_(skip_special),
         is_first_(std::ranges::all_of(context, [&](int32_t token) {
-          return tokenizer.Piece(token, skip_special).empty();
+          return !tokenizer.Decode(token, skip_special, /*is_first=*/true);
         })) {}
 
   std::string Push(int32_t token) override {
-    const std::string_view piece = tokenizer_.Piece(token, skip_special_);
-    if (piece.empty()) return "";
-    held_ += tokenizer_.Decode(piece, std::exchange(is_first_, false));
+    const auto bytes = tokenizer_.Decode(token, skip_special_, is_first_);
+    if (!bytes) return "";
+    is_first_ = false;
+    held_ += *bytes;
     return DrainUtf8(held_, /*at_end=*/false);
   }
 

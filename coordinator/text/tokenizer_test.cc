@@ -27,7 +27,7 @@ class TokenizerTest : public testing::Test {
  protected:
   void SetUp() override { SKIP_WITHOUT_SHARED_DATA(); }
 
-  static const Tokenizer& Load(const std::string& name) {
+  static const Tokenizer& Load(const char* name) {
     static std::map<std::string, TextModel> loaded;
     if (!loaded.contains(name))
       loaded[name] = LoadTextModel(Path(name)).value();
@@ -54,7 +54,7 @@ std::string Repeat(std::string_view unit, size_t bytes) {
 }
 
 TEST_F(TokenizerTest, GivesTheIdsOfLlamaCpp) {
-  const std::pair<std::string, std::string> cases[] = {
+  const std::pair<std::string, const char*> cases[] = {
       {"gpt-2", "gguf/ggml-vocab-gpt-2.gguf"},
       {"deepseek-llm", "gguf/ggml-vocab-deepseek-llm.gguf"},
       {"llama-spm", "gguf/ggml-vocab-llama-spm.gguf"},
@@ -81,7 +81,7 @@ TEST_F(TokenizerTest, GivesTheIdsOfLlamaCpp) {
 
 TEST_F(TokenizerTest, GivesTheIdsOfTransformers) {
   const struct {
-    std::string model;
+    const char* model;
     std::string entry;
     std::string passage;
   } cases[] = {{"gpt2", "distilgpt2", "gpt2_encoded_tokens.json"},
