@@ -231,7 +231,8 @@ def test_added_token_options(normalized, bpe, tmp_path):
     options = {
         "<L>": {"lstrip": True},
         "<R>": {"rstrip": True},
-        "<LR>": {"lstrip": True, "rstrip": True, "special": True},
+        # In lower case, because the library does not skip a special token that normalizing changes.
+        "<lr>": {"lstrip": True, "rstrip": True, "special": True},
         "Word": {"single_word": True},
         "<L><R>": {},
         "Hell": {},
