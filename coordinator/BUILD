@@ -128,3 +128,25 @@ cc_test(
         "@conda//:gtest",
     ],
 )
+
+cc_test(
+    name = "coordinator_test",
+    size = "small",
+    srcs = ["coordinator_test.cc"],
+    deps = [
+        ":coordinator",
+        "//coordinator/testing:fakes",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "engine_test",
+    size = "small",
+    srcs = ["engine_test.cc"],
+    deps = [
+        ":engine",
+        "//coordinator/testing:fakes",
+        "@conda//:gtest",
+    ],
+)

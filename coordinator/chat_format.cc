@@ -5,7 +5,6 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "coordinator/text/jinja/template.h"
@@ -66,10 +65,8 @@ ChatFormat::ChatFormat(const TextModel& model)
 absl::Status ChatFormat::Override(const std::filesystem::path& file) {
   ABSL_ASSIGN_OR_RETURN(const std::string source,
                         ReadFile(file, kMaxTemplateBytes));
-  ABSL_ASSIGN_OR_RETURN(
-      std::shared_ptr<const jinja::Template> parsed,
-      jinja::Template::Parse(absl::StripPrefix(source, "\xEF\xBB\xBF"),
-                             file.string()));
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const jinja::Template> parsed,
+                        jinja::Template::Parse(source, file.string()));
   templates_ = {{"default", std::move(parsed)}};
   return absl::OkStatus();
 }

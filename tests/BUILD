@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 cc_library(
     name = "named_backend",
@@ -48,5 +48,27 @@ cc_binary(
         "//base:json",
         "//coordinator/text/jinja:template",
         "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "simulation_test",
+    srcs = [
+        "simulated_cluster.cc",
+        "simulated_cluster.h",
+        "simulation_test.cc",
+    ],
+    deps = [
+        "//coordinator",
+        "//coordinator/testing:workload",
+        "//kernels/reference:backend",
+        "//kernels/testing:deferred_backend",
+        "//model:memory_plan",
+        "//worker",
+        "//worker/testing:tiny_model",
+        "//worker/transport:in_process",
+        "@conda//:abseil",
+        "@conda//:glog",
+        "@conda//:gtest",
     ],
 )

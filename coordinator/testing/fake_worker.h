@@ -1,0 +1,51 @@
+#ifndef AMOEBA_COORDINATOR_TESTING_FAKE_WORKER_H_
+#define AMOEBA_COORDINATOR_TESTING_FAKE_WORKER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/testing/workload.h"
+#include "model/control.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+// A worker whose model is a hash. It stores tokens in its KV pages and reads
+// the whole context back for each sample, so a wrong page or a missing row
+// changes the output. It CHECKs that commands keep the protocol. Not
+// thread-safe.
+struct FakeWorker {
+  // Two layers of eight experts, and 256 tokens.
+  static ModelSpec Spec();
+  // What `request` must come to, worked out without pages or steps.
+  static Outcome Solo(const SequenceRequest& request);
+
+  std::optional<Report> Handle(const Command& command);
+
+  Hello hello = {.host = "host",
+                 .threads = 1,
+                 .build = "build",
+                 .model_fingerprint = "weights",
+                 .backend = "cpu",
+                 .instruction_sets = {"avx512", "avx2"}};
+  Loaded loaded = {.kv_pages = 64,
+                   .max_seq_length = 256,
+                   .max_batch_tokens = 48,
+                   .expert_slots = 16,
+                   .budget_bytes = 1000};
+
+  // What it was last told.
+  std::string instruction_set;
+  int64_t epoch = 0;
+  bool alone = false;
+  Formation formation;
+  Placement placement;
+
+  std::vector<int32_t> kv;  // [page][kPageTokens]
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_TESTING_FAKE_WORKER_H_

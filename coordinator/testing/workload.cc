@@ -1,0 +1,54 @@
+#include "coordinator/testing/workload.h"
+
+#include "glog/logging.h"
+
+namespace amoeba {
+
+int Draw(std::mt19937& random, int least, int most) {
+  return std::uniform_int_distribution(least, most)(random);
+}
+
+SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
+                              int max_prompt, int max_new_tokens) {
+  SequenceRequest request;
+  request.prompt.resize(Draw(random, 1, max_prompt));
+  for (int32_t& token : request.prompt) token = Draw(random, 0, vocab_size - 1);
+  request.max_new_tokens = Draw(random, 0, max_new_tokens);
+  request.sampling = {.temperature = static_cast<float>(Draw(random, 0, 1)),
+                      .top_k = 20 * Draw(random, 0, 1),
+                      .seed = random(),
+                      .logprobs = Draw(random, 0, 2),
+                      .logits_digest = true};
+  if (Draw(random, 0, 3) == 0) {
+    request.sampling.repetition_penalty = 1.3F;
+    request.sampling.frequency_penalty = 0.5F;
+  }
+  request.stop_tokens = {Draw(random, 0, vocab_size - 1)};
+  request.score_prompt = Draw(random, 0, 3) == 0;
+  return request;
+}
+
+std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
+  out << outcome.status << ", " << outcome.prompt_scores.size()
+      << " prompt scores, tokens/digests";
+  for (const SampledToken& token : outcome.tokens) {
+    out << " " << token.token << "/" << token.logits_digest;
+  }
+  return out << (outcome.finish ? "" : ", unfinished");
+}
+
+void Collect(const std::vector<SequenceUpdate>& updates,
+             std::map<SequenceId, Outcome>& outcomes) {
+  for (const SequenceUpdate& update : updates) {
+    Outcome& outcome = outcomes[update.id];
+    CHECK(!outcome.ended());
+    outcome.prompt_scores.insert(outcome.prompt_scores.end(),
+                                 update.prompt_scores.begin(),
+                                 update.prompt_scores.end());
+    if (update.token) outcome.tokens.push_back(*update.token);
+    outcome.finish = update.finish;
+    outcome.status = update.status;
+  }
+}
+
+}  // namespace amoeba
