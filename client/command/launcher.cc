@@ -78,7 +78,9 @@ Launcher::Launcher(LaunchPlan plan) : api_key_(std::move(plan.api_key)) {
 }
 
 absl::Duration Launcher::poll_interval() const {
-  return absl::Milliseconds(phase_ == Phase::kServing ? 100 : 10);
+  const bool steady =
+      phase_ == Phase::kServing || phase_ == Phase::kUnconfirmed;
+  return absl::Milliseconds(steady ? 50 : 10);
 }
 
 void Launcher::Drain() {
@@ -211,8 +213,9 @@ absl::Status Launcher::PollStartUp() {
       client_->GetStatus(kStatusTimeout);
   if (absl::IsUnavailable(status.status())) return absl::OkStatus();
   if (!coordinator_ && absl::IsUnauthenticated(status.status())) {
-    // Workers need no API key to join, but without it there is nothing to show.
-    phase_ = Phase::kServing;
+    std::cerr << "Joining " << address_
+              << ". Without its --api-key, the result cannot be shown here.\n";
+    phase_ = Phase::kUnconfirmed;
     return absl::OkStatus();
   }
   ABSL_RETURN_IF_ERROR(status.status());

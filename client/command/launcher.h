@@ -20,7 +20,15 @@ namespace amoeba::client {
 // restarts workers that die. They are all killed with it. Not thread-safe.
 class Launcher {
  public:
-  enum class Phase : uint8_t { kStarting, kServing, kDraining, kFinished };
+  enum class Phase : uint8_t {
+    kStarting,
+    kServing,
+    // Workers need no API key to join a server, but without it nobody here can
+    // learn whether they have.
+    kUnconfirmed,
+    kDraining,
+    kFinished,
+  };
 
   explicit Launcher(LaunchPlan plan);
 

@@ -1,0 +1,123 @@
+"""A coordinator and two workers, each in a network namespace of its own, joined by a bridge."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.paths import AMOEBA, BIN
+from tests.server import PATIENCE, amoeba, serve, wait_until
+
+ADDRESS = "10.9.0.1:50051"
+# UCX would find shared memory between namespaces of one machine.
+OVER_TCP = {"AMOEBA_WORKER_TOKEN": "sesame", "UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth0"}
+ASK = ["--raw", "--prompt", "Hi", "--ignore-eos", "--max-new-tokens", "1000"]
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+class Host:
+    """A network namespace, which lasts as long as the process that made it."""
+
+    def __init__(self, stack, *unshare):
+        holder = stack.enter_context(running(*unshare, "sh", "-c", "echo && exec sleep infinity"))
+        if not holder.stdout.readline():
+            pytest.skip("this user may not make network namespaces")
+        self.pid = holder.pid
+        self.enter = [
+            "nsenter",
+            f"--target={self.pid}",
+            "--user",
+            "--net",
+            "--preserve-credentials",
+        ]
+        self.ip("link set lo up")
+
+    def ip(self, command):
+        subprocess.run([*self.enter, "ip", *command.split()], check=True)
+
+    def amoeba(self, *arguments):
+        return amoeba(*self.enter[1:], AMOEBA, *arguments, program=self.enter[0])
+
+
+@pytest.fixture
+def hosts():
+    """Three hosts from 10.9.0.1 on. The first has the bridge, with the ports `to2` and `to3`."""
+    if missing := [tool for tool in ("ip", "nsenter", "unshare") if not shutil.which(tool)]:
+        pytest.skip(f"network namespaces need {', '.join(missing)} (iproute2 and util-linux)")
+    with contextlib.ExitStack() as stack:
+        hub = Host(stack, "unshare", "--map-root-user", "--net")
+        try:
+            hub.ip("link add name switch up type bridge")
+            hub.ip("link add name probe type veth")
+        except subprocess.CalledProcessError:
+            pytest.skip("this kernel has no bridges or no veth devices")
+        hub.ip("address add 10.9.0.1/24 dev switch")
+        hosts = [hub]
+        for number in (2, 3):
+            host = Host(stack, *hub.enter, "unshare", "--net")
+            hub.ip(f"link add name to{number} type veth peer name eth0 netns {host.pid}")
+            hub.ip(f"link set to{number} master switch up")
+            host.ip(f"address add 10.9.0.{number}/24 dev eth0")
+            host.ip("link set eth0 up")
+            hosts.append(host)
+        yield hosts
+
+
+def test_workers_serve_over_tcp_and_survive_a_partition(tiny_moe, plain_server, hosts):
+    hub = hosts[0]
+    seeds = [["--seed", str(seed)] for seed in range(2)]
+    expected = [amoeba("run", "--server", plain_server.address, *ASK, *s).stdout for s in seeds]
+
+    def status():
+        return json.loads(hub.amoeba("status", "--server", ADDRESS, "--json").stdout)
+
+    def shards():
+        return [worker["experts"] for worker in status()["workers"]]
+
+    with contextlib.ExitStack() as stack:
+        coordinator = [BIN / "coordinator" / "amoeba-coordinator", "--model", tiny_moe]
+        env = {**os.environ, **OVER_TCP}
+        stack.enter_context(running(*hub.enter, *coordinator, "--host", "10.9.0.1", env=env))
+        flags = ["--join", ADDRESS, "--workers", 1, "--threads", 1, "--host-memory", "256MiB"]
+        for host in hosts[1:]:
+            stack.enter_context(
+                serve(tiny_moe, *flags, command=[*host.enter, AMOEBA], env=OVER_TCP)
+            )
+        assert shards() == [8, 8]
+
+        ask = [*hub.enter, AMOEBA, "run", "--server", ADDRESS, *ASK]
+        clients = [stack.enter_context(running(*ask, *seed, bufsize=0)) for seed in seeds]
+        starts = [client.stdout.read(1) for client in clients]
+        # Off the bridge, its packets vanish without any error.
+        hub.ip("link set to3 nomaster")
+        assert status()["running_sequences"] == len(clients)
+        for client, start, text in zip(clients, starts, expected, strict=True):
+            assert (start + client.communicate(timeout=PATIENCE)[0]).decode() == text
+        assert shards() == [16]
+
+        hub.ip("link set to3 master switch")
+        wait_until(lambda: shards() == [8, 8])
+        assert hub.amoeba("run", "--server", ADDRESS, *ASK, *seeds[0]).stdout == expected[0]
+
+
+def test_beyond_loopback_a_token_is_made_up_that_keeps_strangers_out(tiny_moe, hosts):
+    hub, stranger, _ = hosts
+    options = {"command": [*hub.enter, AMOEBA], "env": {"AMOEBA_WORKER_TOKEN": ""}}
+    with serve(tiny_moe, "--host", "0.0.0.0", **options) as server:
+        assert "set AMOEBA_WORKER_TOKEN" in server.log()
+        address = "10.9.0.1:" + server.address.rpartition(":")[2]
+        assert stranger.amoeba("run", "--server", address, "--prompt", "Hi").returncode == 0
+        result = stranger.amoeba("serve", tiny_moe, "--join", address)
+        assert result.returncode == 1
+        assert "AMOEBA_WORKER_TOKEN" in result.stderr
