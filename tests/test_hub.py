@@ -102,6 +102,14 @@ def test_an_interrupted_download_is_completed(hub, sharded, lost):
     assert files_in(hub.snapshot) == files_in(sharded)
 
 
+def test_a_vocabulary_in_a_second_format_is_not_missed(hub):
+    (hub.source / "tokenizer.model").touch()
+    hub.amoeba("tokenize", NAME)
+    (hub.snapshot / "tokenizer.model").unlink()
+    result, calls = hub.amoeba("tokenize", NAME)
+    assert (result.returncode, calls) == (0, 0)
+
+
 def test_a_cache_without_file_lists_is_used_too(hub):
     hub.run()
     shutil.rmtree(hub.cache / "trees")

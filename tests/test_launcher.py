@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+from pathlib import Path
 
 import grpc
 import pytest
@@ -50,7 +51,11 @@ def test_the_budget_that_a_refusal_names_is_enough(tiny_moe):
     message = failure_to_start(tiny_moe, "--workers", 2, "--host-memory", "3MiB")
     least = re.search(r"needs at least ([\d.]+ \w+)", message)[1]
     with serve(tiny_moe, "--workers", 2, "--host-memory", least) as server:
-        assert server.generate(["a"], max_new_tokens=1)[0].usage.completion_tokens == 1
+        longest = [7] * (server.status().max_seq_length - 1)
+        assert [len(answer.token_ids) for answer in server.generate([longest] * 4)] == [1] * 4
+        for worker in server.status().workers:
+            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]
+            assert int(peak) * 1024 <= worker.budget_bytes
 
 
 def test_a_damaged_model_is_named_once(tiny_moe, tmp_path):

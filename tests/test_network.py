@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import select
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
 from tests.paths import AMOEBA, BIN
@@ -86,14 +88,26 @@ def test_workers_serve_over_tcp_and_survive_a_partition(tiny_moe, plain_server, 
         return [worker["experts"] for worker in status()["workers"]]
 
     with contextlib.ExitStack() as stack:
-        coordinator = [BIN / "coordinator" / "amoeba-coordinator", "--model", tiny_moe]
         env = {**os.environ, **OVER_TCP}
-        stack.enter_context(running(*hub.enter, *coordinator, "--host", "10.9.0.1", env=env))
-        flags = ["--join", ADDRESS, "--workers", 1, "--threads", 1, "--host-memory", "256MiB"]
-        for host in hosts[1:]:
-            stack.enter_context(
-                serve(tiny_moe, *flags, command=[*host.enter, AMOEBA], env=OVER_TCP)
-            )
+        join = [
+            AMOEBA,
+            "serve",
+            tiny_moe,
+            "--join",
+            ADDRESS,
+            "--workers=1",
+            "--threads=1",
+            "--host-memory=256MiB",
+        ]
+        # The workers start first, and must wait.
+        joiners = [stack.enter_context(running(*host.enter, *join, env=env)) for host in hosts[1:]]
+        wait_until(lambda: all(psutil.Process(joiner.pid).children() for joiner in joiners))
+        coordinator = [BIN / "coordinator" / "amoeba-coordinator", "--model", tiny_moe]
+        flags = ["--host=10.9.0.1", "--workers=2"]
+        stack.enter_context(running(*hub.enter, *coordinator, *flags, env=env))
+        for joiner in joiners:
+            assert select.select([joiner.stdout], [], [], PATIENCE)[0]
+            assert joiner.stdout.readline().decode() == ADDRESS + "\n"
         assert shards() == [8, 8]
 
         ask = [*hub.enter, AMOEBA, "run", "--server", ADDRESS, *ASK]

@@ -8,6 +8,7 @@
 #include <iostream>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -33,16 +34,24 @@ namespace fs = std::filesystem;
 
 constexpr const char* kIndex = "model.safetensors.index.json";
 
-// Everything but the weights, which the index names.
-constexpr std::array kSmallFiles = {
+// These two lists are all that a model needs but its weights.
+constexpr std::array kSettingsFiles = {
     "config.json",         "generation_config.json",
     "tokenizer.json",      "tokenizer_config.json",
-    "tokenizer.model",     "spiece.model",
-    "vocab.json",          "merges.txt",
     "added_tokens.json",   "special_tokens_map.json",
     "chat_template.jinja", "additional_chat_templates/*.jinja",
     "chat_template.json",  kIndex,
 };
+// Needed only where there is no tokenizer.json.
+constexpr std::array kOlderVocabularyFiles = {"tokenizer.model", "spiece.model",
+                                              "vocab.json", "merges.txt"};
+
+bool MatchesAny(const std::string& file,
+                std::span<const char* const> patterns) {
+  return std::ranges::any_of(patterns, [&](const char* pattern) {
+    return fnmatch(pattern, file.c_str(), 0) == 0;
+  });
+}
 
 bool Exists(const fs::path& path) {
   std::error_code ignored;
@@ -97,7 +106,11 @@ class CachedModel {
 
   absl::Status FetchSmallFiles(ModelFiles files) const {
     if (HasSmallFiles(files)) return absl::OkStatus();
-    return Download({kSmallFiles.begin(), kSmallFiles.end()});
+    std::vector<std::string> names(kSettingsFiles.begin(),
+                                   kSettingsFiles.end());
+    names.insert(names.end(), kOlderVocabularyFiles.begin(),
+                 kOlderVocabularyFiles.end());
+    return Download(names);
   }
 
   absl::Status FetchWeights() const {
@@ -132,10 +145,10 @@ class CachedModel {
     const std::set<std::string> listing = Listing();
     if (!listing.empty()) {
       return std::ranges::all_of(listing, [&](const std::string& file) {
-        return Has(file) ||
-               std::ranges::none_of(kSmallFiles, [&](const char* pattern) {
-                 return fnmatch(pattern, file.c_str(), 0) == 0;
-               });
+        const bool needed =
+            MatchesAny(file, kSettingsFiles) ||
+            (!Has("tokenizer.json") && MatchesAny(file, kOlderVocabularyFiles));
+        return !needed || Has(file);
       });
     }
     const bool has_vocabulary = Has("tokenizer.json") ||
