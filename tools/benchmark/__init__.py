@@ -1,0 +1,1 @@
+"""Measures Amoeba through its real processes. run.sh starts it."""

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Usage: tools/benchmark/run.sh {write,compare,memory,workers} --help
+set -euo pipefail
+root=$(dirname "$(readlink -f "$0")")/../..
+
+python=$("$root/tools/env.sh" test)/bin/python
+PYTHONPATH=$root exec "$python" -m tools.benchmark "$@"
