@@ -23,7 +23,7 @@ fi
 
 on "$cpp" "$lint/clang-format" --dry-run --Werror
 on "$starlark" "$lint/buildifier" -mode=check -lint=warn
-on '\.sh$|^tools/bazel$|^\.ci/run$' "$lint/shellcheck"
+on '\.sh$|^tools/(bazel|hf)$|^\.ci/run$' "$lint/shellcheck"
 "$lint/ruff" format --check --quiet
 "$lint/ruff" check --quiet
 on '^(tools|client)/.*\.py$' "$python" -m mypy
