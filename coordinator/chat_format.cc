@@ -31,9 +31,6 @@ absl::StatusOr<OrderedJson> ParseField(std::string_view text,
 }
 
 absl::StatusOr<OrderedJson> ToJson(const std::vector<ChatMessage>& messages) {
-  if (messages.empty()) {
-    return absl::InvalidArgumentError("A chat needs at least one message");
-  }
   OrderedJson list = OrderedJson::array();
   for (const ChatMessage& message : messages) {
     const std::string name = absl::StrCat("messages[", list.size(), "]");

@@ -44,8 +44,8 @@ class Engine : private Coordinator::Environment {
   struct Options {
     Coordinator::Options coordinator;
     // Of all the prompts that are queued or running.
-    int max_open_prompts = 2048;
-    int64_t max_open_prompt_tokens = int64_t{8} << 20;
+    int max_open_prompts = 4096;
+    int64_t max_open_prompt_tokens = int64_t{4} << 20;
     // How far one request's reader may fall behind.
     int64_t max_unread_tokens = 32768;
   };

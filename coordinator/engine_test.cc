@@ -173,6 +173,17 @@ TEST(RequestBuilder, NamesEachBadParameter) {
               HasSubstr("0 prompts"));
 }
 
+TEST(RequestBuilder, RefusesHugeInputBeforeTokenizingIt) {
+  const RequestBuilder builder = Builder({{"default", "{{ 'a' * 1048577 }}"}});
+  for (const Prompt& prompt :
+       {Prompt(std::string(1048577, 'a')), Prompt(Hi())}) {
+    EXPECT_THAT(Prepare(builder, prompt), HasSubstr("has 1048577 bytes"));
+  }
+  EXPECT_THAT(Prepare(builder, Chat{}), HasSubstr("has 0 messages"));
+  EXPECT_THAT(Prepare(builder, Chat{std::vector<ChatMessage>(10001)}),
+              HasSubstr("has 10001 messages"));
+}
+
 TEST(RequestBuilder, SeedsEachPromptUnlessTheRequestDoes) {
   const std::vector<Prompt> prompts = {"a", "a"};
   const auto unseeded = *Builder().Build(prompts, {}, 64);

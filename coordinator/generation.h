@@ -15,6 +15,7 @@
 namespace amoeba {
 
 inline constexpr int kMaxPromptsPerRequest = 1024;
+inline constexpr int kMaxChatMessages = 10000;
 inline constexpr int kMaxStopStrings = 32;
 inline constexpr int kMaxStopStringBytes = 256;
 inline constexpr int kMaxStopTokens = 256;

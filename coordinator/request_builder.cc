@@ -65,6 +65,18 @@ uint64_t RandomSeed() {
 
 }  // namespace
 
+absl::Status CheckPromptCount(size_t prompts) {
+  if (prompts >= 1 && prompts <= kMaxPromptsPerRequest) return absl::OkStatus();
+  return Invalid("The request has ", prompts,
+                 " prompts, but must have from 1 to ", kMaxPromptsPerRequest);
+}
+
+absl::Status CheckMessageCount(size_t messages) {
+  if (messages >= 1 && messages <= kMaxChatMessages) return absl::OkStatus();
+  return Invalid("The chat has ", messages,
+                 " messages, but must have from 1 to ", kMaxChatMessages);
+}
+
 RequestBuilder::RequestBuilder(const ModelSpec& spec, TextModel text,
                                ChatFormat chat_format)
     : vocab_size_(spec.vocab_size),
@@ -78,10 +90,7 @@ RequestBuilder::RequestBuilder(const ModelSpec& spec, TextModel text,
 absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
     std::span<const Prompt> prompts, const GenerationParams& params,
     int max_seq_length) const {
-  if (prompts.empty() || prompts.size() > kMaxPromptsPerRequest) {
-    return Invalid("The request has ", prompts.size(),
-                   " prompts, but must have from 1 to ", kMaxPromptsPerRequest);
-  }
+  ABSL_RETURN_IF_ERROR(CheckPromptCount(prompts.size()));
   ABSL_RETURN_IF_ERROR(CheckRanges(params));
   ABSL_RETURN_IF_ERROR(CheckStops(params));
   std::vector<SequenceRequest> requests;
@@ -131,23 +140,31 @@ absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
 }
 
 absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
-    const Prompt& prompt) const {
+    const Prompt& prompt, int max_seq_length) const {
   if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return *ids;
   if (!tokenizer_) return NoTokenizer("text");
-  if (const auto* text = std::get_if<std::string>(&prompt)) {
-    return tokenizer_->Encode(*text, /*add_special_tokens=*/true);
+  const auto* chat = std::get_if<Chat>(&prompt);
+  std::string rendered;
+  if (chat != nullptr) {
+    ABSL_RETURN_IF_ERROR(CheckMessageCount(chat->messages.size()));
+    ABSL_ASSIGN_OR_RETURN(rendered, chat_format_.Render(*chat));
   }
-  // The template writes the BOS if the model wants one.
-  ABSL_ASSIGN_OR_RETURN(const std::string text,
-                        chat_format_.Render(std::get<Chat>(prompt)));
-  return tokenizer_->Encode(text, /*add_special_tokens=*/false);
+  const std::string& text = chat ? rendered : std::get<std::string>(prompt);
+  // Tokenizing takes many times the text's size in memory.
+  const int64_t most = std::max(int64_t{1} << 20, int64_t{16} * max_seq_length);
+  if (std::ssize(text) > most) {
+    return Invalid("The prompt has ", text.size(), " bytes, but the limit is ",
+                   most, " bytes and ", max_seq_length, " tokens");
+  }
+  // A chat's template writes the BOS if the model wants one.
+  return tokenizer_->Encode(text, /*add_special_tokens=*/chat == nullptr);
 }
 
 absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
     const Prompt& prompt, const GenerationParams& params,
     int max_seq_length) const {
   SequenceRequest request;
-  ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt));
+  ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt, max_seq_length));
   if (request.prompt.empty()) return Invalid("The prompt is empty");
   ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, "The prompt"));
   const int room = max_seq_length - static_cast<int>(request.prompt.size());

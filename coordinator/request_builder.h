@@ -1,6 +1,7 @@
 #ifndef AMOEBA_COORDINATOR_REQUEST_BUILDER_H_
 #define AMOEBA_COORDINATOR_REQUEST_BUILDER_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,6 +16,10 @@
 #include "model/model_spec.h"
 
 namespace amoeba {
+
+// A front should check these before it copies a request's lists.
+absl::Status CheckPromptCount(size_t prompts);
+absl::Status CheckMessageCount(size_t messages);
 
 // Checks a client's request and turns its prompts into tokens. Safe to use from
 // any thread.
@@ -35,7 +40,8 @@ class RequestBuilder {
   absl::Status CheckStops(const GenerationParams& params) const;
   absl::Status CheckTokens(std::span<const int32_t> tokens,
                            std::string_view name) const;
-  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt) const;
+  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt,
+                                              int max_seq_length) const;
   absl::StatusOr<SequenceRequest> BuildOne(const Prompt& prompt,
                                            const GenerationParams& params,
                                            int max_seq_length) const;

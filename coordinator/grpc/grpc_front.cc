@@ -18,7 +18,7 @@
 namespace amoeba {
 namespace {
 
-constexpr int kMaxMessageBytes = 8 << 20;
+constexpr int kMaxMessageBytes = 4 << 20;
 
 bool IsLoopback(const std::string& host) {
   in_addr address = {};

@@ -1,8 +1,10 @@
 #include "coordinator/grpc/inference_service.h"
 
+#include <atomic>
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -12,8 +14,8 @@
 namespace amoeba {
 namespace {
 
-// A blocking handler has to ask whether its client has gone.
-constexpr absl::Duration kCancelPoll = absl::Milliseconds(200);
+// Each open call has a thread, and takes about 70 kB.
+constexpr int kMaxOpenCalls = 1024;
 constexpr size_t kMaxReplyBytes = size_t{32} << 20;
 
 absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt) {
@@ -26,6 +28,7 @@ absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt) {
     return absl::InvalidArgumentError(
         "A prompt must have one of text, chat and tokens");
   }
+  ABSL_RETURN_IF_ERROR(CheckMessageCount(prompt.chat().messages_size()));
   Chat chat = {
       .tools_json = prompt.chat().tools_json(),
       .template_variables_json = prompt.chat().template_variables_json()};
@@ -213,6 +216,7 @@ class InferenceService final : public v1::Inference::Service {
 
   absl::StatusOr<std::unique_ptr<Job>> Submit(
       const v1::GenerateRequest& request) {
+    ABSL_RETURN_IF_ERROR(CheckPromptCount(request.prompts_size()));
     std::vector<Prompt> prompts;
     for (const v1::Prompt& prompt : request.prompts()) {
       ABSL_ASSIGN_OR_RETURN(prompts.emplace_back(), FromProto(prompt));
@@ -220,16 +224,28 @@ class InferenceService final : public v1::Inference::Service {
     return engine_.Submit(prompts, FromProto(request.params()));
   }
 
+  // A call that gets no output has to wake and ask whether its client has gone.
+  // However long the queue is, that must not take a core from the workers.
+  absl::Duration CancelPollPeriod() const {
+    return absl::Milliseconds(200 + 2 * open_calls_);
+  }
+
   absl::Status Run(const grpc::ServerContext& context,
                    const v1::GenerateRequest& request,
                    absl::FunctionRef<absl::Status(v1::Generation)> emit) {
     ABSL_RETURN_IF_ERROR(CheckKey(context));
+    const absl::Cleanup leave = [this] { --open_calls_; };
+    if (++open_calls_ > kMaxOpenCalls) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "The server already has its limit of ", kMaxOpenCalls,
+          " open requests. Try again later, or put several prompts in one."));
+    }
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Job> job, Submit(request));
     while (!job->done()) {
       // gRPC also cancels a call whose deadline has passed.
       if (context.IsCancelled()) return absl::CancelledError();
       ABSL_ASSIGN_OR_RETURN(const std::vector<Generation> parts,
-                            job->Next(kCancelPoll));
+                            job->Next(CancelPollPeriod()));
       for (const Generation& part : parts) {
         ABSL_RETURN_IF_ERROR(emit(ToProto(part)));
       }
@@ -240,6 +256,7 @@ class InferenceService final : public v1::Inference::Service {
   Engine& engine_;
   const std::string model_name_;
   const std::string api_key_;
+  std::atomic<int> open_calls_ = 0;
 };
 
 }  // namespace
