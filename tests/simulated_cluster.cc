@@ -195,7 +195,7 @@ void SimulatedCluster::FailExchange(WorkerId worker, int nth) {
 }
 
 void SimulatedCluster::FailNextRead(WorkerId worker) {
-  nodes_.at(worker)->FailNextRead();
+  if (nodes_.contains(worker)) nodes_.at(worker)->FailNextRead();
 }
 
 void SimulatedCluster::PassASecond() {

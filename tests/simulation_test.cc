@@ -151,6 +151,9 @@ TEST_F(Simulation, FaultsChangeNoOutputAndLeakNothing) {
     // An epoch accounts for one placement at most.
     rebalanced += status.placement_version > status.epoch ? 1 : 0;
   }
+  RecordProperty("preemptions", preemptions);
+  RecordProperty("read_errors", read_errors);
+  RecordProperty("rebalanced", rebalanced);
   EXPECT_GT(preemptions, 10);
   EXPECT_GT(read_errors, 10);
   EXPECT_GT(rebalanced, 10);
