@@ -89,7 +89,7 @@ class Harness {
   // Returns the experts in the order that they ran.
   absl::StatusOr<std::vector<int>> Run() {
     std::vector<int> order;
-    const absl::Status status =
+    absl::Status status =
         cache->Run([&](std::span<const ReadyExpert> wave)
                        -> absl::StatusOr<std::shared_ptr<Event>> {
           if (!before_wave(wave)) return absl::AbortedError("wave refused");
@@ -200,7 +200,7 @@ TEST(ExpertCacheTest, HitsRunInOneWaveAndAllocateNothing) {
   h.Use(0, FirstExperts(8));
   std::vector<ExpertDemand> demands;
   for (const int expert : FirstExperts(8)) demands.push_back({expert, 1});
-  const auto done = MakeReferenceBackend()->CreateStream({}).value()->Record();
+  auto done = MakeReferenceBackend()->CreateStream({}).value()->Record();
   int waves = 0;
 
   const int64_t allocations_before = allocations;
