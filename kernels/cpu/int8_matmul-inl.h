@@ -277,12 +277,16 @@ HWY_INLINE F32 SumOfMinimums(const Block& block, int side,
   }
 }
 
-// Adds block `index` to `kRows` rows of the tile. `before_group` is for
-// prefetching.
-template <typename Format, int kRows, typename Block, typename Hook>
+HWY_INLINE void Prefetch(const std::byte* from, int bytes) {
+  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(from + line);
+}
+
+// Adds block `index` to `kRows` rows of the tile. Before each group it fetches
+// `ahead_bytes` more from `ahead`, since a burst of prefetches would stall.
+template <typename Format, int kRows, typename Block>
 HWY_INLINE void AddBlock(const Block& block, int index,
                          const std::byte* const* inputs, float* tile,
-                         const Hook& before_group) {
+                         const std::byte* ahead, int ahead_bytes) {
   const InputBlock<Format>* x[kRows];
   I32 totals[kRows][2];
   AMOEBA_UNROLL
@@ -293,12 +297,12 @@ HWY_INLINE void AddBlock(const Block& block, int index,
   if constexpr (Block::kUnroll) {
     AMOEBA_UNROLL
     for (int group = 0; group < Scales<Format>::kGroups; ++group) {
-      before_group(group);
+      Prefetch(ahead + group * ahead_bytes, ahead_bytes);
       AddGroup<Format, kRows>(block, group, x, totals);
     }
   } else {
     for (int group = 0; group < Scales<Format>::kGroups; ++group) {
-      before_group(group);
+      Prefetch(ahead + group * ahead_bytes, ahead_bytes);
       AddGroup<Format, kRows>(block, group, x, totals);
     }
   }
@@ -329,25 +333,19 @@ inline constexpr int kPrefetchBytes = 4096;
 template <typename Format, int kRows>
 HWY_NOINLINE void MultiplyFewRows(const std::byte* block, int blocks,
                                   const std::byte* const* inputs, float* tile) {
-  constexpr int kGroupBytes =
-      kPanelBlockBytes<Format> / Scales<Format>::kGroups;
   for (int i = 0; i < blocks; ++i, block += kPanelBlockBytes<Format>) {
-    AddBlock<Format, kRows>(
-        PackedBlock<Format>(block), i, inputs, tile, [&](int group) {
-          AMOEBA_UNROLL
-          for (int line = 0; line < kGroupBytes; line += 64) {
-            __builtin_prefetch(block +
-                               (kPrefetchBytes + group * kGroupBytes + line));
-          }
-        });
+    AddBlock<Format, kRows>(PackedBlock<Format>(block), i, inputs, tile,
+                            block + kPrefetchBytes,
+                            kPanelBlockBytes<Format> / Scales<Format>::kGroups);
   }
 }
 
 template <typename Format, int kRows>
 HWY_NOINLINE void AddExpandedBlock(const ExpandedBlock<Format>& block,
                                    int index, const std::byte* const* inputs,
-                                   float* tile) {
-  AddBlock<Format, kRows>(block, index, inputs, tile, [](int /*group*/) {});
+                                   float* tile, const std::byte* ahead,
+                                   int ahead_bytes) {
+  AddBlock<Format, kRows>(block, index, inputs, tile, ahead, ahead_bytes);
 }
 
 inline constexpr int kInt8Rows = 4;
@@ -356,19 +354,18 @@ template <typename Format>
 HWY_NOINLINE void MultiplyManyRows(const std::byte* block, int blocks,
                                    std::span<const std::byte* const> inputs,
                                    float* tile) {
+  constexpr int kGroups = Scales<Format>::kGroups;
   const int rows = static_cast<int>(inputs.size());
-  // Prefetches are spread over the arithmetic, since a burst of them stalls.
-  const int lines_per_tile =
-      CeilDiv(CeilDiv(kPanelBlockBytes<Format>, 64), CeilDiv(rows, kInt8Rows));
+  const int ahead_bytes =
+      CeilDiv(kPanelBlockBytes<Format>, CeilDiv(rows, kInt8Rows) * kGroups);
   for (int i = 0; i < blocks; ++i, block += kPanelBlockBytes<Format>) {
     const ExpandedBlock<Format> expanded{PackedBlock<Format>(block)};
     const std::byte* ahead = block + kPrefetchBytes;
     ForEachTile<kInt8Rows>(rows, [&](int first, auto size) {
-      for (int line = 0; line < lines_per_tile; ++line, ahead += 64) {
-        __builtin_prefetch(ahead);
-      }
       AddExpandedBlock<Format, size>(expanded, i, &inputs[first],
-                                     tile + first * kPanelRows);
+                                     tile + first * kPanelRows, ahead,
+                                     ahead_bytes);
+      ahead += kGroups * ahead_bytes;
     });
   }
 }

@@ -83,7 +83,7 @@ std::string LowerExcept(std::string_view text, Predicate title_case) {
 }
 
 template <typename Predicate>
-std::string_view StripLeftIf(std::string_view text, Predicate strip) {
+std::string_view StripLeftIf(std::string_view text, const Predicate& strip) {
   for (std::string_view rest = text; !rest.empty() && strip(PopFront(rest));) {
     text = rest;
   }
@@ -91,7 +91,7 @@ std::string_view StripLeftIf(std::string_view text, Predicate strip) {
 }
 
 template <typename Predicate>
-std::string_view StripRightIf(std::string_view text, Predicate strip) {
+std::string_view StripRightIf(std::string_view text, const Predicate& strip) {
   while (!text.empty()) {
     std::string_view last = Back(text);
     const size_t size = last.size();
