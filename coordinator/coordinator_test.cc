@@ -202,7 +202,7 @@ TEST_F(Recovery, EvictsOnlyTheWorkerThatIsStuck) {
 
 TEST_F(Recovery, EvictsTheWorkerThatAPartitionCutsOff) {
   cluster_.on_answer = [&](WorkerId id, const Command&, Report& report) {
-    if (Dismissed(cluster_, 1) != "") return;
+    if (!Dismissed(cluster_, 1).empty()) return;
     if (auto* result = std::get_if<StepResult>(&report)) {
       result->status = absl::AbortedError("peer lost");
     } else if (auto* formed = std::get_if<Formed>(&report)) {

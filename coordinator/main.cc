@@ -159,8 +159,7 @@ int main(int argc, char** argv) {
                "amoeba-coordinator");
   app.footer(
       "Workers must present AMOEBA_WORKER_TOKEN, and clients AMOEBA_API_KEY, "
-      "if "
-      "these are set.");
+      "if these are set.");
   amoeba::AddFlags(app, flags);
   CLI11_PARSE(app, argc, argv);
   if (flags.front.model_name.empty()) flags.front.model_name = flags.model;

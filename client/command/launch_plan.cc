@@ -54,7 +54,7 @@ absl::StatusOr<int64_t> HostBudget(std::string_view text) {
         ", but this machine has only ", FormatSize(total), ", of which ",
         FormatSize(AvailableMemoryBytes()), " is available. Lower it."));
   }
-  return budget;
+  return *budget;
 }
 
 // Local workers need no particular token, so none has to be set for them.

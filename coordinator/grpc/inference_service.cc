@@ -210,8 +210,7 @@ class InferenceService final : public v1::Inference::Service {
     if (IsAuthorized(context, api_key_)) return absl::OkStatus();
     return absl::UnauthenticatedError(
         "The API key is missing or wrong. Send the server's key as the "
-        "metadata "
-        "\"authorization: Bearer KEY\".");
+        "metadata \"authorization: Bearer KEY\".");
   }
 
   absl::StatusOr<std::unique_ptr<Job>> Submit(

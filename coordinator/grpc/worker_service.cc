@@ -102,7 +102,7 @@ struct Link final : WorkerLink {
 template <typename In, typename Out>
 class Stream final : public grpc::ServerBidiReactor<In, Out> {
  public:
-  Stream(Engine& engine, absl::StatusOr<std::shared_ptr<Link>> link,
+  Stream(Engine& engine, const absl::StatusOr<std::shared_ptr<Link>>& link,
          Outbox<In, Out> Link::* outbox)
       : engine_(engine), link_(link.value_or(nullptr)), outbox_(outbox) {
     if (!link.ok()) {
@@ -158,7 +158,7 @@ class WorkerService final : public wire::Cluster::CallbackService {
     absl::StatusOr<std::shared_ptr<Link>> link = FindLink(*context);
     LOG_IF(WARNING, !link.ok()) << "A worker at " << context->peer()
                                 << " was refused: " << link.status().message();
-    return new Stream(engine_, std::move(link), &Link::commands);
+    return new Stream(engine_, link, &Link::commands);
   }
 
   grpc::ServerBidiReactor<wire::Heartbeat, wire::Abort>* Watch(
@@ -173,8 +173,7 @@ class WorkerService final : public wire::Cluster::CallbackService {
     if (!IsAuthorized(context, token_)) {
       return absl::UnauthenticatedError(
           "The worker token is missing or wrong. Set AMOEBA_WORKER_TOKEN to "
-          "the "
-          "coordinator's.");
+          "the coordinator's.");
     }
     const std::string name = Metadata(context, "amoeba-worker-id");
     if (name.empty()) {

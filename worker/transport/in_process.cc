@@ -137,7 +137,8 @@ class InProcessCommunicator final : public Communicator {
     {
       const std::lock_guard lock(network_->mutex);
       int& countdown = host_->exchanges_until_failure;
-      if (countdown > 0 && --countdown == 0) aborted_ = true;
+      if (countdown == 1) aborted_ = true;
+      if (countdown > 0) --countdown;
       ABSL_RETURN_IF_ERROR(Health());
     }
     CHECK(pending_.empty()) << "the last exchange was not finished";
