@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import signal
-from pathlib import Path
 
 import grpc
 import pytest
@@ -20,6 +19,7 @@ from tests.server import (
     wait_until_gone,
 )
 from tests.streams import OpenStreams
+from tools.benchmark.memory import peak_resident_bytes
 
 
 def failure_to_start(model, *flags, **options):
@@ -54,8 +54,7 @@ def test_the_budget_that_a_refusal_names_is_enough(tiny_moe):
         longest = [7] * (server.status().max_seq_length - 1)
         assert [len(answer.token_ids) for answer in server.generate([longest] * 4)] == [1] * 4
         for worker in server.status().workers:
-            peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]
-            assert int(peak) * 1024 <= worker.budget_bytes
+            assert peak_resident_bytes(worker.pid) <= worker.budget_bytes
 
 
 def test_a_damaged_model_is_named_once(tiny_moe, tmp_path):

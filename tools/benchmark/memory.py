@@ -32,17 +32,17 @@ def memory(
         worker_pids = {worker.pid for worker in statuses}
         children = {child.pid for child in psutil.Process(server.process.pid).children()}
         [coordinator_pid] = children - worker_pids
-        peak = sum(map(_peak_resident_bytes, worker_pids))
+        peak = sum(map(peak_resident_bytes, worker_pids))
         report.add("workers' peak (MB)", peak / MB)
         report.add("workers' peak / budget", peak / budget)
-        report.add("coordinator's peak (MB)", _peak_resident_bytes(coordinator_pid) / MB)
+        report.add("coordinator's peak (MB)", peak_resident_bytes(coordinator_pid) / MB)
     report.add("prefill (tok/s)", prompt_tokens / usage.seconds_to_first_token)
     report.add("decode (tok/s)", usage.decode_tokens_per_second)
     report.add("experts read (MB)", sum(worker.cache.bytes_read for worker in statuses) / MB)
     return report
 
 
-def _peak_resident_bytes(pid: int) -> int:
+def peak_resident_bytes(pid: int) -> int:
     """The kernel's high-water mark, which covers loading too."""
     status = Path(f"/proc/{pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024

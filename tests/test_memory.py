@@ -1,0 +1,62 @@
+"""Workers stay within their budgets with every part of their plans in use."""
+
+import random
+
+import pytest
+
+from tests.server import ready_workers, serve, wait_until
+from tools.benchmark.memory import peak_resident_bytes
+from tools.benchmark.random_model import Shape, write_model
+
+MIB = 1 << 20
+# 430 MB. The largest experts take 1.09 MiB, just over a power of two.
+SHAPE = Shape(
+    layers=4,
+    vocab=512,
+    hidden=768,
+    heads=8,
+    kv_heads=8,
+    head_dim=64,
+    experts=96,
+    active_experts=4,
+    expert_width=768,
+    context=1024,
+)
+FLAGS = ["--workers", 1, "--threads", 2, "--max-seq-length", SHAPE.context]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("memory") / "model.gguf"
+    write_model(path, SHAPE)
+    yield path
+    path.unlink()
+
+
+def run_longest_prompts(server, count):
+    """All but the first meet a full cache."""
+    tokens = random.Random(0)
+    prompts = [tokens.choices(range(SHAPE.vocab), k=SHAPE.context - 1) for _ in range(count)]
+    for generation in server.generate(prompts, max_new_tokens=1):
+        assert generation.usage.completion_tokens == 1
+
+
+@pytest.mark.parametrize("budget", [128 * MIB, 256 * MIB])
+def test_a_full_cache_and_the_longest_prompts_fit(model, budget):
+    with serve(model, *FLAGS, "--host-memory", f"{budget}B") as server:
+        run_longest_prompts(server, 3)
+        wait_until(lambda: server.status().workers[0].cache.evictions > 0)
+        [worker] = server.status().workers
+        assert budget / 3 < peak_resident_bytes(worker.pid) <= budget
+
+
+def test_workers_with_budgets_of_one_to_three_each_keep_their_own(model):
+    with (
+        serve(model, *FLAGS, "--host-memory", "128MiB") as server,
+        serve(model, *FLAGS, "--host-memory", "384MiB", "--join", server.address),
+    ):
+        ready_workers(server, 2)
+        run_longest_prompts(server, 4)
+        wait_until(lambda: all(worker.cache.evictions > 0 for worker in server.status().workers))
+        for worker, budget in zip(server.status().workers, [128 * MIB, 384 * MIB], strict=True):
+            assert budget / 3 < peak_resident_bytes(worker.pid) <= budget
