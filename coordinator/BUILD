@@ -100,6 +100,7 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":engine",
+        "//base:environment",
         "//base:logging",
         "//base:version",
         "//coordinator/grpc:grpc_front",

@@ -1,7 +1,6 @@
 // amoeba-coordinator: serves a model through the workers that connect to it.
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <cstdlib>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "base/environment.h"
 #include "base/logging.h"
 #include "base/version.h"
 #include "coordinator/engine.h"
@@ -49,11 +49,6 @@ class StopSignals {
  private:
   sigset_t signals_ = {};
 };
-
-std::string Environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 void AddSeconds(CLI::App& app, const std::string& name, absl::Duration& value,
                 double least, const std::string& description) {
@@ -163,8 +158,8 @@ int main(int argc, char** argv) {
   amoeba::AddFlags(app, flags);
   CLI11_PARSE(app, argc, argv);
   if (flags.front.model_name.empty()) flags.front.model_name = flags.model;
-  flags.front.api_key = amoeba::Environment("AMOEBA_API_KEY");
-  flags.front.worker_token = amoeba::Environment("AMOEBA_WORKER_TOKEN");
+  flags.front.api_key = amoeba::GetEnv("AMOEBA_API_KEY").value_or("");
+  flags.front.worker_token = amoeba::GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
   flags.engine.coordinator.build = amoeba::BuildId();
 
   const absl::Status status = amoeba::Serve(flags);

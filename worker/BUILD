@@ -102,6 +102,7 @@ cc_binary(
     deps = [
         ":session",
         ":worker",
+        "//base:environment",
         "//base:logging",
         "//base:machine",
         "//base:sizes",

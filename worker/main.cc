@@ -6,12 +6,11 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
-#include <array>
-#include <cstdlib>
 #include <iostream>
 #include <string>
 
 #include "absl/status/status_macros.h"
+#include "base/environment.h"
 #include "base/logging.h"
 #include "base/machine.h"
 #include "base/sizes.h"
@@ -71,9 +70,7 @@ absl::StatusOr<Hello> Introduce(const Flags& flags, const ModelSpec& spec) {
     return absl::UnimplementedError(
         "this build has no CUDA back end. Use --device cpu.");
   }
-  std::array<char, 256> host = {};
-  gethostname(host.data(), host.size() - 1);
-  Hello hello = {.host = host.data(),
+  Hello hello = {.host = HostName(),
                  .pid = getpid(),
                  .device = "cpu",
                  .threads = flags.threads,
@@ -94,8 +91,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
                         _.SetPrepend() << "--host-memory ");
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
   ABSL_ASSIGN_OR_RETURN(const Hello hello, Introduce(flags, spec));
-  const char* variable = std::getenv("AMOEBA_WORKER_TOKEN");
-  const std::string token = variable != nullptr ? variable : "";
+  const std::string token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
   // A coordinator without a token listens on loopback only, so then every
   // worker is on this machine.
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Transport> transport,

@@ -5,7 +5,6 @@ cc_library(
     srcs = ["child.cc"],
     hdrs = [
         "child.h",
-        "environment.h",
     ],
     deps = ["@conda//:abseil"],
 )
@@ -16,6 +15,7 @@ cc_library(
     hdrs = ["hub.h"],
     deps = [
         ":child",
+        "//base:environment",
         "//base:file",
         "//base:json",
         "@conda//:abseil",
@@ -37,6 +37,7 @@ cc_library(
     deps = [
         ":child",
         ":hub",
+        "//base:environment",
         "//base:machine",
         "//base:sizes",
         "//base:topology",

@@ -22,10 +22,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "client/command/child.h"
-#include "client/command/environment.h"
 
 namespace amoeba::client {
 namespace {

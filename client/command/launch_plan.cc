@@ -15,10 +15,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/environment.h"
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/topology.h"
-#include "client/command/environment.h"
 #include "client/command/hub.h"
 
 namespace amoeba::client {

@@ -1,11 +1,8 @@
 #include "client/command/launcher.h"
 
 #include <glog/logging.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <csignal>
 #include <iostream>
 #include <string>
@@ -19,6 +16,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "base/environment.h"
 
 namespace amoeba::client {
 namespace {
@@ -38,11 +36,10 @@ constexpr absl::Duration kStatusTimeout = absl::Seconds(1);
 constexpr absl::Duration kHoldTime = absl::Seconds(1);
 
 const WorkerStatus* FindWorker(const ServerStatus& status, const Child& child) {
-  std::array<char, HOST_NAME_MAX + 1> host = {};
-  gethostname(host.data(), HOST_NAME_MAX);
+  const std::string host = HostName();
   const auto found =
       std::ranges::find_if(status.workers, [&](const WorkerStatus& worker) {
-        return worker.pid == child.pid() && worker.host == host.data();
+        return worker.pid == child.pid() && worker.host == host;
       });
   return found != status.workers.end() ? &*found : nullptr;
 }
