@@ -5,12 +5,14 @@ import hashlib
 import os
 import platform
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 INCLUDE_ROOTS = [Path(), Path("bazel-bin")]
+PRELUDE = Path("third_party/prelude.h")
 
 
 def compiler_flags(build_env: Path) -> list[str]:
@@ -28,6 +30,21 @@ def compiler_flags(build_env: Path) -> list[str]:
         "-isystembazel-bin",
         f"-isystem{build_env / 'include'}",
     ]
+
+
+def precompile(clang_tidy: Path, flags: list[str], level: str, folder: Path) -> list[str]:
+    """Flags that put the prelude before a source, as the build does at this level."""
+    name = f"{level}{flags}{clang_tidy}{PRELUDE.read_text()}"
+    folder = folder / hashlib.sha256(name.encode()).hexdigest()[:12]
+    header = folder / "prelude.pch"
+    if not header.exists():
+        folder.mkdir(exist_ok=True)
+        # A copy, since the result is tied to its source's path and time.
+        source = shutil.copy(PRELUDE, folder)
+        clang = next(clang_tidy.parent.glob("clang++-*"))
+        options = [level, "-fpch-instantiate-templates", "-xc++-header"]
+        subprocess.run([clang, *flags, *options, source, "-o", header], check=True)
+    return [level, "-include-pch", str(header)]
 
 
 def with_headers(source: Path) -> list[Path]:
@@ -57,15 +74,19 @@ def check(command: list[str], source: Path, passed: Path) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clang_tidy")
+    parser.add_argument("clang_tidy", type=Path)
     parser.add_argument("build_env", type=Path)
     parser.add_argument("sources", type=Path, nargs="+")
     args = parser.parse_args()
     passed = args.build_env.parent.parent / "clang-tidy-passed"
     passed.mkdir(exist_ok=True)
+    flags = compiler_flags(args.build_env)
+    for_tests = precompile(args.clang_tidy, flags, "-O0", passed)
+    for_programs = precompile(args.clang_tidy, flags, "-O2", passed)
 
     def check_source(source: Path) -> bool:
-        command = [args.clang_tidy, "--quiet", str(source), "--", *compiler_flags(args.build_env)]
+        prelude = for_tests if source.name.endswith("_test.cc") else for_programs
+        command = [str(args.clang_tidy), "--quiet", str(source), "--", *flags, *prelude]
         return check(command, source, passed)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -18,3 +18,7 @@ dependencies:
   - nlohmann_json=3.12
   - cli11=2.7
   - indicators=2.3
+  - cpp-httplib=0.43
+  - prometheus-cpp=1.3
+  - minizip=4.2
+  - benchmark=1.9

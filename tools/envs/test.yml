@@ -1,8 +1,9 @@
-# The outside references that the tests compare with.
+# The outside references that the tests compare with, and the clients they drive.
 channels: [conda-forge]
 dependencies:
   - pytorch-cpu=2.13
   - transformers=5.17
+  - accelerate
   - gguf
   - jinja2
   - sentencepiece
@@ -10,4 +11,13 @@ dependencies:
   - grpcio
   - protobuf
   - psutil
+  - openai
+  - curl
+  - grpcurl
+  - jsonschema
+  - prometheus_client
+  - matplotlib-base
+  - pip
+  - hatchling
   - mypy=2.3
+  - types-protobuf
