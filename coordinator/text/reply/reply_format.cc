@@ -1,0 +1,55 @@
+#include "coordinator/text/reply/reply_format.h"
+
+#include <utility>
+
+#include "absl/strings/match.h"
+
+namespace amoeba {
+
+ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
+  // The first sign that is found decides.
+  constexpr std::pair<std::string_view, CallSyntax> kSigns[] = {
+      {"<|channel|>", CallSyntax::kHarmony},
+      {"｜DSML｜", CallSyntax::kDeepSeekMarkup},
+      {"<｜tool▁calls▁begin｜>", CallSyntax::kDeepSeek},
+      {"[TOOL_CALLS]", CallSyntax::kMistral},
+      {"<|tool_call|>", CallSyntax::kGranite},
+      {"<function=", CallSyntax::kQwenXml},
+      // GLM has the tag of Hermes around something else.
+      {"<arg_key>", CallSyntax::kNone},
+      {"<tool_call>", CallSyntax::kHermes},
+  };
+  const auto has = [&](std::string_view text) {
+    return absl::StrContains(source, text);
+  };
+  ReplyFormat format;
+  for (const auto& [sign, syntax] : kSigns) {
+    if (!has(sign)) continue;
+    format.calls = syntax;
+    break;
+  }
+  if (has("[/THINK]")) {
+    format.reasoning_open = "[THINK]";
+    format.reasoning_close = "[/THINK]";
+  } else if (has("<think>") || has("</think>")) {
+    format.reasoning_open = "<think>";
+    format.reasoning_close = "</think>";
+    if (has("<response>")) {
+      format.answer_open = "<response>";
+      format.answer_close = "</response>";
+    }
+  }
+  return format;
+}
+
+bool ReplyFormat::HasMarkup(bool has_tools) const {
+  return calls == CallSyntax::kHarmony || !reasoning_open.empty() ||
+         (has_tools && calls != CallSyntax::kNone);
+}
+
+std::vector<std::string_view> ReplyFormat::TurnEnds() const {
+  if (calls == CallSyntax::kHarmony) return {"<|call|>", "<|return|>"};
+  return {};
+}
+
+}  // namespace amoeba

@@ -1,0 +1,48 @@
+#ifndef AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_FORMAT_H_
+#define AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_FORMAT_H_
+
+#include <string_view>
+#include <vector>
+
+namespace amoeba {
+
+// How a model writes tool calls. docs/templates.md shows each.
+enum class CallSyntax {
+  kNone,
+  kHermes,
+  kQwenXml,
+  kGranite,
+  kMistral,
+  kDeepSeek,
+  kDeepSeekMarkup,
+  kHarmony,  // Has its own way of marking reasoning, too.
+};
+
+// The markup that a model's replies may have. The views are of constants.
+struct ReplyFormat {
+  // The format that a chat template with this source teaches.
+  static ReplyFormat OfTemplate(std::string_view source);
+
+  // Whether a reply can have markup. If so, the parser needs the text with its
+  // special tokens spelled out (`skip_special_tokens` off). If not, it passes
+  // any text through.
+  bool HasMarkup(bool has_tools) const;
+
+  // Spellings of the tokens that end a turn but that a checkpoint may not list
+  // as end tokens. Add them to the request's stop strings. No token of the
+  // markup may end the generation but these: not gpt-oss's <|end|>, which only
+  // closes one message of the reply.
+  std::vector<std::string_view> TurnEnds() const;
+
+  CallSyntax calls = CallSyntax::kNone;
+  // Around the reasoning that starts a reply. Empty if there is none.
+  std::string_view reasoning_open;
+  std::string_view reasoning_close;
+  // Around the answer that follows reasoning. Mostly empty.
+  std::string_view answer_open;
+  std::string_view answer_close;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_FORMAT_H_

@@ -1,0 +1,62 @@
+#ifndef AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_PARSER_H_
+#define AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_PARSER_H_
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "coordinator/text/reply/reply_format.h"
+
+namespace amoeba {
+
+// A longer call is content.
+inline constexpr size_t kMaxToolCallBytes = size_t{1} << 20;
+
+// It has no id. Whoever makes one up should use nine letters and digits, since
+// Mistral's templates refuse any other when the call comes back.
+struct ToolCall {
+  std::string name;
+  std::string arguments;  // A JSON object.
+
+  bool operator==(const ToolCall&) const = default;
+};
+
+// A reply, or the next part of one.
+struct Reply {
+  std::string reasoning;
+  std::string content;
+  std::vector<ToolCall> tool_calls;
+
+  bool operator==(const Reply&) const = default;
+};
+
+// Splits one reply into reasoning, content and tool calls while it streams. The
+// result does not depend on where the stream is cut. Not thread-safe.
+//
+// Only markup, and the white space next to it, is dropped. A call is held back
+// until it is whole, so that one that is malformed or cut short can come out as
+// content, markup included.
+class ReplyParser {
+ public:
+  // `prompt` is the rendered chat, or at least its last 64 bytes, which show
+  // whether the template has opened the reasoning. `tools_json` is the chat's
+  // array of tools; if it is empty, no calls are looked for.
+  static std::unique_ptr<ReplyParser> Create(const ReplyFormat& format,
+                                             std::string_view prompt,
+                                             std::string_view tools_json);
+
+  virtual ~ReplyParser() = default;
+
+  // Appends to `reply` all that `text` settles. `text` is the next piece of
+  // what the model wrote, without its end token; see `ReplyFormat::HasMarkup`.
+  // If each piece is valid UTF-8, so is all that is appended.
+  virtual void Push(std::string_view text, Reply& reply) = 0;
+  // Appends what was held back, at the end of the stream.
+  virtual void Finish(Reply& reply) = 0;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_PARSER_H_
