@@ -28,8 +28,10 @@ cc_library(
 cc_library(
     name = "tensor",
     hdrs = [
+        "activation.h",
         "half.h",
         "round.h",
+        "routing.h",
         "tensor.h",
         "weight_type.h",
     ],

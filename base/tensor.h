@@ -72,10 +72,15 @@ struct Matrix {
 // Positions in one page of the KV cache.
 inline constexpr int kPageTokens = 32;
 
-// The size of one layer's keys and values in one page, on every back end. They
-// are half-precision, and a head is padded to a multiple of 32 values.
+// The size of one layer's keys in one page, on every back end. They are
+// half-precision, and a head is padded to a multiple of 32 values.
+constexpr int64_t KeyPageBytes(int kv_heads, int head_dim) {
+  return int64_t{2} * kv_heads * RoundUp(head_dim, 32) * kPageTokens;
+}
+
+// The same with the values.
 constexpr int64_t KvPageBytes(int kv_heads, int head_dim) {
-  return int64_t{2} * kv_heads * RoundUp(head_dim, 32) * kPageTokens * 2;
+  return 2 * KeyPageBytes(kv_heads, head_dim);
 }
 
 }  // namespace amoeba

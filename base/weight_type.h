@@ -20,6 +20,15 @@ enum class WeightType : uint8_t {
   kQ4_K,
   kQ5_K,
   kQ6_K,
+  kQ4_1,
+  kQ2_K,
+  kQ3_K,
+  kIQ4_NL,
+  kIQ4_XS,
+  kMXFP4,
+  // A float scale and then 128 E4M3 values. Files keep the scales apart, and
+  // the reader brings the two together.
+  kFP8,
 };
 
 struct BlockFormat {
@@ -41,10 +50,24 @@ inline constexpr auto kBlockFormats = std::to_array<BlockFormat>({
     {WeightType::kQ4_K, "Q4_K", 256, 144},
     {WeightType::kQ5_K, "Q5_K", 256, 176},
     {WeightType::kQ6_K, "Q6_K", 256, 210},
+    {WeightType::kQ4_1, "Q4_1", 32, 20},
+    {WeightType::kQ2_K, "Q2_K", 256, 84},
+    {WeightType::kQ3_K, "Q3_K", 256, 110},
+    {WeightType::kIQ4_NL, "IQ4_NL", 32, 18},
+    {WeightType::kIQ4_XS, "IQ4_XS", 256, 136},
+    {WeightType::kMXFP4, "MXFP4", 32, 17},
+    {WeightType::kFP8, "F8_E4M3", 128, 132},
 });
 
 constexpr const BlockFormat& FormatOf(WeightType type) {
   return kBlockFormats[static_cast<int>(type)];
+}
+
+// The length of the blocks in which inputs are rounded to int8 before they meet
+// weights of `type`, or 0 if they stay floats.
+constexpr int Int8BlockValues(WeightType type) {
+  const int values = FormatOf(type).values;
+  return values == 1 || type == WeightType::kFP8 ? 0 : values;
 }
 
 }  // namespace amoeba

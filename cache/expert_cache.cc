@@ -42,7 +42,7 @@ struct SlotLayout {
     const auto at = [&](int i) {
       return Matrix{matrices[i]->shape, slot + offsets[i]};
     };
-    return {at(0), at(1), at(2)};
+    return {matrices[0]->shape.rows > 0 ? at(0) : Matrix{}, at(1), at(2)};
   }
 
   std::array<const WeightRef*, LoadQueue::kMatrices> matrices;

@@ -13,6 +13,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
+#include "model/dense_visitor.h"
 
 namespace amoeba {
 namespace {
@@ -61,6 +62,7 @@ class FileWeightReader final : public WeightReader {
   absl::Status Read(const WeightRef& weights, std::span<std::byte> staging,
                     PieceSink sink) override {
     const MatrixShape& shape = weights.shape;
+    if (shape.rows == 0) return absl::OkStatus();
     const int64_t room = std::ssize(staging) - kAlignmentSlack;
     const int64_t piece_rows =
         shape.file_bytes() <= room
@@ -154,21 +156,11 @@ int64_t WeightReader::StagingBytes(const ModelSpec& spec) {
     const int64_t piece = std::max(kPieceBytes, kPackRows * shape.row_bytes());
     bytes = std::max(bytes, std::min(piece, shape.file_bytes()));
   };
-  fit(spec.final_norm);
-  fit(spec.embedding);
-  if (spec.head) fit(*spec.head);
-  for (const auto& [attention, ffn] : spec.layers) {
-    for (const WeightRef& weights :
-         {attention.norm, attention.query, attention.key, attention.value,
-          attention.output, ffn.norm}) {
-      fit(weights);
-    }
-    for (const auto& weights :
-         {attention.query_norm, attention.key_norm, ffn.router}) {
-      if (weights) fit(*weights);
-    }
-    for (const auto& [gate, up, down] : ffn.experts) {
-      for (const WeightRef& weights : {gate, up, down}) fit(weights);
+  ForEachDenseWeight(spec, fit, fit);
+  for (const LayerSpec& layer : spec.layers) {
+    for (const ExpertSpec& expert : layer.ffn.experts) {
+      for (const WeightRef& weights : {expert.gate, expert.up, expert.down})
+        fit(weights);
     }
   }
   return bytes + kAlignmentSlack;

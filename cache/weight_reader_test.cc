@@ -196,7 +196,7 @@ TEST(DirectReadTest, FallsBackWhenRefusedAtTheFirstRead) {
 TEST(StagingBytesTest, IsAboutTwoMiBUnlessAGroupOfRowsNeedsMore) {
   const auto staging_for = [](const MatrixShape& shape) {
     ModelSpec spec;
-    spec.layers.emplace_back().attention.output.shape = shape;
+    spec.embedding.shape = shape;
     return WeightReader::StagingBytes(spec) / 1024;
   };
   EXPECT_EQ(staging_for({WeightType::kF32, 16, 16}), 1 + 12);

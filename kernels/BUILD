@@ -33,9 +33,29 @@ cc_library(
 
 cc_library(
     name = "host_stream",
-    srcs = ["host_stream.cc"],
-    hdrs = ["host_stream.h"],
-    deps = [":backend"],
+    srcs = [
+        "host_stream.cc",
+        "row_sampler.cc",
+    ],
+    hdrs = [
+        "host_stream.h",
+        "row_sampler.h",
+    ],
+    deps = [
+        ":backend",
+        "@conda//:highway",
+    ],
+)
+
+cc_library(
+    name = "packing",
+    srcs = ["packing.cc"],
+    hdrs = ["packing.h"],
+    deps = [
+        ":block_decode",
+        "//base:tensor",
+        "@conda//:highway",
+    ],
 )
 
 cc_library(

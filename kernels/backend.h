@@ -9,10 +9,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/activation.h"
+#include "base/routing.h"
 #include "base/tensor.h"
 #include "kernels/op_types.h"
 
@@ -37,12 +40,16 @@ class Event {
 // uses a stream at a time.
 //
 // `Tensor`, `Matrix` and raw pointers name device memory. Spans are host memory
-// and, but for `Download`, are free again when the call returns.
+// and, unless it says otherwise, are free again when a call returns. Every op
+// has at least one row.
 class Stream {
  public:
   virtual ~Stream() = default;
 
   virtual void Upload(std::span<const std::byte> from, void* to) = 0;
+  // `from` is part of an `AllocatePinned` buffer, and must stay as it is until
+  // a later event is done.
+  virtual void UploadPinned(std::span<const std::byte> from, void* to) = 0;
   // `to` is filled once a later event is done.
   virtual void Download(const void* from, std::span<std::byte> to) = 0;
 
@@ -52,6 +59,9 @@ class Stream {
   // Blocks until the queue is empty, and reports any failure of the device.
   virtual absl::Status Synchronize() = 0;
 
+  // The device's own handle, for a library that queues work on it, or null.
+  virtual void* native_handle() { return nullptr; }
+
   // out[i] = scale * table[tokens[i]].
   virtual void Embed(const Matrix& table, std::span<const int32_t> tokens,
                      float scale, Tensor<float> out) = 0;
@@ -60,43 +70,88 @@ class Stream {
   virtual void GatherRows(Tensor<const float> x, std::span<const int32_t> rows,
                           Tensor<float> out) = 0;
 
+  // Copies `count` columns of each row.
+  virtual void CopyColumns(Tensor<const float> from, int from_col,
+                           Tensor<float> to, int to_col, int count) = 0;
+
   // out = weight * x / sqrt(mean(x^2) + epsilon), by row. `out` may be `x`.
   virtual void RmsNorm(Tensor<const float> x, const float* weight,
                        float epsilon, Tensor<float> out) = 0;
 
-  // Applies several matrices to one input. For quantised weights, each row of
-  // `x` is first rounded to int8 in blocks as long as those of the weights.
+  // The same for x - mean(x), and then adds `bias`.
+  virtual void LayerNorm(Tensor<const float> x, const float* weight,
+                         const float* bias, float epsilon,
+                         Tensor<float> out) = 0;
+
+  // Applies several matrices to one input, which is first rounded as
+  // `Int8BlockValues` says.
   virtual void MatMul(Tensor<const float> x,
                       std::span<const Projection> projections) = 0;
 
-  // Rotates, in place, each head of the rows of `queries` and `keys`.
-  virtual void Rope(const RopeParams& params, const SequenceBatch& batch,
+  // Cuts the rows of `x` and of `out` into an equal slice for each of `heads`,
+  // which share a shape. Each multiplies the start of its slice of `x` and
+  // fills the start of its slice of `out`.
+  virtual void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
+                           Tensor<float> out) = 0;
+
+  // Rotates, in place, each head of the rows of `queries` and `keys`. A row of
+  // `turns` has the cosine of each pair and then the sine of each.
+  virtual void Rope(const RopeParams& params, Tensor<const float> turns,
                     Tensor<float> queries, Tensor<float> keys) = 0;
 
   // Writes each row's key and value at its position in its sequence's pages.
+  // Latent pages ignore `values`.
   virtual void StoreKv(Tensor<const float> keys, Tensor<const float> values,
                        const SequenceBatch& batch, const KvPages& kv) = 0;
 
-  // Causal attention of each row over its sequence's stored keys and values.
+  // Attention of each row over its sequence's stored keys and values. A head
+  // of `out` has `kv.value_dim()` values.
   virtual void Attend(const AttentionParams& params,
                       Tensor<const float> queries, const SequenceBatch& batch,
                       const KvPages& kv, Tensor<float> out) = 0;
 
-  // Picks each row's `experts.cols` largest logits, largest first and ties to
-  // the lower id. Weights are their softmax: over the chosen experts if
-  // `normalize`, else over all.
-  virtual void Route(Tensor<const float> logits, bool normalize,
-                     Tensor<int32_t> experts, Tensor<float> weights) = 0;
+  // out = silu of the causal convolution of each column of `x` with its row of
+  // `weights`, whose last tap meets the newest input. Each sequence has a state
+  // of [taps - 1][columns] floats, its latest inputs, oldest first. Those count
+  // as zeros at position 0, whatever the memory holds.
+  virtual void Convolve(Tensor<const float> x, Tensor<const float> weights,
+                        const SequenceBatch& batch,
+                        std::span<float* const> states, Tensor<float> out) = 0;
 
-  // For each group and i:
-  //   out[out_rows[i]] = down(silu(gate(v)) * up(v)), v = x[in_rows[i]].
-  // The groups share a width.
-  virtual void RunExperts(Tensor<const float> x,
+  // A row of `mixed` is its queries, keys and values. For each row in turn and
+  // each value head, with k scaled to length 1 and q to 1 / sqrt(key_dim):
+  //   S *= exp(decay_rate * softplus(time_step))
+  //   S += k * transpose(sigmoid(strength) * (v - transpose(S) * k))
+  //   out = transpose(S) * q
+  // `states` is [sequence][value head]. Each S is [key_dim][value_dim] floats,
+  // which count as zeros at position 0.
+  virtual void DeltaRule(const DeltaRuleParams& params,
+                         Tensor<const float> mixed,
+                         Tensor<const float> time_steps,
+                         Tensor<const float> strengths,
+                         const SequenceBatch& batch,
+                         std::span<float* const> states, Tensor<float> out) = 0;
+
+  // x *= f(gates), where `gates` has the shape of `x`, or one column.
+  virtual void Gate(GateKind kind, Tensor<const float> gates,
+                    Tensor<float> x) = 0;
+
+  // Picks each row's `experts.cols` experts, best first. They are distinct and
+  // valid even for NaNs. `choice_bias` may be null, and then logits serve as
+  // the merits of experts, and of groups that count for their best.
+  virtual void Route(const RoutingRule& rule, const float* choice_bias,
+                     Tensor<const float> logits, Tensor<int32_t> experts,
+                     Tensor<float> weights) = 0;
+
+  // For each group and i, with v = x[in_rows[i]]:
+  //   out[out_rows[i]] = down(activation(gate(v), up(v)))
+  // The groups share a width, and all have a gate or none.
+  virtual void RunExperts(const Activation& activation, Tensor<const float> x,
                           std::span<const ExpertGroup> groups,
                           Tensor<float> out) = 0;
 
   // x[i] += scale * sum over j of weights[i][j] * parts[rows[i * k + j]], in
-  // the order of j, where k = weights.cols.
+  // the order of j, where k = weights.cols. A negative row adds nothing.
   virtual void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
                        Tensor<const float> weights, float scale,
                        Tensor<float> x) = 0;
@@ -104,6 +159,22 @@ class Stream {
   // x += scale * delta.
   virtual void AddScaled(Tensor<const float> delta, float scale,
                          Tensor<float> x) = 0;
+
+  // Picks a token from each row of `scale` times `logits`, which it may spoil.
+  // `results` has one column.
+  virtual void Sample(Tensor<float> logits, float scale,
+                      std::span<const SampleRequest> requests,
+                      Tensor<SampleResult> results) = 0;
+};
+
+// The memory of a device that has its own.
+struct DeviceMemory {
+  int64_t total = 0;
+  int64_t free = 0;  // Now.
+  // What this process has taken of it apart from `Allocate` and `CreateStream`.
+  int64_t overhead = 0;
+  // The same in host memory: the driver, and what two streams pin.
+  int64_t host_overhead = 0;
 };
 
 // A device. Safe to use from any thread, and outlives what it makes.
@@ -111,19 +182,28 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  // Unset if device memory is the host's, which the host may then write to.
+  virtual std::optional<DeviceMemory> device_memory() const {
+    return std::nullopt;
+  }
+
   // The contents are unspecified.
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
+  // Host memory from which the device can copy by itself.
+  virtual absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) {
+    return Allocate(bytes);
+  }
 
   // What `CreateStream` allocates for ops within `limits`.
   virtual int64_t StreamBytes(const OpLimits& limits) const = 0;
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& limits) = 0;
 
-  // Rearranges `shape.file_bytes()` bytes of host memory, as a checkpoint holds
-  // them and at any alignment, into `shape.packed_bytes()` bytes at `to`, on
-  // the calling thread. A matrix may be packed in pieces: the piece that starts
-  // at row r, a multiple of `kPackRows`, belongs at r * shape.row_bytes().
-  // A matrix starts on a multiple of 64 bytes.
+  // Rearranges `shape.file_bytes()` bytes, as a checkpoint holds them and at
+  // any alignment, into `shape.packed_bytes()` bytes at `to`. Both are host
+  // memory, and it runs on the calling thread. A matrix may be packed in
+  // pieces: the piece that starts at row r, a multiple of `kPackRows`, belongs
+  // at r * shape.row_bytes(). A matrix starts on a multiple of 64 bytes.
   virtual void PackWeights(const MatrixShape& shape, const std::byte* from,
                            std::byte* to) const = 0;
 };

@@ -102,6 +102,8 @@ void DecodeBlock(WeightType type, const uint8_t* block, float* out) {
     case WeightType::kQ6_K:
       DecodeSixBits(block, out);
       return;
+    default:
+      __builtin_trap();
   }
 }
 

@@ -48,4 +48,22 @@ void HostStream::GatherRows(Tensor<const float> x,
   }
 }
 
+void HostStream::CopyColumns(Tensor<const float> from, int from_col,
+                             Tensor<float> to, int to_col, int count) {
+  for (int row = 0; row < to.rows; ++row) {
+    std::copy_n(from.Row(row) + from_col, count, to.Row(row) + to_col);
+  }
+}
+
+void HostStream::Sample(Tensor<float> logits, float scale,
+                        std::span<const SampleRequest> requests,
+                        Tensor<SampleResult> results) {
+  for (int row = 0; row < logits.rows; ++row) {
+    if (scale != 1) {
+      for (float& logit : logits.RowSpan(row)) logit *= scale;
+    }
+    results.data[row] = sampler_.Sample(requests[row], logits.RowSpan(row));
+  }
+}
+
 }  // namespace amoeba

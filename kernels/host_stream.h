@@ -7,6 +7,7 @@
 #include <span>
 
 #include "kernels/backend.h"
+#include "kernels/row_sampler.h"
 
 namespace amoeba {
 
@@ -19,14 +20,23 @@ class HostStream : public Stream {
   HostStream();
 
   void Upload(std::span<const std::byte> from, void* to) final;
+  void UploadPinned(std::span<const std::byte> from, void* to) final {
+    Upload(from, to);
+  }
   void Download(const void* from, std::span<std::byte> to) final;
   std::shared_ptr<Event> Record() final { return done_; }
   void Wait(std::shared_ptr<Event> event) final { event->Synchronize(); }
   absl::Status Synchronize() final { return absl::OkStatus(); }
   void GatherRows(Tensor<const float> x, std::span<const int32_t> rows,
                   Tensor<float> out) final;
+  void CopyColumns(Tensor<const float> from, int from_col, Tensor<float> to,
+                   int to_col, int count) final;
+  void Sample(Tensor<float> logits, float scale,
+              std::span<const SampleRequest> requests,
+              Tensor<SampleResult> results) final;
 
  private:
+  RowSampler sampler_;
   std::shared_ptr<Event> done_;
 };
 

@@ -13,27 +13,37 @@ namespace amoeba {
 // The largest ops that a stream must be able to run. All zeros make a stream
 // that only copies.
 struct OpLimits {
-  int rows = 0;          // Of any input.
-  int cols = 0;          // Of any input to `MatMul` or `RunExperts`.
-  int expert_rows = 0;   // Of all groups of one `RunExperts`, summed.
-  int expert_width = 0;  // Rows of a gate matrix.
-  int head_dim = 0;
+  int rows = 0;         // Of any input to a product or to `Attend`.
+  int cols = 0;         // Of the same.
+  int expert_rows = 0;  // Of all groups of one `RunExperts`, summed.
+  // Rows of an up matrix. With an nth of `expert_rows`, n times as many.
+  int expert_width = 0;
+  int head_dim = 0;    // Of `KvPages`.
+  int vocab_size = 0;  // Columns of the logits of `Sample`.
 };
 
 // Activations are rounded to int8 as if their largest magnitude were at least
 // this, which keeps its reciprocal finite.
 inline constexpr float kLeastActivationRange = 1e-30f;
 
-// out = x * transpose(weights).
+// out = x * transpose(weights) + bias.
 struct Projection {
   Matrix weights;
   Tensor<float> out;
+  const float* bias = nullptr;
 };
 
 struct ExpertWeights {
-  Matrix gate;
+  Matrix gate;  // Has no data if the expert has no gate.
   Matrix up;
   Matrix down;
+};
+
+// Each may be null.
+struct ExpertBiases {
+  const float* gate = nullptr;
+  const float* up = nullptr;
+  const float* down = nullptr;
 };
 
 // An expert and the rows that chose it.
@@ -41,6 +51,7 @@ struct ExpertGroup {
   ExpertWeights weights;
   std::span<const int32_t> in_rows;
   std::span<const int32_t> out_rows;
+  ExpertBiases biases;
 };
 
 // Consecutive rows of a batch that are consecutive positions of one sequence.
@@ -49,6 +60,9 @@ struct SequenceRows {
   int32_t rows = 0;
   int32_t first_position = 0;
   std::span<const int32_t> pages;  // Page i starts at position i * kPageTokens.
+  // If set, every row sees this many positions, rather than those up to its
+  // own.
+  int32_t keys = 0;
 };
 
 // A ragged batch. Its sequences cover the rows in order.
@@ -62,19 +76,85 @@ struct KvPages {
   int64_t page_stride = 0;
   int kv_heads = 0;
   int head_dim = 0;
+  // If set, a value is the start of its key, this long, and a page takes only
+  // `KeyPageBytes`.
+  int latent_dim = 0;
+
+  constexpr int value_dim() const {
+    return latent_dim > 0 ? latent_dim : head_dim;
+  }
 };
 
 struct RopeParams {
   int head_dim = 0;
-  std::span<const float> frequencies;  // Radians per position, for each pair.
-  // Pair i is values (2i, 2i + 1) of a head, rather than (i, i + pairs).
+  int offset = 0;  // Of the rotated values in a head.
+  // Pair i of them is (2i, 2i + 1), rather than (i, i + pairs).
   bool adjacent_pairs = false;
-  float amplitude = 1;
 };
 
 struct AttentionParams {
   float score_scale = 1;
   int window = 0;  // Keys that a query sees, its own included; 0 is all.
+  // For each head, a further score that takes part in the softmax but has no
+  // value. May be null.
+  const float* sinks = nullptr;
+  // If set, [buckets][heads]: added to a score once it is scaled.
+  const float* position_bias = nullptr;
+  // The bucket for each key position minus query position from -reach to
+  // reach. Greater distances count as the nearer end.
+  std::span<const int32_t> buckets;
+};
+
+enum class GateKind : uint8_t { kSigmoid, kSilu };
+
+struct DeltaRuleParams {
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+  // Value head h has key head h % key_heads, rather than
+  // h / (value_heads / key_heads).
+  bool tiled_heads = false;
+  const float* decay_rates = nullptr;  // By value head.
+};
+
+// Added to the sum of squares when `DeltaRule` scales a query or a key.
+inline constexpr float kDeltaRuleEpsilon = 1e-6f;
+
+// Divides a positive logit by `penalty`, or multiplies another by it, and then
+// adds `addend`. The result is clamped to the finite floats.
+struct LogitEdit {
+  int32_t token = 0;
+  float penalty = 1;
+  float addend = 0;
+};
+
+// The steps are transformers', in its order: edits, temperature, top-k, top-p
+// and min-p. Ties go to the lower id. The tokens that remain share the interval
+// [0, 1) in order of id, and `uniform` picks one.
+struct SampleRequest {
+  static constexpr int32_t kNone = -1;
+
+  std::span<const LogitEdit> edits;  // Of distinct tokens.
+  float temperature = 1;             // 0 is greedy.
+  int32_t top_k = 0;                 // 0 is off.
+  float top_p = 1;
+  float min_p = 0;
+  double uniform = 0;
+  int32_t forced_token = kNone;  // Taken instead of sampling.
+  // If set, report the token's log-probability and this many alternatives.
+  int32_t logprobs = kNone;
+};
+
+// Log-probabilities are those before edits and temperature. What was not asked
+// for is zero.
+struct SampleResult {
+  static constexpr int kMaxTop = 20;
+
+  int32_t token = 0;  // `SampleRequest::kNone` if a logit is not finite.
+  float logprob = 0;
+  int32_t top_tokens[kMaxTop] = {};  // Most likely first.
+  float top_logprobs[kMaxTop] = {};
 };
 
 }  // namespace amoeba

@@ -1,9 +1,63 @@
 #include "kernels/row_ops.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
+#include <numeric>
 
 namespace amoeba {
+namespace {
+
+float Sigmoid(float x) {
+  return static_cast<float>(1 / (1 + std::exp(-1.0 * x)));
+}
+
+// Fills `best` with the ids of the largest `merits` that are `allowed`. An
+// insertion sort, which yields distinct, valid ids even from NaNs.
+template <typename Allowed>
+void ChooseBest(std::span<const float> merits, const Allowed& allowed,
+                std::span<int32_t> best) {
+  const int wanted = static_cast<int>(best.size());
+  for (int id = 0, seen = 0; id < std::ssize(merits); ++id) {
+    if (!allowed(id)) continue;
+    int place = std::min(seen++, wanted);
+    for (; place > 0 && merits[id] > merits[best[place - 1]]; --place) {
+      if (place < wanted) best[place] = best[place - 1];
+    }
+    if (place < wanted) best[place] = id;
+  }
+}
+
+void ChooseExperts(const RoutingRule& rule, std::span<const float> merits,
+                   std::span<int32_t> experts) {
+  const auto any = [](int /*id*/) { return true; };
+  if (rule.chosen_groups == rule.groups)
+    return ChooseBest(merits, any, experts);
+
+  const size_t size = merits.size() / rule.groups;
+  std::array<float, kMaxExperts> group_merits;
+  for (int group = 0; group < rule.groups; ++group) {
+    const std::span<const float> members = merits.subspan(group * size, size);
+    std::array<int32_t, 2> top = {};
+    ChooseBest(members, any, top);
+    group_merits[group] = members[top[0]];
+    if (rule.groups_by_best_two) group_merits[group] += members[top[1]];
+  }
+  std::array<int32_t, kMaxExperts> room;
+  const std::span<int32_t> groups = std::span(room).first(rule.chosen_groups);
+  ChooseBest(std::span(group_merits).first(rule.groups), any, groups);
+  ChooseBest(
+      merits, [&](int id) { return std::ranges::count(groups, id / size) > 0; },
+      experts);
+}
+
+float InverseLength(std::span<const float> x) {
+  return 1 / std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0f) +
+                       kDeltaRuleEpsilon);
+}
+
+}  // namespace
 
 RowPlace PlaceOf(const SequenceBatch& batch, int row) {
   const SequenceRows& sequence =
@@ -11,51 +65,129 @@ RowPlace PlaceOf(const SequenceBatch& batch, int row) {
   return {sequence.first_position + row - sequence.first_row, sequence.pages};
 }
 
-void RopeRow(const RopeParams& params, int position, std::span<float> queries,
-             std::span<float> keys) {
-  const size_t pairs = params.frequencies.size();
-  for (size_t i = 0; i < pairs; ++i) {
-    // Models were trained with the angle rounded to single precision.
-    const double angle = static_cast<float>(position) * params.frequencies[i];
-    const float cosine = static_cast<float>(std::cos(angle)) * params.amplitude;
-    const float sine = static_cast<float>(std::sin(angle)) * params.amplitude;
-    const size_t first = params.adjacent_pairs ? 2 * i : i;
-    const size_t second = first + (params.adjacent_pairs ? 1 : pairs);
-    for (const std::span<float> heads : {queries, keys}) {
-      for (size_t head = 0; head < heads.size(); head += params.head_dim) {
-        const float a = heads[head + first];
-        const float b = heads[head + second];
-        heads[head + first] = a * cosine - b * sine;
-        heads[head + second] = b * cosine + a * sine;
-      }
+KeyRange KeysSeen(const AttentionParams& params, const SequenceRows& sequence,
+                  int position) {
+  if (sequence.keys > 0) return {0, sequence.keys - 1};
+  return {params.window > 0 ? std::max(0, position + 1 - params.window) : 0,
+          position};
+}
+
+float PositionBias(const AttentionParams& params, int heads, int head,
+                   int key_minus_query) {
+  const int reach = static_cast<int>(params.buckets.size() / 2);
+  const int bucket =
+      params.buckets[std::clamp(key_minus_query, -reach, reach) + reach];
+  return params.position_bias[bucket * heads + head];
+}
+
+void LayerNormRow(std::span<const float> x, const float* weight,
+                  const float* bias, float epsilon, float* out) {
+  const auto size = static_cast<double>(x.size());
+  const double mean = std::accumulate(x.begin(), x.end(), 0.0) / size;
+  double squares = 0;
+  for (const float value : x) squares += (value - mean) * (value - mean);
+  const double scale = 1 / std::sqrt(squares / size + epsilon);
+  for (size_t i = 0; i < x.size(); ++i) {
+    out[i] = static_cast<float>((x[i] - mean) * scale * weight[i] + bias[i]);
+  }
+}
+
+void RopeRow(const RopeParams& params, std::span<const float> turns,
+             std::span<float> heads) {
+  const size_t pairs = turns.size() / 2;
+  const size_t step = params.adjacent_pairs ? 2 : 1;
+  const size_t partner = params.adjacent_pairs ? 1 : pairs;
+  for (size_t head = 0; head < heads.size(); head += params.head_dim) {
+    float* first = &heads[head + params.offset];
+    for (size_t i = 0; i < pairs; ++i, first += step) {
+      const float a = first[0];
+      const float b = first[partner];
+      first[0] = a * turns[i] - b * turns[pairs + i];
+      first[partner] = b * turns[i] + a * turns[pairs + i];
     }
   }
 }
 
-void RouteRow(std::span<const float> logits, bool normalize,
-              std::span<int32_t> experts, std::span<float> weights) {
-  // An insertion sort, which yields distinct, valid ids even from NaNs.
-  const int wanted = static_cast<int>(experts.size());
-  for (int id = 0; id < std::ssize(logits); ++id) {
-    int place = std::min(id, wanted);
-    for (; place > 0 && logits[id] > logits[experts[place - 1]]; --place) {
-      if (place < wanted) experts[place] = experts[place - 1];
-    }
-    if (place < wanted) experts[place] = id;
-  }
-
+void RouteRow(const RoutingRule& rule, const float* choice_bias,
+              std::span<const float> logits, std::span<int32_t> experts,
+              std::span<float> weights) {
+  const float largest = std::ranges::max(logits);
   const auto mass = [&](float logit) {
-    return static_cast<float>(std::exp(double{logit} - logits[experts[0]]));
+    return rule.sigmoid ? Sigmoid(logit)
+                        : static_cast<float>(std::exp(double{logit} - largest));
   };
-  float total = 0;
-  if (normalize) {
-    for (const int32_t id : experts) total += mass(logits[id]);
-  } else {
+  const bool by_score = choice_bias != nullptr || rule.groups_by_best_two;
+  float total = 1;
+  if (!rule.sigmoid && (by_score || !rule.normalize)) {
+    total = 0;
     for (const float logit : logits) total += mass(logit);
   }
-  for (int i = 0; i < wanted; ++i) {
-    weights[i] = mass(logits[experts[i]]) / total;
+
+  std::array<float, kMaxExperts> merits;
+  for (size_t i = 0; by_score && i < logits.size(); ++i) {
+    merits[i] = mass(logits[i]) / total;
+    if (choice_bias != nullptr) merits[i] += choice_bias[i];
   }
+  ChooseExperts(rule,
+                by_score ? std::span(merits).first(logits.size()) : logits,
+                experts);
+
+  for (size_t i = 0; i < experts.size(); ++i) {
+    weights[i] = mass(logits[experts[i]]);
+  }
+  if (rule.normalize) {
+    total = std::max(std::accumulate(weights.begin(), weights.end(), 0.0f),
+                     std::numeric_limits<float>::min());
+  }
+  for (float& weight : weights) weight = weight / total * rule.scale;
+}
+
+void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
+                     const SequenceRows& sequence, int first, int end,
+                     float* state, Tensor<float> out) {
+  const Tensor<float> past = {state, weights.cols - 1, x.cols};
+  for (int i = 0; sequence.first_position == 0 && i < past.rows; ++i) {
+    std::fill(past.Row(i) + first, past.Row(i) + end, 0.0f);
+  }
+  // Row i of the state followed by the sequence's rows.
+  const auto input = [&](int i) -> const float* {
+    return i < past.rows ? past.Row(i)
+                         : x.Row(sequence.first_row + i - past.rows);
+  };
+  for (int row = 0; row < sequence.rows; ++row) {
+    float* sums = out.Row(sequence.first_row + row);
+    std::fill(sums + first, sums + end, 0.0f);
+    for (int tap = 0; tap < weights.cols; ++tap) {
+      const float* from = input(row + tap);
+      for (int i = first; i < end; ++i)
+        sums[i] += weights.Row(i)[tap] * from[i];
+    }
+  }
+  for (int i = 0; i < past.rows; ++i) {
+    const float* from = input(sequence.rows + i);
+    std::copy(from + first, from + end, past.Row(i) + first);
+  }
+}
+
+DeltaInputs::DeltaInputs(const DeltaRuleParams& params, const float* mixed,
+                         const float* time_steps, const float* strengths,
+                         int head) {
+  const int key_head = params.tiled_heads
+                           ? head % params.key_heads
+                           : head / (params.value_heads / params.key_heads);
+  const size_t key_dim = params.key_dim;
+  const size_t value_dim = params.value_dim;
+  query = {mixed + key_head * key_dim, key_dim};
+  key = {query.data() + params.key_heads * key_dim, key_dim};
+  value = {mixed + 2 * params.key_heads * key_dim + head * value_dim,
+           value_dim};
+  query_scale = InverseLength(query) / std::sqrt(static_cast<float>(key_dim));
+  key_scale = InverseLength(key);
+  const double step = time_steps[head];
+  const double softplus =
+      std::max(step, 0.0) + std::log1p(std::exp(-std::abs(step)));
+  decay = static_cast<float>(std::exp(params.decay_rates[head] * softplus));
+  strength = Sigmoid(strengths[head]);
 }
 
 }  // namespace amoeba

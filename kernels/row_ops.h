@@ -1,13 +1,14 @@
 // Ops on one row that cost too little to be worth vectorising.
 //
-// They evaluate sines and exponentials in double precision and round the
-// result, so that hosts with different C libraries agree.
+// They evaluate exponentials in double precision and round the result, so that
+// hosts with different C libraries agree.
 #ifndef AMOEBA_KERNELS_ROW_OPS_H_
 #define AMOEBA_KERNELS_ROW_OPS_H_
 
 #include <cstdint>
 #include <span>
 
+#include "base/routing.h"
 #include "kernels/op_types.h"
 
 namespace amoeba {
@@ -19,13 +20,49 @@ struct RowPlace {
 };
 RowPlace PlaceOf(const SequenceBatch& batch, int row);
 
-// One row of `Stream::Rope`.
-void RopeRow(const RopeParams& params, int position, std::span<float> queries,
-             std::span<float> keys);
+// The positions that a query sees.
+struct KeyRange {
+  int first = 0;
+  int last = 0;
+};
+KeyRange KeysSeen(const AttentionParams& params, const SequenceRows& sequence,
+                  int position);
+
+// What `params.position_bias`, which must be set, adds to a score.
+float PositionBias(const AttentionParams& params, int heads, int head,
+                   int key_minus_query);
+
+// One row of `Stream::LayerNorm`.
+void LayerNormRow(std::span<const float> x, const float* weight,
+                  const float* bias, float epsilon, float* out);
+
+// One row of `Stream::Rope`, for its queries or its keys.
+void RopeRow(const RopeParams& params, std::span<const float> turns,
+             std::span<float> heads);
 
 // One row of `Stream::Route`.
-void RouteRow(std::span<const float> logits, bool normalize,
-              std::span<int32_t> experts, std::span<float> weights);
+void RouteRow(const RoutingRule& rule, const float* choice_bias,
+              std::span<const float> logits, std::span<int32_t> experts,
+              std::span<float> weights);
+
+// `Stream::Convolve` without its silu, for some columns of one sequence.
+void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
+                     const SequenceRows& sequence, int first, int end,
+                     float* state, Tensor<float> out);
+
+// What one value head of `Stream::DeltaRule` takes from one row.
+struct DeltaInputs {
+  DeltaInputs(const DeltaRuleParams& params, const float* mixed,
+              const float* time_steps, const float* strengths, int head);
+
+  std::span<const float> query;
+  std::span<const float> key;
+  std::span<const float> value;
+  float query_scale;
+  float key_scale;
+  float decay;
+  float strength;
+};
 
 }  // namespace amoeba
 

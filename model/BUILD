@@ -32,8 +32,21 @@ cc_library(
 
 cc_library(
     name = "model_spec",
-    hdrs = ["model_spec.h"],
-    deps = ["//base:tensor"],
+    srcs = [
+        "dense_visitor.cc",
+        "page_layout.cc",
+    ],
+    hdrs = [
+        "dense_visitor.h",
+        "layer_spec.h",
+        "model_spec.h",
+        "page_layout.h",
+        "weight_ref.h",
+    ],
+    deps = [
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
 )
 
 cc_library(

@@ -8,8 +8,8 @@
 //   Endpoint       ──►                   │ at each epoch
 //                  ◄──    Formation      │
 //   Formed         ──►                   ┘
-//                  ◄──    Placement      after each Formed, and when experts
-//                  move ◄──    StepPlan       ┐ to every rank, each step
+//                  ◄──    Placement      after each Formed, and any move
+//                  ◄──    StepPlan       ┐ to every rank, each step
 //   StepResult     ──►                   ┘
 //
 // Heartbeats and aborts travel apart from these, since they must pass a worker
@@ -118,6 +118,14 @@ struct CacheStats {
   int64_t evictions = 0;
   int64_t bytes_read = 0;
   int64_t stall_micros = 0;  // Spent waiting for loads with nothing to run.
+  // On a GPU the figures above are those of the device's slots, but for
+  // `bytes_read`, and these are those of the host's slots behind them.
+  int64_t host_slots = 0;
+  int64_t host_resident = 0;
+  int64_t host_hits = 0;
+  int64_t host_misses = 0;
+  int64_t host_stall_micros = 0;  // The part of `stall_micros` due to files.
+  int64_t bytes_copied = 0;       // To the device.
 };
 
 struct Heartbeat {

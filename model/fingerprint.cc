@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
 #include "model/binary_reader.h"
+#include "model/dense_visitor.h"
 
 namespace amoeba {
 namespace {
@@ -33,11 +34,9 @@ class Digest {
     Add(static_cast<int>(shape.type), shape.rows, shape.cols);
   }
 
-  void AddWeights(const std::optional<WeightRef>& weights) {
-    Add(weights.has_value());
-    if (!weights) return;
-    AddShape(*weights);
-    sampled_.push_back(*weights);
+  void AddWeights(const WeightRef& weights) {
+    AddShape(weights);
+    sampled_.push_back(weights);
   }
 
   // Reads the samples file by file, and adds them in an order that does not
@@ -71,20 +70,39 @@ class Digest {
   std::vector<WeightRef> sampled_;
 };
 
-void AddAttention(const AttentionSpec& attention, Digest& digest) {
-  digest.Add(attention.heads, attention.kv_heads, attention.head_dim,
-             attention.score_scale, attention.window,
-             attention.rope.adjacent_pairs, attention.rope.amplitude);
-  for (const float frequency : attention.rope.frequencies) {
-    digest.Add(frequency);
+void AddRope(const RopeSpec& rope, Digest& digest) {
+  digest.Add(rope.adjacent_pairs, rope.amplitude, rope.dynamic_from,
+             rope.dynamic_factor);
+  for (const float frequency : rope.frequencies) digest.Add(frequency);
+}
+
+// The settings that the shapes of the weights do not show.
+void AddSettings(const AttentionSpec& attention, Digest& digest) {
+  digest.Add(attention.head_dim, attention.score_scale, attention.window);
+  AddRope(attention.rope, digest);
+  if (!attention.position_bias) return;
+  for (const int32_t bucket : attention.position_bias->buckets)
+    digest.Add(bucket);
+}
+
+void AddSettings(const LatentAttentionSpec& attention, Digest& digest) {
+  digest.Add(attention.score_scale);
+  AddRope(attention.rope, digest);
+}
+
+void AddSettings(const DeltaNetSpec& delta, Digest& digest) {
+  digest.Add(delta.key_heads, delta.tiled_heads);
+}
+
+void AddSettings(const FfnSpec& ffn, Digest& digest) {
+  const RoutingRule& rule = ffn.routing;
+  digest.Add(ffn.experts_per_token, static_cast<int>(ffn.activation.kind),
+             ffn.activation.limit, rule.sigmoid, rule.normalize, rule.scale,
+             rule.groups, rule.chosen_groups, rule.groups_by_best_two);
+  if (const auto& capacity = ffn.capacity) {
+    digest.Add(capacity->tokens, capacity->fraction, capacity->by_score,
+               capacity->normalize_before_skipping);
   }
-  for (const WeightRef& weights :
-       {attention.norm, attention.query, attention.key, attention.value,
-        attention.output}) {
-    digest.AddWeights(weights);
-  }
-  digest.AddWeights(attention.query_norm);
-  digest.AddWeights(attention.key_norm);
 }
 
 }  // namespace
@@ -93,9 +111,10 @@ absl::StatusOr<std::string> Fingerprint(const ModelSpec& spec) {
   Digest digest;
   digest.Add(spec.max_positions, spec.norm_epsilon, spec.embedding_scale,
              spec.residual_scale, spec.logit_scale);
-  digest.AddWeights(spec.embedding);
-  digest.AddWeights(spec.final_norm);
-  digest.AddWeights(spec.head);
+  const auto add = [&](const WeightRef& weights) {
+    digest.AddWeights(weights);
+  };
+  ForEachDenseWeight(spec, add, add);
 
   int64_t experts = 0;
   for (const LayerSpec& layer : spec.layers) {
@@ -104,10 +123,9 @@ absl::StatusOr<std::string> Fingerprint(const ModelSpec& spec) {
   const int64_t stride = CeilDiv(experts, kMaxSampledExperts);
   int64_t index = 0;
   for (const LayerSpec& layer : spec.layers) {
-    AddAttention(layer.attention, digest);
-    digest.Add(layer.ffn.experts_per_token, layer.ffn.normalize_weights);
-    digest.AddWeights(layer.ffn.norm);
-    digest.AddWeights(layer.ffn.router);
+    std::visit([&](const auto& mixer) { AddSettings(mixer, digest); },
+               layer.mixer);
+    AddSettings(layer.ffn, digest);
     for (const ExpertSpec& expert : layer.ffn.experts) {
       const bool sampled = index++ % stride == 0;
       for (const WeightRef& weights : {expert.gate, expert.up, expert.down}) {

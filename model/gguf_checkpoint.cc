@@ -114,7 +114,8 @@ absl::StatusOr<TensorTable> ReadParts(const GgufFile& first) {
 absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
   constexpr std::string_view kName = "rope_freqs.weight";
   if (!tensors.Has(kName)) return absl::OkStatus();
-  const int pairs = spec.layers.front().attention.head_dim / 2;
+  const int pairs =
+      std::get<AttentionSpec>(spec.layers.front().mixer).head_dim / 2;
   ABSL_ASSIGN_OR_RETURN(const WeightRef divisors,
                         tensors.TakeVector(kName, pairs));
   const std::string& path = spec.files[divisors.file];
@@ -128,7 +129,7 @@ absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
           path, ": tensor ", kName, " must hold positive F32 numbers"));
     }
     for (LayerSpec& layer : spec.layers) {
-      layer.attention.rope.frequencies[pair] /= divisor;
+      std::get<AttentionSpec>(layer.mixer).rope.frequencies[pair] /= divisor;
     }
   }
   return absl::OkStatus();

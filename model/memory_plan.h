@@ -30,7 +30,12 @@ struct Footprint {
   int64_t dense_weights = 0;
   int64_t expert_slot = 0;
   int64_t kv_page = 0;  // Over all layers.
-  int64_t reader = 0;   // One thread's staging buffer.
+  // The pages that a sequence holds besides those of its tokens.
+  int state_pages = 0;
+  // A sequence also has pages for a source text of up to `max_seq_length`
+  // tokens, which must fit in one step.
+  bool has_encoder = false;
+  int64_t reader = 0;  // One thread's staging buffer.
   std::function<int64_t(int batch_tokens)> scratch;
 };
 

@@ -8,66 +8,16 @@
 #include <string>
 #include <vector>
 
-#include "base/tensor.h"
+#include "model/layer_spec.h"
+#include "model/weight_ref.h"
 
 namespace amoeba {
 
-// Where a matrix lies in the checkpoint: `shape.file_bytes()` contiguous bytes,
-// row after row. It may be a slice of a stacked or fused tensor. A vector is a
-// matrix of one row.
-struct WeightRef {
-  int file = 0;  // Index into `ModelSpec::files`.
-  int64_t offset = 0;
-  MatrixShape shape;
-};
-
-struct RopeSpec {
-  // Radians per position for each rotated pair, with any scaling applied.
-  std::vector<float> frequencies;
-  // Pair i is values (2i, 2i + 1) of a head, rather than (i, i + pairs).
-  bool adjacent_pairs = false;
-  float amplitude = 1;  // Multiplies both sine and cosine, for YaRN.
-
-  bool operator==(const RopeSpec&) const = default;
-};
-
-struct AttentionSpec {
-  int heads = 0;
-  int kv_heads = 0;
-  int head_dim = 0;
-  float score_scale = 0;
-  int window = 0;  // Keys that a query sees, its own included; 0 is all.
-  RopeSpec rope;
-  WeightRef norm;                       // [1, hidden]
-  WeightRef query;                      // [heads * head_dim, hidden]
-  WeightRef key;                        // [kv_heads * head_dim, hidden]
-  WeightRef value;                      // [kv_heads * head_dim, hidden]
-  WeightRef output;                     // [hidden, heads * head_dim]
-  std::optional<WeightRef> query_norm;  // [1, head_dim], before rope.
-  std::optional<WeightRef> key_norm;    // [1, head_dim], before rope.
-};
-
-// Computes down(silu(gate(x)) * up(x)).
-struct ExpertSpec {
-  WeightRef gate;  // [width, hidden]
-  WeightRef up;    // [width, hidden]
-  WeightRef down;  // [hidden, width]
-};
-
-// A dense FFN has one expert, which every token chooses, and no router.
-struct FfnSpec {
-  WeightRef norm;                   // [1, hidden]
-  std::optional<WeightRef> router;  // [experts, hidden]
-  int experts_per_token = 1;
-  // Weights are the softmax over all experts. This rescales the chosen ones to
-  // sum to one.
-  bool normalize_weights = true;
-  std::vector<ExpertSpec> experts;  // All of one width.
-};
-
-struct LayerSpec {
-  AttentionSpec attention;
-  FfnSpec ffn;
+// Reads a source text whole, in both directions, before the decoder starts.
+struct EncoderSpec {
+  int layers = 0;  // The first of `ModelSpec::layers`.
+  NormSpec final_norm;
+  int32_t start_token = 0;  // The decoder's first input.
 };
 
 struct ModelSpec {
@@ -84,11 +34,17 @@ struct ModelSpec {
   float residual_scale = 1;  // Of what attention and the FFN add to the stream.
   float logit_scale = 1;
   std::vector<int32_t> eos_tokens;  // Each one ends a generation.
+  // If set, an embedding gains the sines and then the cosines of its position
+  // plus this, at wavelengths from 2 pi to 10,000 times that.
+  std::optional<int> sinusoid_offset;
 
   WeightRef embedding;  // [vocab_size, hidden]
+  std::optional<EncoderSpec> encoder;
   std::vector<LayerSpec> layers;
-  WeightRef final_norm;           // [1, hidden]
+  NormSpec final_norm;
   std::optional<WeightRef> head;  // [vocab_size, hidden]; absent if tied.
+
+  int encoder_layers() const { return encoder ? encoder->layers : 0; }
 };
 
 }  // namespace amoeba

@@ -37,7 +37,7 @@ class Placer {
                  tensors_.Has(FullName(names.up));
         });
     const MoeNames& names = stored != choices.end() ? *stored : choices.front();
-    if (ffn.router) Matrix(names.router, *ffn.router);
+    if (ffn.router) Matrix(names.router, ffn.router->weights);
     if (names.gate == names.up) {
       Experts(names.gate, {&ExpertSpec::gate, &ExpertSpec::up}, ffn.experts);
     } else {
@@ -86,17 +86,18 @@ class Placer {
 absl::Status PlaceLayer(const TensorNames& names, int index,
                         TensorTable& tensors, LayerSpec& layer) {
   Placer place(tensors, absl::StrCat(names.layers, index, "."));
-  AttentionSpec& attention = layer.attention;
-  place.Vector(names.attention_norm, attention.norm);
-  place.Matrix(names.query, attention.query);
-  place.Matrix(names.key, attention.key);
-  place.Matrix(names.value, attention.value);
-  place.Matrix(names.output, attention.output);
+  AttentionSpec& attention = std::get<AttentionSpec>(layer.mixer);
+  place.Vector(names.attention_norm, attention.norm.weight);
+  place.Matrix(names.query, attention.query.weights);
+  place.Matrix(names.key, attention.key.weights);
+  place.Matrix(names.value, attention.value.weights);
+  place.Matrix(names.output, attention.output.weights);
   if (attention.query_norm) {
-    place.Vector(names.query_norm, *attention.query_norm);
+    place.Vector(names.query_norm, attention.query_norm->weight);
   }
-  if (attention.key_norm) place.Vector(names.key_norm, *attention.key_norm);
-  place.Vector(names.ffn_norm, layer.ffn.norm);
+  if (attention.key_norm)
+    place.Vector(names.key_norm, attention.key_norm->weight);
+  place.Vector(names.ffn_norm, layer.ffn.norm.weight);
   place.Ffn(layer.ffn.router ? names.routed : std::span(&names.dense, 1),
             layer.ffn);
   return place.status();
@@ -116,7 +117,7 @@ absl::Status PlaceWeights(const TensorNames& names, TensorTable& tensors,
     place.Matrix(names.embedding, spec.embedding);
     if (spec.head) place.Matrix(names.head, *spec.head);
   }
-  place.Vector(names.final_norm, spec.final_norm);
+  place.Vector(names.final_norm, spec.final_norm.weight);
   ABSL_RETURN_IF_ERROR(place.status());
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     ABSL_RETURN_IF_ERROR(PlaceLayer(names, i, tensors, spec.layers[i]));

@@ -1,7 +1,8 @@
 // One step: what the coordinator asks of a worker, and what it gets back.
 //
 // A plan carries all that a worker needs, so workers keep nothing about a
-// sequence but the bytes in its KV pages. Running a step again is harmless.
+// sequence but the bytes in its KV pages. Running a step again is harmless,
+// unless the model has recurrent layers.
 #ifndef AMOEBA_MODEL_STEP_PLAN_H_
 #define AMOEBA_MODEL_STEP_PLAN_H_
 
@@ -13,14 +14,20 @@ namespace amoeba {
 
 inline constexpr int kMaxTopLogprobs = 20;
 
+struct LogitBias {
+  int32_t token = 0;
+  float bias = 0;
+};
+
 struct SamplingParams {
   float temperature = 1;  // 0 is greedy.
   int top_k = 0;          // 0 is off.
   float top_p = 1;
   float min_p = 0;
-  float repetition_penalty = 1;  // Over the prompt and the output.
-  float presence_penalty = 0;    // Over the output.
-  float frequency_penalty = 0;   // Over the output.
+  float repetition_penalty = 1;       // Over the prompt and the output.
+  float presence_penalty = 0;         // Over the output.
+  float frequency_penalty = 0;        // Over the output.
+  std::vector<LogitBias> logit_bias;  // Added after the penalties.
   uint64_t seed = 0;
   // If set, report the token's log-probability and this many alternatives.
   std::optional<int> logprobs;
@@ -51,6 +58,12 @@ struct SequenceChunk {
   // end of this chunk, and how much of that is prompt.
   std::vector<int32_t> history;
   int32_t prompt_length = 0;
+  // The second table of page_layout.h.
+  std::vector<int32_t> fixed_pages;
+  // With an encoder: the length of the source text and, only in the chunk that
+  // starts at position 0, its tokens.
+  int32_t source_length = 0;
+  std::vector<int32_t> source;
 };
 
 struct StepPlan {
@@ -61,6 +74,9 @@ struct StepPlan {
   // `max_batch_tokens`, so that one worker could serve the experts of all.
   std::vector<int32_t> rank_rows;
   std::vector<SequenceChunk> chunks;  // Those whose home is this worker.
+  // As `rank_rows` and with a limit of the same size, for the tokens of source
+  // texts. Empty if the step encodes nothing.
+  std::vector<int32_t> rank_source_rows;
 };
 
 struct TokenLogprob {

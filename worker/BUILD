@@ -10,12 +10,13 @@ cc_library(
     srcs = [
         "activations.cc",
         "dense_weights.cc",
+        "step_batch.cc",
     ],
     hdrs = [
         "activations.h",
         "arena.h",
         "dense_weights.h",
-        "kv_pool.h",
+        "step_batch.h",
         "step_context.h",
     ],
     deps = [
@@ -61,9 +62,9 @@ cc_library(
     srcs = ["sampler.cc"],
     hdrs = ["sampler.h"],
     deps = [
+        "//kernels:backend",
         "//model:control",
         "@conda//:abseil",
-        "@conda//:highway",
     ],
 )
 
@@ -73,7 +74,6 @@ cc_library(
     hdrs = ["worker.h"],
     deps = [
         ":check_plan",
-        ":sampler",
         ":step_runner",
         "//worker/transport",
         "@conda//:abseil",
@@ -119,6 +119,7 @@ cc_test(
     srcs = ["sampler_test.cc"],
     deps = [
         ":sampler",
+        "//kernels/reference:backend",
         "@conda//:gtest",
     ],
 )

@@ -25,17 +25,23 @@ struct Activations {
   // ranks sent. Attention reuses it for its output.
   Tensor<float> normed;
 
+  Tensor<float> turns;  // [rows, rotated values]; see positions.h.
+
+  // The shapes are plain attention's. Other sublayers put these to like uses.
   Tensor<float> queries;   // [rows, heads * head_dim]
   Tensor<float> keys;      // [rows, kv_heads * head_dim]
   Tensor<float> values;    // [rows, kv_heads * head_dim]
   Tensor<float> attended;  // [rows, heads * head_dim]
+  Tensor<float> wide;      // Queries before they are cut up.
+  Tensor<float> narrow;    // A few values for each row.
 
   Tensor<float> router_logits;   // [rows, experts]
   Tensor<int32_t> expert_ids;    // [rows, chosen], of all ranks in rank order.
   Tensor<float> expert_weights;  // [rows, chosen]
   Tensor<float> parts;           // [rows * chosen, hidden]; see dispatch.h.
 
-  Tensor<float> logits;  // [at most kLogitRows, vocab_size]
+  Tensor<float> logits;          // [at most kLogitRows, vocab_size]
+  Tensor<SampleResult> samples;  // One for each row of `logits`.
 };
 
 }  // namespace amoeba

@@ -26,6 +26,34 @@ absl::Status AllBelow(std::string_view what, std::span<const int32_t> values,
   return absl::OkStatus();
 }
 
+// Checks the rows of every rank, and that `rank` has `own` of them.
+absl::Status CheckRows(std::span<const int32_t> rank_rows, int rank,
+                       int64_t own, const MemoryPlan& memory) {
+  ABSL_RETURN_IF_ERROR(Within("rank", rank, 0, std::ssize(rank_rows) - 1));
+  int64_t left = memory.max_batch_tokens;
+  for (const int32_t rows : rank_rows) {
+    ABSL_RETURN_IF_ERROR(Within("a row count of", rows, 0, left));
+    left -= rows;
+  }
+  return Within("a row count of", rank_rows[rank], own, own);
+}
+
+absl::Status CheckFixedState(const SequenceChunk& chunk, const ModelSpec& spec,
+                             const PageLayout& layout,
+                             const MemoryPlan& memory) {
+  ABSL_RETURN_IF_ERROR(Within("a source of length", chunk.source_length,
+                              spec.encoder ? 1 : 0,
+                              spec.encoder ? memory.max_batch_tokens : 0));
+  const int tokens = chunk.first_position == 0 ? chunk.source_length : 0;
+  ABSL_RETURN_IF_ERROR(Within("a source token count of",
+                              std::ssize(chunk.source), tokens, tokens));
+  ABSL_RETURN_IF_ERROR(AllBelow("token", chunk.source, spec.vocab_size));
+  const int pages = layout.FixedPages(chunk.source_length);
+  ABSL_RETURN_IF_ERROR(Within("a fixed page count of",
+                              std::ssize(chunk.fixed_pages), pages, pages));
+  return AllBelow("page", chunk.fixed_pages, memory.kv_pages);
+}
+
 absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
                         const MemoryPlan& memory) {
   const int64_t rows = std::ssize(chunk.tokens);
@@ -36,6 +64,9 @@ absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
   ABSL_RETURN_IF_ERROR(AllBelow("page", chunk.pages, memory.kv_pages));
   ABSL_RETURN_IF_ERROR(AllBelow("token", chunk.tokens, spec.vocab_size));
   ABSL_RETURN_IF_ERROR(AllBelow("token", chunk.history, spec.vocab_size));
+  for (const LogitBias& bias : chunk.sampling.logit_bias) {
+    ABSL_RETURN_IF_ERROR(Within("token", bias.token, 0, spec.vocab_size - 1));
+  }
   int32_t previous = -1;
   for (const auto& [row, forced_token] : chunk.logit_rows) {
     ABSL_RETURN_IF_ERROR(Within("logit row", row, previous + 1, rows - 1));
@@ -50,19 +81,27 @@ absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
 }  // namespace
 
 absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
-                       const MemoryPlan& memory) {
-  ABSL_RETURN_IF_ERROR(Within("rank", rank, 0, std::ssize(plan.rank_rows) - 1));
-  int64_t left = memory.max_batch_tokens;
-  for (const int32_t rows : plan.rank_rows) {
-    ABSL_RETURN_IF_ERROR(Within("a row count of", rows, 0, left));
-    left -= rows;
-  }
+                       const PageLayout& layout, const MemoryPlan& memory) {
   int64_t rows = 0;
+  int64_t source_rows = 0;
+  for (const SequenceChunk& chunk : plan.chunks) {
+    rows += std::ssize(chunk.tokens);
+    source_rows += std::ssize(chunk.source);
+  }
+  ABSL_RETURN_IF_ERROR(CheckRows(plan.rank_rows, rank, rows, memory));
+  if (source_rows > 0 || !plan.rank_source_rows.empty()) {
+    const int64_t ranks = spec.encoder ? std::ssize(plan.rank_rows) : 0;
+    ABSL_RETURN_IF_ERROR(Within("source texts for a rank count of",
+                                std::ssize(plan.rank_source_rows), ranks,
+                                ranks));
+    ABSL_RETURN_IF_ERROR(
+        CheckRows(plan.rank_source_rows, rank, source_rows, memory));
+  }
   for (const SequenceChunk& chunk : plan.chunks) {
     ABSL_RETURN_IF_ERROR(CheckChunk(chunk, spec, memory));
-    rows += std::ssize(chunk.tokens);
+    ABSL_RETURN_IF_ERROR(CheckFixedState(chunk, spec, layout, memory));
   }
-  return Within("a row count of", plan.rank_rows[rank], rows, rows);
+  return absl::OkStatus();
 }
 
 absl::Status CheckPlacement(const Placement& placement, int ranks,

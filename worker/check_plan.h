@@ -5,13 +5,14 @@
 #include "absl/status/status.h"
 #include "model/memory_plan.h"
 #include "model/model_spec.h"
+#include "model/page_layout.h"
 #include "model/placement.h"
 #include "model/step_plan.h"
 
 namespace amoeba {
 
 absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
-                       const MemoryPlan& memory);
+                       const PageLayout& layout, const MemoryPlan& memory);
 
 absl::Status CheckPlacement(const Placement& placement, int ranks,
                             const ModelSpec& spec);

@@ -1,8 +1,13 @@
 #include "worker/dense_weights.h"
 
+#include <cmath>
+#include <utility>
+#include <vector>
+
 #include "absl/status/status_macros.h"
 #include "base/thread_pool.h"
 #include "kernels/block_decode.h"
+#include "model/dense_visitor.h"
 #include "worker/arena.h"
 
 namespace amoeba {
@@ -16,43 +21,48 @@ struct Pending {
 // Gives every weight its place, and lists what is to be read there.
 struct Layout {
   Layout(const ModelSpec& spec, std::byte* memory) : arena(memory) {
-    weights.embedding = Place(spec.embedding);
-    for (const auto& [attention, ffn] : spec.layers) {
-      weights.layers.push_back(
-          {.attention = {.norm = PlaceVector(attention.norm),
-                         .query = Place(attention.query),
-                         .key = Place(attention.key),
-                         .value = Place(attention.value),
-                         .output = Place(attention.output),
-                         .query_norm = PlaceIfAny(attention.query_norm),
-                         .key_norm = PlaceIfAny(attention.key_norm)},
-           .ffn = {.norm = PlaceVector(ffn.norm),
-                   .router = ffn.router ? Place(*ffn.router) : Matrix{}}});
-    }
-    weights.final_norm = PlaceVector(spec.final_norm);
-    weights.head = spec.head ? Place(*spec.head) : weights.embedding;
-  }
-
-  Matrix Place(const WeightRef& ref) {
-    matrices.push_back({&ref, arena.TakeBytes(ref.shape.packed_bytes())});
-    return {ref.shape, matrices.back().to};
-  }
-
-  const float* PlaceVector(const WeightRef& ref) {
-    float* data = arena.Take<float>(1, ref.shape.cols).data;
-    vectors.push_back({&ref, reinterpret_cast<std::byte*>(data)});
-    return data;
-  }
-
-  const float* PlaceIfAny(const std::optional<WeightRef>& ref) {
-    return ref ? PlaceVector(*ref) : nullptr;
+    ForEachDenseWeight(
+        spec,
+        [&](const WeightRef& ref) {
+          matrices.push_back({&ref, arena.TakeBytes(ref.shape.packed_bytes())});
+        },
+        [&](const WeightRef& ref) {
+          float* data = arena.Take<float>(ref.shape.rows, ref.shape.cols).data;
+          tables.push_back({&ref, reinterpret_cast<std::byte*>(data)});
+        });
   }
 
   Arena arena;
-  DenseWeights weights;
   std::vector<Pending> matrices;
-  std::vector<Pending> vectors;
+  std::vector<Pending> tables;
 };
+
+float Transformed(WeightRef::Transform transform, float value) {
+  switch (transform) {
+    case WeightRef::Transform::kNone:
+      break;
+    case WeightRef::Transform::kPlusOne:
+      return 1 + value;
+    case WeightRef::Transform::kNegatedExp:
+      return static_cast<float>(-std::exp(double{value}));
+  }
+  return value;
+}
+
+absl::Status LoadTable(const Pending& table, WeightReader& reader,
+                       std::span<std::byte> staging, Stream& stream) {
+  return reader.Read(
+      *table.from, staging,
+      [&](int first_row, const MatrixShape& piece, const std::byte* bytes) {
+        std::vector<float> values(static_cast<size_t>(piece.rows) * piece.cols);
+        DecodeBlocks(piece.type, bytes, values);
+        for (float& value : values) {
+          value = Transformed(table.from->transform, value);
+        }
+        stream.Upload(std::as_bytes(std::span(values)),
+                      table.to + sizeof(float) * first_row * piece.cols);
+      });
+}
 
 }  // namespace
 
@@ -64,8 +74,11 @@ absl::StatusOr<DenseWeights> DenseWeights::Load(const ModelSpec& spec,
                                                 WeightReader& reader,
                                                 int threads, Backend& backend,
                                                 Stream& stream) {
-  ABSL_ASSIGN_OR_RETURN(Buffer memory, backend.Allocate(Bytes(spec)));
-  Layout layout(spec, memory.get());
+  DenseWeights weights;
+  ABSL_ASSIGN_OR_RETURN(weights.memory_, backend.Allocate(Bytes(spec)));
+  const Layout layout(spec, weights.memory_.get());
+  for (const auto& [from, to] : layout.matrices) weights.places_[from] = to;
+  for (const auto& [from, to] : layout.tables) weights.places_[from] = to;
   std::vector staging(threads,
                       std::vector<std::byte>(WeightReader::StagingBytes(spec)));
 
@@ -79,21 +92,12 @@ absl::StatusOr<DenseWeights> DenseWeights::Load(const ModelSpec& spec,
       });
   absl::Status status;
   for (const absl::Status& each : statuses) status.Update(each);
-
-  for (const Pending& vector : layout.vectors) {
-    if (!status.ok()) break;
-    status = reader.Read(
-        *vector.from, staging[0],
-        [&](int /*row*/, const MatrixShape& shape, const std::byte* bytes) {
-          std::vector<float> values(shape.cols);
-          DecodeBlocks(shape.type, bytes, values);
-          stream.Upload(std::as_bytes(std::span(values)), vector.to);
-        });
+  for (const Pending& table : layout.tables) {
+    if (status.ok()) status = LoadTable(table, reader, staging[0], stream);
   }
   status.Update(stream.Synchronize());
   if (!status.ok()) return status;
-  layout.weights.memory = std::move(memory);
-  return std::move(layout.weights);
+  return weights;
 }
 
 }  // namespace amoeba

@@ -1,9 +1,11 @@
 #ifndef AMOEBA_WORKER_DENSE_WEIGHTS_H_
 #define AMOEBA_WORKER_DENSE_WEIGHTS_H_
 
+#include <cstddef>
 #include <cstdint>
-#include <vector>
+#include <optional>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "cache/weight_reader.h"
 #include "kernels/backend.h"
@@ -11,41 +13,36 @@
 
 namespace amoeba {
 
-// These mirror model_spec.h. What the spec lacks has no data here.
-struct AttentionWeights {
-  const float* norm = nullptr;
-  Matrix query;
-  Matrix key;
-  Matrix value;
-  Matrix output;
-  const float* query_norm = nullptr;
-  const float* key_norm = nullptr;
-};
-
-struct FfnWeights {
-  const float* norm = nullptr;
-  Matrix router;
-};
-
-struct LayerWeights {
-  AttentionWeights attention;
-  FfnWeights ffn;
-};
-
-// All weights but the experts'. They stay in device memory.
-struct DenseWeights {
+// All weights but the matrices of the cached experts. They stay in device
+// memory, and are found by the very references that the spec holds.
+class DenseWeights {
+ public:
   static int64_t Bytes(const ModelSpec& spec);
 
-  // Reads on `threads` threads, each with a staging buffer.
+  // Reads on `threads` threads, each with a staging buffer. `spec` outlives
+  // the result.
   static absl::StatusOr<DenseWeights> Load(const ModelSpec& spec,
                                            WeightReader& reader, int threads,
                                            Backend& backend, Stream& stream);
 
-  Buffer memory;
-  Matrix embedding;
-  std::vector<LayerWeights> layers;
-  const float* final_norm = nullptr;
-  Matrix head;
+  Matrix matrix(const WeightRef& ref) const {
+    return {ref.shape, places_.at(&ref)};
+  }
+  const float* table(const WeightRef& ref) const {
+    return reinterpret_cast<const float*>(places_.at(&ref));
+  }
+  // Null if there is none.
+  const float* table(const std::optional<WeightRef>& ref) const {
+    return ref ? table(*ref) : nullptr;
+  }
+  ExpertBiases biases(const ExpertSpec& expert) const {
+    return {table(expert.gate_bias), table(expert.up_bias),
+            table(expert.down_bias)};
+  }
+
+ private:
+  Buffer memory_;
+  absl::flat_hash_map<const WeightRef*, const std::byte*> places_;
 };
 
 }  // namespace amoeba

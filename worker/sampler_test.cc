@@ -8,6 +8,8 @@
 #include <map>
 #include <vector>
 
+#include "kernels/reference/backend.h"
+
 namespace amoeba {
 namespace {
 
@@ -20,9 +22,23 @@ std::vector<float> LogitsOf(const std::vector<float>& probabilities) {
   return logits;
 }
 
+absl::StatusOr<SampledToken> TrySample(const SequenceChunk& chunk,
+                                       std::vector<float> logits,
+                                       const LogitRow& row = {}) {
+  const auto size = static_cast<int>(logits.size());
+  Sampler sampler(size);
+  std::vector<LogitEdit> edits;
+  const SampleRequest request = sampler.Request(chunk, row, edits);
+  SampleResult result;
+  const std::unique_ptr<Backend> backend = MakeReferenceBackend();
+  backend->CreateStream({}).value()->Sample({logits.data(), 1, size}, 1,
+                                            {&request, 1}, {&result, 1, 1});
+  return sampler.Read(request, result);
+}
+
 SampledToken SampleOnce(const SequenceChunk& chunk, std::vector<float> logits,
                         const LogitRow& row = {}) {
-  return Sampler().Sample(chunk, row, logits).value();
+  return TrySample(chunk, std::move(logits), row).value();
 }
 
 constexpr int kDraws = 4000;
@@ -111,10 +127,13 @@ TEST(Sampler, ReportsTheModelsOwnLogprobs) {
   EXPECT_NEAR(SampleOnce({}, logits, {0, 2}).logprob, std::log(.05), 1e-6);
 }
 
-TEST(Sampler, DigestSeesTheLastBit) {
-  const SequenceChunk chunk = {.sampling = {.logits_digest = true}};
-  EXPECT_NE(SampleOnce(chunk, {1, 2}).logits_digest,
-            SampleOnce(chunk, {1, std::nextafter(2.0f, 3.0f)}).logits_digest);
+TEST(Sampler, BiasAddsToThePenalties) {
+  SequenceChunk chunk = {.sampling = {.temperature = 0,
+                                      .presence_penalty = 2,
+                                      .logit_bias = {{0, -100}, {1, 1.5f}}},
+                         .history = {1}};
+  EXPECT_EQ(SampleOnce(chunk, {9, 3, 2.4f}).token, 1);
+  EXPECT_EQ(SampleOnce(chunk, {9, 3, 2.6f}).token, 2);
 }
 
 TEST(Sampler, RefusesLogitsThatAreNotFinite) {
@@ -123,7 +142,7 @@ TEST(Sampler, RefusesLogitsThatAreNotFinite) {
     for (size_t place = 0; place < 6; ++place) {
       std::vector<float> logits(6, 1.0f);
       logits[place] = bad;
-      EXPECT_TRUE(absl::IsDataLoss(Sampler().Sample({}, {}, logits).status()));
+      EXPECT_TRUE(absl::IsDataLoss(TrySample({}, logits).status()));
     }
   }
 }

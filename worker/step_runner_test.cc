@@ -20,6 +20,7 @@ using ::testing::HasSubstr;
 
 constexpr int kLength = 75;
 constexpr int kAllExperts = 13;
+constexpr int kPages = 16;
 
 std::vector<int32_t> RandomTokens(uint32_t seed) {
   std::mt19937 random(seed);
@@ -37,62 +38,73 @@ SoloRunner MakeRunner(const TinyModel& model, std::unique_ptr<Backend> backend,
   return SoloRunner::Create(model.spec(),
                             {.max_seq_length = 96,
                              .max_batch_tokens = 2 * kLength,
-                             .kv_pages = 6,
+                             .kv_pages = kPages,
                              .expert_slots = slots,
                              .reader_threads = 2},
                             std::move(backend))
       .value();
 }
 
-Logits RunInChunks(SoloRunner& runner, int chunk) {
-  const std::vector<int32_t> tokens = RandomTokens(1);
+// Part of the first or the second sequence. Each has half of the pages.
+SequenceChunk Part(const TinyModel& model, int sequence, int first, int end) {
+  const int first_page = sequence * kPages / 2;
+  const std::vector<int32_t> source = RandomTokens(10 + sequence);
+  return WithFixedState(
+      ChunkOf(RandomTokens(1 + sequence), first, end, first_page), model.spec(),
+      std::span(source).first(40 + sequence), first_page + 3);
+}
+
+Logits RunInChunks(const TinyModel& model, SoloRunner& runner, int chunk) {
   Logits all;
   for (int first = 0; first < kLength; first += chunk) {
     const Logits some =
-        runner.Run({ChunkOf(tokens, first, std::min(kLength, first + chunk))})
+        runner.Run({Part(model, 0, first, std::min(kLength, first + chunk))})
             .value();
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;
 }
 
-class SameBits : public testing::TestWithParam<WeightType> {
+class SameBits : public testing::TestWithParam<TinyModel::Options> {
  protected:
-  const TinyModel model_{{.type = GetParam(),
-                          .hidden = std::max(64, FormatOf(GetParam()).values)}};
+  const TinyModel model_{GetParam()};
   SoloRunner plain_ = MakeRunner(model_, Cpu(1));
-  const Logits expected_ = RunInChunks(plain_, kLength);
+  const Logits expected_ = RunInChunks(model_, plain_, kLength);
 };
 
-INSTANTIATE_TEST_SUITE_P(Types, SameBits,
-                         testing::Values(WeightType::kBF16, WeightType::kQ8_0,
-                                         WeightType::kQ4_K));
+INSTANTIATE_TEST_SUITE_P(Models, SameBits,
+                         testing::ValuesIn<std::vector<TinyModel::Options>>(
+                             {{.type = WeightType::kBF16, .hidden = 64},
+                              {.type = WeightType::kQ8_0, .hidden = 64},
+                              {.type = WeightType::kQ4_K, .hidden = 256},
+                              {.kind = TinyModel::Kind::kEncoderDecoder},
+                              {.kind = TinyModel::Kind::kHybrid},
+                              {.kind = TinyModel::Kind::kHybrid,
+                               .type = WeightType::kQ8_0,
+                               .hidden = 64}}));
 
 TEST_P(SameBits, ForAnyChunkSizeAndThreadCount) {
   for (const int threads : {1, 2, 5}) {
     SoloRunner runner = MakeRunner(model_, Cpu(threads));
     for (const int chunk : {1, 2, 7, 32}) {
-      EXPECT_TRUE(RunInChunks(runner, chunk) == expected_)
+      EXPECT_TRUE(RunInChunks(model_, runner, chunk) == expected_)
           << threads << " threads, chunks of " << chunk;
     }
   }
 }
 
 TEST_P(SameBits, BesideAnotherSequence) {
-  const Logits both = plain_
-                          .Run({ChunkOf(RandomTokens(2), 0, 41, 3),
-                                ChunkOf(RandomTokens(1), 0, kLength)})
-                          .value();
+  const Logits both =
+      plain_.Run({Part(model_, 1, 0, 41), Part(model_, 0, 0, kLength)}).value();
   EXPECT_TRUE(Logits(both.begin() + 41, both.end()) == expected_);
 }
 
 TEST_P(SameBits, WhenOnlySomeRowsNeedLogits) {
-  const std::vector<int32_t> tokens = RandomTokens(1);
   SoloRunner runner = MakeRunner(model_, Cpu(2));
-  SequenceChunk silent = ChunkOf(tokens, 0, 30);
+  SequenceChunk silent = Part(model_, 0, 0, 30);
   silent.logit_rows.clear();
   EXPECT_TRUE(runner.Run({silent}).value().empty());
-  SequenceChunk sparse = ChunkOf(tokens, 30, kLength);
+  SequenceChunk sparse = Part(model_, 0, 30, kLength);
   sparse.logit_rows = {{3}, {44}};
   EXPECT_TRUE(runner.Run({sparse}).value() ==
               (Logits{expected_[33], expected_[74]}));
@@ -102,8 +114,8 @@ TEST_P(SameBits, WithFewExpertSlotsOnADeviceThatRunsLate) {
   for (const int slots : {1, 2, 5}) {
     SoloRunner runner =
         MakeRunner(model_, MakeDeferredBackend(Cpu(2), slots), slots);
-    EXPECT_TRUE(RunInChunks(runner, kLength) == expected_) << slots;
-    EXPECT_TRUE(RunInChunks(runner, 1) == expected_) << slots;
+    EXPECT_TRUE(RunInChunks(model_, runner, kLength) == expected_) << slots;
+    EXPECT_TRUE(RunInChunks(model_, runner, 1) == expected_) << slots;
     EXPECT_GT(runner.stats().evictions, kLength);
     EXPECT_EQ(runner.stats().leased, 0);
   }
@@ -120,8 +132,14 @@ TEST(StepRunner, RefusesPlansThatWouldReachOutsideItsMemory) {
   EXPECT_EQ(error_after([](auto&) {}), "");
   EXPECT_THAT(error_after([](auto& c) { c.tokens[3] = 100; }),
               HasSubstr("token 100"));
-  EXPECT_THAT(error_after([](auto& c) { c.pages[1] = 6; }),
-              HasSubstr("page 6"));
+  EXPECT_THAT(error_after([](auto& c) { c.pages[1] = 16; }),
+              HasSubstr("page 16"));
+  EXPECT_THAT(error_after([](auto& c) { c.fixed_pages = {1}; }),
+              HasSubstr("fixed page count of 1"));
+  EXPECT_THAT(error_after([](auto& c) { c.source_length = 3; }),
+              HasSubstr("source of length 3"));
+  EXPECT_THAT(error_after([](auto& c) { c.sampling.logit_bias = {{100, 1}}; }),
+              HasSubstr("token 100"));
   EXPECT_THAT(error_after([](auto& c) { c.first_position = 25; }),
               HasSubstr("position 25"));
   EXPECT_THAT(error_after([](auto& c) { c.logit_rows.push_back({40}); }),
@@ -164,11 +182,11 @@ TEST(StepRunner, AllocatesNoMoreThanItsFootprintAndNothingLater) {
   const CountingBackend& backend = *owned;
   SoloRunner runner = MakeRunner(model, std::move(owned), 3);
   const int64_t at_start = backend.total;
-  RunInChunks(runner, kLength);
+  RunInChunks(model, runner, kLength);
   EXPECT_EQ(backend.total, at_start);
   const int64_t planned = PlannedBytes(
       StepRunner::Measure(model.spec(), backend),
-      {.max_batch_tokens = 2 * kLength, .kv_pages = 6, .expert_slots = 3});
+      {.max_batch_tokens = 2 * kLength, .kv_pages = kPages, .expert_slots = 3});
   EXPECT_LE(at_start, planned);
   EXPECT_GT(at_start, planned * 9 / 10);
 }

@@ -148,7 +148,7 @@ std::optional<Report> Worker::On(const StepPlan& plan) {
   if (!result.status.ok()) {
     result.samples.clear();
   } else if (++steps_ % kStepsPerLoadReport == 0) {
-    result.expert_rows = runner_->TakeExpertRows();
+    result.expert_rows = runner_->forward().ffn().TakeExpertRows();
   }
   result.run_micros = absl::ToInt64Microseconds(absl::Now() - start);
   return result;
@@ -166,14 +166,10 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
     ++work_done_;
     return CheckEpoch(plan.epoch);
   };
-  return runner_->Run(
-      plan, {rank_, *placement_, communicator_.get(), on_progress},
-      [&](const SequenceChunk& chunk, const LogitRow& row,
-          std::span<float> logits) -> absl::Status {
-        ABSL_ASSIGN_OR_RETURN(result.samples.emplace_back(),
-                              sampler_.Sample(chunk, row, logits));
-        return absl::OkStatus();
-      });
+  ABSL_ASSIGN_OR_RETURN(result.samples,
+                        runner_->Run(plan, {rank_, *placement_,
+                                            communicator_.get(), on_progress}));
+  return absl::OkStatus();
 }
 
 absl::Status Worker::CheckEpoch(int64_t epoch) const {

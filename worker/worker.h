@@ -16,7 +16,6 @@
 #include "model/control.h"
 #include "model/memory_plan.h"
 #include "model/model_spec.h"
-#include "worker/sampler.h"
 #include "worker/step_runner.h"
 #include "worker/transport/transport.h"
 
@@ -78,7 +77,6 @@ class Worker {
   int rank_ = 0;
   int ranks_ = 0;  // Zero until the epoch has formed.
   std::optional<Placement> placement_;
-  Sampler sampler_;
   int64_t steps_ = 0;
 };
 

@@ -14,16 +14,14 @@ VECTORISED = [
 
 cc_library(
     name = "kernels",
-    srcs = VECTORISED + ["packing.cc"],
-    hdrs = [
-        "kernels.h",
-        "packing.h",
-    ],
+    srcs = VECTORISED + ["panel_kernels.cc"],
+    hdrs = ["kernels.h"],
     copts = HIGHWAY_TARGETS,
     textual_hdrs = VECTORISED + glob(["*-inl.h"]),
     deps = [
         "//kernels:backend",
-        "//kernels:block_decode",
+        "//kernels:packing",
+        "//kernels:row_ops",
         "@conda//:highway",
     ],
 )

@@ -3,13 +3,16 @@
 // In a page, each KV head has its keys as [dim][slot] and then its values as
 // [slot][dim]. So in both products a lane sums its own terms in order. Pages
 // start at fixed positions, and a hidden key weighs exactly zero, so a query's
-// result does not depend on which others share its task.
+// result does not depend on which others share its task. A latent page has
+// only keys, and a task transposes them to get its values.
 
 #include <algorithm>
 #include <limits>
 
 #include "base/half.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/packing.h"
+#include "kernels/row_ops.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
@@ -24,8 +27,10 @@ namespace {
 struct HeadPage {
   HeadPage(const KvPages& kv, int page, int head)
       : padded_dim(RoundUp(kv.head_dim, 32)),
-        keys(reinterpret_cast<hwy::float16_t*>(kv.data + page * kv.page_stride +
-                                               KvPageBytes(head, kv.head_dim))),
+        keys(reinterpret_cast<hwy::float16_t*>(
+            kv.data + page * kv.page_stride +
+            (kv.latent_dim > 0 ? KeyPageBytes : KvPageBytes)(head,
+                                                             kv.head_dim))),
         values(keys + padded_dim * kPageTokens) {}
 
   int64_t padded_dim;
@@ -41,18 +46,20 @@ void Store(const float* keys, const float* values, const KvPages& kv, int page,
       const int64_t lanes = std::min<int64_t>(kLanes, kv.head_dim - dim);
       const auto halves = [&](const float* row) {
         return hn::DemoteTo(
-            kF16, hn::Clamp(hn::LoadN(kF32, row + dim, lanes),
-                            hn::Set(kF32, -kMaxHalf), hn::Set(kF32, kMaxHalf)));
+            kF16,
+            hn::Clamp(hn::LoadN(kF32, row + head * kv.head_dim + dim, lanes),
+                      hn::Set(kF32, -kMaxHalf), hn::Set(kF32, kMaxHalf)));
       };
-      hn::StoreU(halves(values), kF16, to.values + slot * to.padded_dim + dim);
+      if (kv.latent_dim == 0) {
+        hn::StoreU(halves(values), kF16,
+                   to.values + slot * to.padded_dim + dim);
+      }
       hwy::float16_t key[kLanes];
       hn::StoreU(halves(keys), kF16, key);
       for (int64_t i = 0; i < lanes; ++i) {
         to.keys[(dim + i) * kPageTokens + slot] = key[i];
       }
     }
-    keys += kv.head_dim;
-    values += kv.head_dim;
   }
 }
 
@@ -64,6 +71,8 @@ struct Query {
   float largest_score;
   int first_key;
   int last_key;
+  int position;
+  int head;
 };
 
 // sums[row] += factors[row][i] * (two vectors at halves + i * stride), for each
@@ -86,10 +95,32 @@ HWY_INLINE void Accumulate(const float* const (&factors)[kRows],
   }
 }
 
+struct PageVisit {
+  const AttentionParams& params;
+  const KvPages& kv;
+  int heads;
+  int start;  // The position of its first slot.
+  const hwy::float16_t* keys;
+  ptrdiff_t to_next_page;
+  // A value is cut into runs of 32 dimensions.
+  const hwy::float16_t* values;
+  int64_t slot_stride;
+  int64_t run_stride;
+};
+
 // Turns a page's scores into weights. Returns the factor that brings what the
 // query has summed so far to their scale.
-HWY_INLINE float Weigh(float score_scale, int page_start, Query& query,
-                       float* scores) {
+HWY_INLINE float Weigh(const PageVisit& visit, Query& query, float* scores) {
+  const int page_start = visit.start;
+  float score_scale = visit.params.score_scale;
+  if (visit.params.position_bias != nullptr) {
+    for (int slot = 0; slot < kPageTokens; ++slot) {
+      scores[slot] = scores[slot] * score_scale +
+                     PositionBias(visit.params, visit.heads, query.head,
+                                  page_start + slot - query.position);
+    }
+    score_scale = 1;
+  }
   constexpr int kVectors = kPageTokens / kLanes;
   const bool whole = query.first_key <= page_start &&
                      page_start + kPageTokens - 1 <= query.last_key;
@@ -122,14 +153,6 @@ HWY_INLINE float Weigh(float score_scale, int page_start, Query& query,
   return hn::GetLane(rescale);
 }
 
-struct PageVisit {
-  HeadPage page;
-  ptrdiff_t to_next_page;
-  int start;  // The position of its first slot.
-  int head_dim;
-  float score_scale;
-};
-
 template <int kRows>
 HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
   // Later slots may hold anything, even NaN, which a zero would not cancel.
@@ -146,7 +169,7 @@ HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
       factors[row] = queries[row].values;
       sums[row][0] = sums[row][1] = hn::Zero(kF32);
     }
-    Accumulate(factors, visit.page.keys + slot, kPageTokens, visit.head_dim,
+    Accumulate(factors, visit.keys + slot, kPageTokens, visit.kv.head_dim,
                visit.to_next_page, sums);
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
@@ -157,11 +180,10 @@ HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
 
   float rescales[kRows];
   for (int row = 0; row < kRows; ++row) {
-    rescales[row] =
-        Weigh(visit.score_scale, visit.start, queries[row], scores[row]);
+    rescales[row] = Weigh(visit, queries[row], scores[row]);
   }
 
-  for (int dim = 0; dim < visit.head_dim; dim += kPanelRows) {
+  for (int dim = 0; dim < visit.kv.value_dim(); dim += kPanelRows) {
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       factors[row] = scores[row];
@@ -170,8 +192,9 @@ HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
       sums[row][0] = hn::Mul(hn::Load(kF32, old), rescale);
       sums[row][1] = hn::Mul(hn::Load(kF32, old + kLanes), rescale);
     }
-    Accumulate(factors, visit.page.values + dim, visit.page.padded_dim, slots,
-               visit.to_next_page, sums);
+    Accumulate(factors, visit.values + dim / 32 * visit.run_stride + dim % 32,
+               visit.slot_stride, slots,
+               visit.kv.latent_dim > 0 ? 0 : visit.to_next_page, sums);
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       hn::Store(sums[row][0], kF32, queries[row].sums + dim);
@@ -184,22 +207,30 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
             Tensor<const float> queries, const KvPages& kv, float* scratch,
             Tensor<float> out) {
   const SequenceRows& sequence = *task.sequence;
-  const int group = queries.cols / kv.head_dim / kv.kv_heads;
-  const int64_t padded_dim = RoundUp(kv.head_dim, 32);
+  const int heads = queries.cols / kv.head_dim;
+  const int group = heads / kv.kv_heads;
+  const int value_dim = kv.value_dim();
+  const int padded_dim = RoundUp(value_dim, 32);
   std::fill_n(scratch, task.queries * padded_dim, 0.0f);
   Query states[kTaskQueries] = {};
   for (int i = 0; i < task.queries; ++i) {
     const int row = (task.first_query + i) / group;
-    const int64_t head = task.kv_head * group + (task.first_query + i) % group;
+    const int head = task.kv_head * group + (task.first_query + i) % group;
     const int position = sequence.first_position + row;
+    const KeyRange keys = KeysSeen(params, sequence, position);
     states[i] = {
         .masses = hn::Zero(kF32),
         .values = queries.Row(sequence.first_row + row) + head * kv.head_dim,
         .sums = scratch + i * padded_dim,
         .largest_score = std::numeric_limits<float>::lowest(),
-        .first_key =
-            params.window > 0 ? std::max(0, position + 1 - params.window) : 0,
-        .last_key = position};
+        .first_key = keys.first,
+        .last_key = keys.last,
+        .position = position,
+        .head = head};
+    if (params.sinks != nullptr) {
+      states[i].largest_score = params.sinks[head];
+      states[i].masses = hn::InsertLane(hn::Zero(kF32), 0, 1.0f);
+    }
   }
 
   const int last_page = states[task.queries - 1].last_key / kPageTokens;
@@ -207,8 +238,24 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
     const HeadPage page(kv, sequence.pages[i], task.kv_head);
     const HeadPage next(kv, sequence.pages[std::min(i + 1, last_page)],
                         task.kv_head);
-    const PageVisit visit = {page, next.keys - page.keys, i * kPageTokens,
-                             kv.head_dim, params.score_scale};
+    PageVisit visit = {.params = params,
+                       .kv = kv,
+                       .heads = heads,
+                       .start = i * kPageTokens,
+                       .keys = page.keys,
+                       .to_next_page = next.keys - page.keys,
+                       .values = page.values,
+                       .slot_stride = page.padded_dim,
+                       .run_stride = 32};
+    if (kv.latent_dim > 0) {
+      float* transposed = scratch + kTaskQueries * padded_dim;
+      PackPanels({WeightType::kF16, padded_dim, kPageTokens}, 32,
+                 reinterpret_cast<const std::byte*>(page.keys),
+                 reinterpret_cast<std::byte*>(transposed));
+      visit.values = reinterpret_cast<const hwy::float16_t*>(transposed);
+      visit.slot_stride = 32;
+      visit.run_stride = 32 * kPageTokens;
+    }
     ForEachTile<kFloatRows>(task.queries, [&](int first, auto rows) {
       AttendPage<rows>(visit, states + first);
     });
@@ -216,10 +263,12 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
 
   for (const Query& query : std::span(states, task.queries)) {
     const F32 total = hn::SumOfLanes(kF32, query.masses);
-    float* to = out.data + (query.values - queries.data);
-    for (int dim = 0; dim < kv.head_dim; dim += kLanes) {
+    const int row =
+        sequence.first_row + query.position - sequence.first_position;
+    float* to = out.Row(row) + query.head * value_dim;
+    for (int dim = 0; dim < value_dim; dim += kLanes) {
       hn::StoreN(hn::Div(hn::Load(kF32, query.sums + dim), total), kF32,
-                 to + dim, kv.head_dim - dim);
+                 to + dim, value_dim - dim);
     }
   }
 }

@@ -13,8 +13,8 @@
 #include "base/thread_pool.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul_runner.h"
-#include "kernels/cpu/packing.h"
 #include "kernels/host_stream.h"
+#include "kernels/packing.h"
 #include "kernels/row_ops.h"
 
 namespace amoeba {
@@ -73,16 +73,28 @@ class CpuStream final : public HostStream {
     });
   }
 
+  void LayerNorm(Tensor<const float> x, const float* weight, const float* bias,
+                 float epsilon, Tensor<float> out) override {
+    ForEachRow(x, [&](int row) {
+      LayerNormRow(x.RowSpan(row), weight, bias, epsilon, out.Row(row));
+    });
+  }
+
   void MatMul(Tensor<const float> x,
               std::span<const Projection> projections) override {
     matmul_.MatMul(x, projections);
   }
 
-  void Rope(const RopeParams& params, const SequenceBatch& batch,
+  void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
+                   Tensor<float> out) override {
+    matmul_.MatMulHeads(x, heads, out);
+  }
+
+  void Rope(const RopeParams& params, Tensor<const float> turns,
             Tensor<float> queries, Tensor<float> keys) override {
     ForEachRow(queries, [&](int row) {
-      RopeRow(params, PlaceOf(batch, row).position, queries.RowSpan(row),
-              keys.RowSpan(row));
+      RopeRow(params, turns.RowSpan(row), queries.RowSpan(row));
+      RopeRow(params, turns.RowSpan(row), keys.RowSpan(row));
     });
   }
 
@@ -123,17 +135,59 @@ class CpuStream final : public HostStream {
               });
   }
 
-  void Route(Tensor<const float> logits, bool normalize,
-             Tensor<int32_t> experts, Tensor<float> weights) override {
+  void Convolve(Tensor<const float> x, Tensor<const float> weights,
+                const SequenceBatch& batch, std::span<float* const> states,
+                Tensor<float> out) override {
+    constexpr int kColumns = 512;
+    const int slices = CeilDiv(x.cols, kColumns);
+    pool_.ForEach(static_cast<int>(batch.size()) * slices, 1, [&](int i) {
+      const int first = i % slices * kColumns;
+      ConvolveColumns(x, weights, batch[i / slices], first,
+                      std::min(first + kColumns, x.cols), states[i / slices],
+                      out);
+    });
+    Gate(GateKind::kSigmoid, out, out);
+  }
+
+  void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
+                 Tensor<const float> time_steps, Tensor<const float> strengths,
+                 const SequenceBatch& batch, std::span<float* const> states,
+                 Tensor<float> out) override {
+    pool_.ForEach(static_cast<int>(states.size()), 1, [&](int i) {
+      const SequenceRows& sequence = batch[i / params.value_heads];
+      const int head = i % params.value_heads;
+      if (sequence.first_position == 0) {
+        std::fill_n(states[i], params.key_dim * params.value_dim, 0.0f);
+      }
+      const int end = sequence.first_row + sequence.rows;
+      for (int row = sequence.first_row; row < end; ++row) {
+        vector_.delta_rule({params, mixed.Row(row), time_steps.Row(row),
+                            strengths.Row(row), head},
+                           states[i], out.Row(row) + head * params.value_dim);
+      }
+    });
+  }
+
+  void Gate(GateKind kind, Tensor<const float> gates,
+            Tensor<float> x) override {
+    ForEachRow(x, [&](int row) {
+      vector_.gate(kind, gates.RowSpan(row), x.RowSpan(row));
+    });
+  }
+
+  void Route(const RoutingRule& rule, const float* choice_bias,
+             Tensor<const float> logits, Tensor<int32_t> experts,
+             Tensor<float> weights) override {
     ForEachRow(logits, [&](int row) {
-      RouteRow(logits.RowSpan(row), normalize, experts.RowSpan(row),
+      RouteRow(rule, choice_bias, logits.RowSpan(row), experts.RowSpan(row),
                weights.RowSpan(row));
     });
   }
 
-  void RunExperts(Tensor<const float> x, std::span<const ExpertGroup> groups,
+  void RunExperts(const Activation& activation, Tensor<const float> x,
+                  std::span<const ExpertGroup> groups,
                   Tensor<float> out) override {
-    matmul_.RunExperts(x, groups, out);
+    matmul_.RunExperts(activation, x, groups, out);
   }
 
   void Combine(Tensor<const float> parts, std::span<const int32_t> rows,

@@ -21,7 +21,7 @@
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/packing.h"
+#include "kernels/packing.h"
 
 #if defined(AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_

@@ -7,8 +7,10 @@
 #include <cstdint>
 #include <span>
 
+#include "base/activation.h"
 #include "base/tensor.h"
 #include "kernels/op_types.h"
+#include "kernels/row_ops.h"
 
 namespace amoeba::cpu {
 
@@ -43,12 +45,14 @@ constexpr int64_t Int8RowBytes(int cols) {
 // The most input rows in one call of a `PanelKernel`.
 inline constexpr int kTileRows = 64;
 
-// Multiplies input rows by one panel of weights (see packing.h), and fills
-// `tile`, which is [inputs][panel rows] and aligned to 64 bytes. An input is
-// floats or `Int8Block`s, as the weight type needs.
+// Multiplies input rows by one panel of weights (see kernels/packing.h), and
+// fills `tile`, which is [inputs][panel rows] and aligned to 64 bytes. An input
+// is floats or `Int8Block`s, as the weight type needs.
 using PanelKernel = void (*)(const std::byte* panel, int cols,
                              std::span<const std::byte* const> inputs,
                              float* tile);
+
+PanelKernel SelectPanelKernel(InstructionSet set, WeightType type);
 
 PanelKernel FloatPanelKernel(InstructionSet set, WeightType type);
 PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type);
@@ -60,8 +64,11 @@ struct VectorKernels {
   // Writes `row` as `Int8Block<block_values>`s.
   void (*round_to_int8)(std::span<const float> row, int block_values,
                         std::byte* out);
-  // up *= silu(gate), for two tiles of `rows` inputs.
-  void (*gate_tile)(const float* gate, int rows, float* up);
+  // Adds `count` values to the start of each of a tile's `rows`.
+  void (*bias_tile)(const float* bias, int count, int rows, float* tile);
+  // up = activation(gate, up), for tiles of `rows` inputs. `gate` may be null.
+  void (*activate_tile)(const Activation& activation, const float* gate,
+                        int rows, float* up);
   // Copies the first `count` columns of a tile to `column` of each output.
   void (*store_tile)(const float* tile, std::span<float* const> outputs,
                      int column, int count);
@@ -72,6 +79,10 @@ struct VectorKernels {
   // One row of `Stream::Combine`.
   void (*combine)(Tensor<const float> parts, const int32_t* rows,
                   std::span<const float> weights, float scale, float* x);
+  // One row of `Stream::Gate`. `gates` may be `x`.
+  void (*gate)(GateKind kind, std::span<const float> gates, std::span<float> x);
+  // One row and head of `Stream::DeltaRule`.
+  void (*delta_rule)(const DeltaInputs& inputs, float* state, float* out);
 };
 VectorKernels SelectVectorKernels(InstructionSet set);
 
@@ -87,9 +98,10 @@ struct AttentionTask {
   int queries;
 };
 
-// The floats of scratch that a task needs, aligned to 64 bytes.
+// The floats of scratch that a task needs, aligned to 64 bytes: its sums, and
+// the half-precision values of a latent page.
 constexpr int AttentionScratchFloats(int head_dim) {
-  return kTaskQueries * RoundUp(head_dim, 32);
+  return (kTaskQueries + kPageTokens / 2) * RoundUp(head_dim, 32);
 }
 
 struct AttentionKernels {

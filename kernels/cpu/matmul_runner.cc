@@ -22,12 +22,6 @@ int64_t RoundedInnerBytes(const OpLimits& limits) {
   return Int8RowBytes(limits.expert_width) * limits.expert_rows;
 }
 
-PanelKernel SelectPanelKernel(InstructionSet set, const BlockFormat& format) {
-  if (format.values == 1) return FloatPanelKernel(set, format.type);
-  if (format.values == 32) return ShortBlockPanelKernel(set, format.type);
-  return LongBlockPanelKernel(set, format.type);
-}
-
 template <typename T>
 int Size(const T& list) {
   return static_cast<int>(list.size());
@@ -51,15 +45,15 @@ MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
           reinterpret_cast<float*>(rounded_inner_ + RoundedInnerBytes(limits))),
       is_rounded_(size_t{2} * limits.rows) {
   for (size_t i = 0; i < kBlockFormats.size(); ++i) {
-    panel_kernels_[i] = CHECK_NOTNULL(SelectPanelKernel(set, kBlockFormats[i]));
+    panel_kernels_[i] = SelectPanelKernel(set, kBlockFormats[i].type);
   }
 }
 
 void MatMulRunner::MatMul(Tensor<const float> x,
                           std::span<const Projection> projections) {
-  for (const auto& [weights, out] : projections) {
+  for (const auto& [weights, out, bias] : projections) {
     products_.push_back(
-        {weights, nullptr, x.rows, Size(inputs_), 0, Size(outputs_)});
+        {{weights, bias, Size(inputs_)}, x.rows, Size(outputs_)});
     for (int row = 0; row < x.rows; ++row) {
       AddInput(x, row, weights.shape.type);
       outputs_.push_back(out.Row(row));
@@ -68,33 +62,60 @@ void MatMulRunner::MatMul(Tensor<const float> x,
   Flush();
 }
 
-void MatMulRunner::RunExperts(Tensor<const float> x,
+void MatMulRunner::MatMulHeads(Tensor<const float> x,
+                               std::span<const Matrix> heads,
+                               Tensor<float> out) {
+  CHECK(x.rows <= limits_.rows && x.cols <= limits_.cols);
+  const int in_width = x.cols / Size(heads);
+  const int out_width = out.cols / Size(heads);
+  std::byte* room = rounded_x_;
+  for (int head = 0; head < Size(heads); ++head) {
+    const MatrixShape& shape = heads[head].shape;
+    products_.push_back(
+        {{heads[head], nullptr, Size(inputs_)}, x.rows, Size(outputs_)});
+    for (int row = 0; row < x.rows; ++row) {
+      AddLoneInput(x.RowSpan(row).subspan(head * in_width, shape.cols),
+                   shape.type, room);
+      outputs_.push_back(out.Row(row) + head * out_width);
+    }
+  }
+  Flush();
+}
+
+void MatMulRunner::RunExperts(const Activation& activation,
+                              Tensor<const float> x,
                               std::span<const ExpertGroup> groups,
                               Tensor<float> out) {
   if (groups.empty()) return;
-  const Tensor<float> inner = {inner_, limits_.expert_rows,
-                               groups[0].weights.gate.shape.rows};
-  CHECK_LE(inner.cols, limits_.expert_width);
-  for (const auto& [weights, in_rows, out_rows] : groups) {
+  Tensor<float> inner = {inner_, 0, groups[0].weights.up.shape.rows};
+  for (const auto& [weights, in_rows, out_rows, biases] : groups) {
     const int rows = Size(in_rows);
-    products_.push_back({weights.up, &weights.gate, rows, Size(inputs_),
-                         Size(inputs_) + rows, Size(outputs_)});
-    for (const int row : in_rows) AddInput(x, row, weights.up.shape.type);
+    products_.push_back({{weights.up, biases.up, Size(inputs_)},
+                         rows,
+                         Size(outputs_),
+                         &activation,
+                         {weights.gate, biases.gate, Size(inputs_) + rows}});
     for (const int row : in_rows) {
-      AddInput(x, row, weights.gate.shape.type);
+      AddInput(x, row, weights.up.shape.type);
       outputs_.push_back(inner.Row(Size(outputs_)));
     }
+    if (weights.gate.data == nullptr) continue;
+    for (const int row : in_rows) AddInput(x, row, weights.gate.shape.type);
   }
-  CHECK_LE(Size(outputs_), inner.rows);
+  inner.rows = Size(outputs_);
+  CHECK_LE(inner.size(), int64_t{limits_.expert_rows} * limits_.expert_width);
+  CHECK_LE(inner.rows * Int8RowBytes(inner.cols), RoundedInnerBytes(limits_));
   Flush();
 
-  for (const auto& [weights, in_rows, out_rows] : groups) {
-    products_.push_back({weights.down, nullptr, Size(out_rows), Size(inputs_),
-                         0, Size(outputs_)});
+  for (const auto& [weights, in_rows, out_rows, biases] : groups) {
+    products_.push_back({{weights.down, biases.down, Size(inputs_)},
+                         Size(out_rows),
+                         Size(outputs_)});
+    std::byte* room =
+        rounded_inner_ + Size(outputs_) * Int8RowBytes(inner.cols);
     for (const int row : out_rows) {
-      const int inner_row = Size(outputs_);
-      AddInnerInput(inner.RowSpan(inner_row), inner_row,
-                    weights.down.shape.type);
+      AddLoneInput(inner.RowSpan(Size(outputs_)), weights.down.shape.type,
+                   room);
       outputs_.push_back(out.Row(row));
     }
   }
@@ -102,8 +123,8 @@ void MatMulRunner::RunExperts(Tensor<const float> x,
 }
 
 void MatMulRunner::AddInput(Tensor<const float> x, int row, WeightType type) {
-  const int block_values = FormatOf(type).values;
-  if (block_values == 1) {
+  const int block_values = Int8BlockValues(type);
+  if (block_values == 0) {
     inputs_.push_back(reinterpret_cast<const std::byte*>(x.Row(row)));
     return;
   }
@@ -117,16 +138,16 @@ void MatMulRunner::AddInput(Tensor<const float> x, int row, WeightType type) {
   }
 }
 
-void MatMulRunner::AddInnerInput(std::span<const float> values, int row,
-                                 WeightType type) {
-  const int block_values = FormatOf(type).values;
-  if (block_values == 1) {
+void MatMulRunner::AddLoneInput(std::span<const float> values, WeightType type,
+                                std::byte*& room) {
+  const int block_values = Int8BlockValues(type);
+  if (block_values == 0) {
     inputs_.push_back(reinterpret_cast<const std::byte*>(values.data()));
     return;
   }
-  std::byte* rounded = rounded_inner_ + row * Int8RowBytes(Size(values));
-  inputs_.push_back(rounded);
-  roundings_.push_back({values, block_values, rounded});
+  inputs_.push_back(room);
+  roundings_.push_back({values, block_values, room});
+  room += values.size() / 32 * sizeof(Int8Block<32>);
 }
 
 void MatMulRunner::Flush() {
@@ -151,13 +172,13 @@ void MatMulRunner::Flush() {
 void MatMulRunner::CutIntoTasks() {
   int64_t total_bytes = 0;
   for (const Product& product : products_) {
-    total_bytes += product.weights.shape.file_bytes();
+    total_bytes += product.main.weights.shape.file_bytes();
   }
   const int64_t task_bytes = std::min(
       kMaxTaskBytes, total_bytes / (kTasksPerThread * pool_.threads()));
   for (const Product& product : products_) {
     if (product.rows == 0) continue;
-    const MatrixShape& shape = product.weights.shape;
+    const MatrixShape& shape = product.main.weights.shape;
     const auto columns = static_cast<int>(
         RoundUp(task_bytes / shape.row_bytes() + 1, vector_.panel_rows));
     for (int first = 0; first < shape.rows; first += columns) {
@@ -176,19 +197,26 @@ void MatMulRunner::RunTask(const Task& task) const {
     const int rows = std::min(tile_rows, product.rows - first);
     for (int column = task.first_column; column < task.end_column;
          column += vector_.panel_rows) {
-      const auto multiply = [&](const Matrix& matrix, int input, float* to) {
-        panel_kernels_[static_cast<int>(matrix.shape.type)](
-            matrix.data + column * matrix.shape.row_bytes(), matrix.shape.cols,
-            std::span(inputs_).subspan(input + first, rows), to);
+      const int count = std::min(vector_.panel_rows, task.end_column - column);
+      const auto multiply = [&](const Factor& factor, float* to) {
+        const auto& [shape, data] = factor.weights;
+        panel_kernels_[static_cast<int>(shape.type)](
+            data + column * shape.row_bytes(), shape.cols,
+            std::span(inputs_).subspan(factor.first_input + first, rows), to);
+        if (factor.bias != nullptr) {
+          vector_.bias_tile(factor.bias + column, count, rows, to);
+        }
       };
-      multiply(product.weights, product.first_input, tile);
-      if (product.gate != nullptr) {
-        multiply(*product.gate, product.first_gate_input, gate_tile);
-        vector_.gate_tile(gate_tile, rows, tile);
+      multiply(product.main, tile);
+      if (product.activation != nullptr) {
+        const bool gated = product.gate.weights.data != nullptr;
+        if (gated) multiply(product.gate, gate_tile);
+        vector_.activate_tile(*product.activation, gated ? gate_tile : nullptr,
+                              rows, tile);
       }
       vector_.store_tile(
           tile, std::span(outputs_).subspan(product.first_output + first, rows),
-          column, std::min(vector_.panel_rows, task.end_column - column));
+          column, count);
     }
   }
 }

@@ -13,7 +13,7 @@
 
 namespace amoeba::cpu {
 
-// Runs `Stream::MatMul` and `Stream::RunExperts`: rounds each input row once,
+// Runs the products of a `Stream`: rounds each input row once,
 // and spreads the panels of all the matrices over the pool in one loop. Threads
 // split outputs, never a sum. Not thread-safe.
 class MatMulRunner {
@@ -25,18 +25,25 @@ class MatMulRunner {
                std::byte* scratch);
 
   void MatMul(Tensor<const float> x, std::span<const Projection> projections);
-  void RunExperts(Tensor<const float> x, std::span<const ExpertGroup> groups,
-                  Tensor<float> out);
+  void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
+                   Tensor<float> out);
+  void RunExperts(const Activation& activation, Tensor<const float> x,
+                  std::span<const ExpertGroup> groups, Tensor<float> out);
 
  private:
-  // Multiplies `rows` inputs by `weights`, and by silu of `gate` if it has one.
-  struct Product {
+  struct Factor {
     Matrix weights;
-    const Matrix* gate;
-    int rows;
-    int first_input;       // Index into `inputs_`.
-    int first_gate_input;  // Likewise.
-    int first_output;      // Index into `outputs_`.
+    const float* bias = nullptr;
+    int first_input = 0;  // Index into `inputs_`.
+  };
+  // Multiplies `rows` inputs by `main`. With an activation, that is an expert's
+  // up matrix, and `gate` may have weights too.
+  struct Product {
+    Factor main;
+    int rows = 0;
+    int first_output = 0;  // Index into `outputs_`.
+    const Activation* activation = nullptr;
+    Factor gate;
   };
   struct Task {
     const Product* product;
@@ -51,7 +58,10 @@ class MatMulRunner {
 
   // Append to `inputs_` the row in the form that `type` needs.
   void AddInput(Tensor<const float> x, int row, WeightType type);
-  void AddInnerInput(std::span<const float> values, int row, WeightType type);
+  // The same for values that no other product uses. Rounds them at `room`, and
+  // moves that on.
+  void AddLoneInput(std::span<const float> values, WeightType type,
+                    std::byte*& room);
 
   // Runs and forgets what has been queued.
   void Flush();

@@ -82,11 +82,50 @@ void RoundToInt8(std::span<const float> row, int block_values, std::byte* out) {
   (block_values == 32 ? RoundBlocks<32> : RoundBlocks<256>)(row, out);
 }
 
-void GateTile(const float* gate, int rows, float* up) {
+// x * sigmoid(of).
+HWY_INLINE F32 TimesSigmoid(F32 x, F32 of) {
+  return hn::Div(x, hn::Add(hn::Set(kF32, 1.0f), Exp(hn::Neg(of))));
+}
+
+HWY_INLINE F32 Activate(Activation::Kind kind, F32 x) {
+  if (kind == Activation::kSilu) return TimesSigmoid(x, x);
+  if (kind == Activation::kRelu) return hn::ZeroIfNegative(x);
+  // (1 + tanh(y)) / 2 is sigmoid(2 y).
+  const F32 cubic =
+      hn::MulAdd(hn::Mul(x, x), hn::Mul(x, hn::Set(kF32, 0.044715f)), x);
+  return TimesSigmoid(x, hn::Mul(cubic, hn::Set(kF32, 1.5957691216f)));
+}
+
+HWY_INLINE F32 ClampedProduct(F32 limit, F32 gate, F32 up) {
+  gate = hn::Min(gate, limit);
+  const F32 steep = hn::Mul(gate, hn::Set(kF32, Activation::kClampedSlope));
+  return hn::Mul(
+      TimesSigmoid(gate, steep),
+      hn::Add(hn::Clamp(up, hn::Neg(limit), limit), hn::Set(kF32, 1.0f)));
+}
+
+void ActivateTile(const Activation& activation, const float* gate, int rows,
+                  float* up) {
+  const auto [kind, limit] = activation;
   for (int i = 0; i < rows * kPanelRows; i += kLanes) {
-    const F32 x = hn::Load(kF32, gate + i);
-    const F32 silu = hn::Div(x, hn::Add(hn::Set(kF32, 1.0f), Exp(hn::Neg(x))));
-    hn::Store(hn::Mul(silu, hn::Load(kF32, up + i)), kF32, up + i);
+    F32 x = hn::Load(kF32, up + i);
+    if (gate == nullptr) {
+      x = Activate(kind, x);
+    } else if (kind == Activation::kClamped) {
+      x = ClampedProduct(hn::Set(kF32, limit), hn::Load(kF32, gate + i), x);
+    } else {
+      x = hn::Mul(Activate(kind, hn::Load(kF32, gate + i)), x);
+    }
+    hn::Store(x, kF32, up + i);
+  }
+}
+
+void BiasTile(const float* bias, int count, int rows, float* tile) {
+  for (int row = 0; row < rows; ++row, tile += kPanelRows) {
+    ForEachVector(count, [&](size_t i, size_t lanes) {
+      hn::Store(hn::Add(hn::Load(kF32, tile + i), LoadSome(bias + i, lanes)),
+                kF32, tile + i);
+    });
   }
 }
 
@@ -129,6 +168,7 @@ void Combine(Tensor<const float> parts, const int32_t* rows,
   ForEachVector(parts.cols, [&](size_t i, size_t lanes) {
     F32 sum = hn::Zero(kF32);
     for (size_t j = 0; j < weights.size(); ++j) {
+      if (rows[j] < 0) continue;
       sum = hn::MulAdd(LoadSome(parts.Row(rows[j]) + i, lanes),
                        hn::Set(kF32, weights[j]), sum);
     }
@@ -137,9 +177,46 @@ void Combine(Tensor<const float> parts, const int32_t* rows,
   });
 }
 
+void Gate(GateKind kind, std::span<const float> gates, std::span<float> x) {
+  ForEachVector(x.size(), [&](size_t i, size_t lanes) {
+    const F32 gate = gates.size() == 1 ? hn::Set(kF32, gates[0])
+                                       : LoadSome(&gates[i], lanes);
+    F32 values = LoadSome(&x[i], lanes);
+    if (kind == GateKind::kSilu) values = hn::Mul(values, gate);
+    StoreSome(TimesSigmoid(values, gate), &x[i], lanes);
+  });
+}
+
+// The columns of a state do not meet, so it goes a vector of them at a time.
+void DeltaRule(const DeltaInputs& in, float* state, float* out) {
+  const size_t cols = in.value.size();
+  const F32 decay = hn::Set(kF32, in.decay);
+  ForEachVector(cols, [&](size_t col, size_t lanes) {
+    F32 recalled = hn::Zero(kF32);
+    for (size_t i = 0; i < in.key.size(); ++i) {
+      recalled = hn::MulAdd(LoadSome(state + i * cols + col, lanes),
+                            hn::Set(kF32, in.key[i]), recalled);
+    }
+    const F32 error =
+        hn::NegMulAdd(recalled, hn::Set(kF32, in.decay * in.key_scale),
+                      LoadSome(&in.value[col], lanes));
+    const F32 change =
+        hn::Mul(error, hn::Set(kF32, in.strength * in.key_scale));
+    F32 sum = hn::Zero(kF32);
+    for (size_t i = 0; i < in.key.size(); ++i) {
+      float* cell = state + i * cols + col;
+      const F32 updated = hn::MulAdd(change, hn::Set(kF32, in.key[i]),
+                                     hn::Mul(LoadSome(cell, lanes), decay));
+      StoreSome(updated, cell, lanes);
+      sum = hn::MulAdd(updated, hn::Set(kF32, in.query[i]), sum);
+    }
+    StoreSome(hn::Mul(sum, hn::Set(kF32, in.query_scale)), out + col, lanes);
+  });
+}
+
 VectorKernels Kernels() {
-  return {kPanelRows, RoundToInt8, GateTile, StoreTile,
-          RmsNorm,    AddScaled,   Combine};
+  return {kPanelRows, RoundToInt8, BiasTile, ActivateTile, StoreTile,
+          RmsNorm,    AddScaled,   Combine,  Gate,         DeltaRule};
 }
 
 }  // namespace

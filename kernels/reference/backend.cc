@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <vector>
 
 #include "base/half.h"
@@ -28,21 +29,57 @@ void RoundToInt8(std::span<float> block) {
   }
 }
 
-std::vector<float> Apply(const Matrix& matrix, std::span<const float> input) {
+std::vector<float> Apply(const Matrix& matrix, std::span<const float> input,
+                         const float* bias) {
   std::vector<float> x(input.begin(), input.end());
-  const size_t block = FormatOf(matrix.shape.type).values;
-  for (size_t i = 0; block > 1 && i < x.size(); i += block) {
+  const size_t block = Int8BlockValues(matrix.shape.type);
+  for (size_t i = 0; block > 0 && i < x.size(); i += block) {
     RoundToInt8(std::span(x).subspan(i, block));
   }
   std::vector<float> weights(x.size());
   std::vector<float> out(matrix.shape.rows);
   for (int row = 0; row < matrix.shape.rows; ++row) {
     DecodeRow(matrix, row, weights);
-    double sum = 0;
+    double sum = bias != nullptr ? bias[row] : 0;
     for (size_t i = 0; i < x.size(); ++i) sum += double{weights[i]} * x[i];
     out[row] = static_cast<float>(sum);
   }
   return out;
+}
+
+double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+double Activate(Activation::Kind kind, double x) {
+  if (kind == Activation::kSilu) return x * Sigmoid(x);
+  if (kind == Activation::kRelu) return std::max(x, 0.0);
+  const double cubic = x + 0.044715 * x * x * x;
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic));
+}
+
+double Activate(const Activation& activation, float gate, float up) {
+  const auto [kind, limit] = activation;
+  if (kind != Activation::kClamped) return Activate(kind, gate) * up;
+  gate = std::min(gate, limit);
+  return gate * Sigmoid(Activation::kClampedSlope * gate) *
+         (std::clamp(up, -limit, limit) + 1);
+}
+
+void DeltaStep(const DeltaInputs& in, Tensor<float> state, float* out) {
+  for (int col = 0; col < state.cols; ++col) {
+    double recalled = 0;
+    for (int i = 0; i < state.rows; ++i) {
+      state.Row(i)[col] *= in.decay;
+      recalled += double{state.Row(i)[col]} * in.key[i] * in.key_scale;
+    }
+    const double change = in.strength * (in.value[col] - recalled);
+    double sum = 0;
+    for (int i = 0; i < state.rows; ++i) {
+      state.Row(i)[col] +=
+          static_cast<float>(change * in.key[i] * in.key_scale);
+      sum += double{state.Row(i)[col]} * in.query[i] * in.query_scale;
+    }
+    out[col] = static_cast<float>(sum);
+  }
 }
 
 // A page is [keys, values][kPageTokens][kv_heads * head_dim].
@@ -50,37 +87,41 @@ uint16_t* KvRow(const KvPages& kv, std::span<const int32_t> pages, int position,
                 bool values) {
   auto* page = reinterpret_cast<uint16_t*>(
       kv.data + pages[position / kPageTokens] * kv.page_stride);
-  const int64_t row = (values ? kPageTokens : 0) + position % kPageTokens;
+  const int64_t row =
+      (values && kv.latent_dim == 0 ? kPageTokens : 0) + position % kPageTokens;
   return page + row * kv.kv_heads * kv.head_dim;
 }
 
 void AttendHead(const AttentionParams& params, const float* query,
-                const RowPlace& place, const KvPages& kv, int kv_head,
-                float* out) {
-  const int first =
-      params.window > 0 ? std::max(0, place.position + 1 - params.window) : 0;
-  const int offset = kv_head * kv.head_dim;
+                const SequenceRows& sequence, int own_position,
+                const KvPages& kv, int heads, int head, float* out) {
+  const auto [first, last] = KeysSeen(params, sequence, own_position);
+  const int offset = head / (heads / kv.kv_heads) * kv.head_dim;
   std::vector<double> scores;
-  for (int position = first; position <= place.position; ++position) {
-    const uint16_t* key = KvRow(kv, place.pages, position, false) + offset;
+  for (int position = first; position <= last; ++position) {
+    const uint16_t* key = KvRow(kv, sequence.pages, position, false) + offset;
     double dot = 0;
     for (int i = 0; i < kv.head_dim; ++i) {
       dot += double{query[i]} * HalfToFloat(key[i]);
     }
     scores.push_back(dot * params.score_scale);
-  }
-  const double largest = *std::ranges::max_element(scores);
-  double total = 0;
-  std::vector<double> sums(kv.head_dim);
-  for (int position = first; position <= place.position; ++position) {
-    const uint16_t* value = KvRow(kv, place.pages, position, true) + offset;
-    const double mass = std::exp(scores[position - first] - largest);
-    total += mass;
-    for (int i = 0; i < kv.head_dim; ++i) {
-      sums[i] += mass * HalfToFloat(value[i]);
+    if (params.position_bias != nullptr) {
+      scores.back() +=
+          PositionBias(params, heads, head, position - own_position);
     }
   }
-  for (int i = 0; i < kv.head_dim; ++i) {
+  if (params.sinks != nullptr) scores.push_back(params.sinks[head]);
+  const double largest = *std::ranges::max_element(scores);
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - largest);
+  std::vector<double> sums(kv.value_dim());
+  for (int position = first; position <= last; ++position) {
+    const uint16_t* value = KvRow(kv, sequence.pages, position, true) + offset;
+    for (int i = 0; i < kv.value_dim(); ++i) {
+      sums[i] += scores[position - first] * HalfToFloat(value[i]);
+    }
+  }
+  for (int i = 0; i < kv.value_dim(); ++i) {
     out[i] = static_cast<float>(sums[i] / total);
   }
 }
@@ -107,20 +148,40 @@ class ReferenceStream final : public HostStream {
     }
   }
 
+  void LayerNorm(Tensor<const float> x, const float* weight, const float* bias,
+                 float epsilon, Tensor<float> out) override {
+    for (int row = 0; row < x.rows; ++row) {
+      LayerNormRow(x.RowSpan(row), weight, bias, epsilon, out.Row(row));
+    }
+  }
+
   void MatMul(Tensor<const float> x,
               std::span<const Projection> projections) override {
-    for (const auto& [weights, out] : projections) {
+    for (const auto& [weights, out, bias] : projections) {
       for (int row = 0; row < x.rows; ++row) {
-        std::ranges::copy(Apply(weights, x.RowSpan(row)), out.Row(row));
+        std::ranges::copy(Apply(weights, x.RowSpan(row), bias), out.Row(row));
       }
     }
   }
 
-  void Rope(const RopeParams& params, const SequenceBatch& batch,
+  void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
+                   Tensor<float> out) override {
+    const int count = static_cast<int>(heads.size());
+    x = x.WithCols(x.cols / count);
+    out = out.WithCols(out.cols / count);
+    for (int i = 0; i < x.rows; ++i) {
+      const Matrix& head = heads[i % count];
+      std::ranges::copy(
+          Apply(head, x.RowSpan(i).first(head.shape.cols), nullptr),
+          out.Row(i));
+    }
+  }
+
+  void Rope(const RopeParams& params, Tensor<const float> turns,
             Tensor<float> queries, Tensor<float> keys) override {
     for (int row = 0; row < queries.rows; ++row) {
-      RopeRow(params, PlaceOf(batch, row).position, queries.RowSpan(row),
-              keys.RowSpan(row));
+      RopeRow(params, turns.RowSpan(row), queries.RowSpan(row));
+      RopeRow(params, turns.RowSpan(row), keys.RowSpan(row));
     }
   }
 
@@ -133,6 +194,7 @@ class ReferenceStream final : public HostStream {
       const auto [position, pages] = PlaceOf(batch, row);
       std::ranges::transform(keys.RowSpan(row),
                              KvRow(kv, pages, position, false), to_half);
+      if (kv.latent_dim > 0) continue;
       std::ranges::transform(values.RowSpan(row),
                              KvRow(kv, pages, position, true), to_half);
     }
@@ -142,34 +204,80 @@ class ReferenceStream final : public HostStream {
               const SequenceBatch& batch, const KvPages& kv,
               Tensor<float> out) override {
     const int heads = queries.cols / kv.head_dim;
-    for (int row = 0; row < queries.rows; ++row) {
-      for (int head = 0; head < heads; ++head) {
-        const int offset = head * kv.head_dim;
-        AttendHead(params, queries.Row(row) + offset, PlaceOf(batch, row), kv,
-                   head / (heads / kv.kv_heads), out.Row(row) + offset);
+    for (const SequenceRows& sequence : batch) {
+      for (int i = 0; i < sequence.rows; ++i) {
+        const int row = sequence.first_row + i;
+        for (int head = 0; head < heads; ++head) {
+          AttendHead(params, queries.Row(row) + head * kv.head_dim, sequence,
+                     sequence.first_position + i, kv, heads, head,
+                     out.Row(row) + head * kv.value_dim());
+        }
       }
     }
   }
 
-  void Route(Tensor<const float> logits, bool normalize,
-             Tensor<int32_t> experts, Tensor<float> weights) override {
+  void Convolve(Tensor<const float> x, Tensor<const float> weights,
+                const SequenceBatch& batch, std::span<float* const> states,
+                Tensor<float> out) override {
+    for (size_t i = 0; i < batch.size(); ++i) {
+      ConvolveColumns(x, weights, batch[i], 0, x.cols, states[i], out);
+    }
+    Gate(GateKind::kSigmoid, out, out);
+  }
+
+  void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
+                 Tensor<const float> time_steps, Tensor<const float> strengths,
+                 const SequenceBatch& batch, std::span<float* const> states,
+                 Tensor<float> out) override {
+    for (auto next = states.begin(); const SequenceRows& sequence : batch) {
+      for (int head = 0; head < params.value_heads; ++head) {
+        const Tensor<float> state = {*next++, params.key_dim, params.value_dim};
+        if (sequence.first_position == 0) {
+          std::fill_n(state.data, state.size(), 0.0f);
+        }
+        for (int i = 0; i < sequence.rows; ++i) {
+          const int row = sequence.first_row + i;
+          DeltaStep({params, mixed.Row(row), time_steps.Row(row),
+                     strengths.Row(row), head},
+                    state, out.Row(row) + head * params.value_dim);
+        }
+      }
+    }
+  }
+
+  void Gate(GateKind kind, Tensor<const float> gates,
+            Tensor<float> x) override {
+    for (int64_t i = 0; i < x.size(); ++i) {
+      const double gate = gates.data[gates.cols == 1 ? i / x.cols : i];
+      x.data[i] *= static_cast<float>(Sigmoid(gate) *
+                                      (kind == GateKind::kSilu ? gate : 1));
+    }
+  }
+
+  void Route(const RoutingRule& rule, const float* choice_bias,
+             Tensor<const float> logits, Tensor<int32_t> experts,
+             Tensor<float> weights) override {
     for (int row = 0; row < logits.rows; ++row) {
-      RouteRow(logits.RowSpan(row), normalize, experts.RowSpan(row),
+      RouteRow(rule, choice_bias, logits.RowSpan(row), experts.RowSpan(row),
                weights.RowSpan(row));
     }
   }
 
-  void RunExperts(Tensor<const float> x, std::span<const ExpertGroup> groups,
+  void RunExperts(const Activation& activation, Tensor<const float> x,
+                  std::span<const ExpertGroup> groups,
                   Tensor<float> out) override {
-    for (const auto& [weights, in_rows, out_rows] : groups) {
+    for (const auto& [weights, in_rows, out_rows, biases] : groups) {
       for (size_t i = 0; i < in_rows.size(); ++i) {
-        const std::vector<float> gate =
-            Apply(weights.gate, x.RowSpan(in_rows[i]));
-        std::vector<float> inner = Apply(weights.up, x.RowSpan(in_rows[i]));
+        const std::span<const float> input = x.RowSpan(in_rows[i]);
+        const std::vector<float> gate = Apply(weights.gate, input, biases.gate);
+        std::vector<float> inner = Apply(weights.up, input, biases.up);
         for (size_t j = 0; j < inner.size(); ++j) {
-          inner[j] *= gate[j] / (1 + std::exp(-gate[j]));
+          inner[j] = static_cast<float>(
+              gate.empty() ? Activate(activation.kind, inner[j])
+                           : Activate(activation, gate[j], inner[j]));
         }
-        std::ranges::copy(Apply(weights.down, inner), out.Row(out_rows[i]));
+        std::ranges::copy(Apply(weights.down, inner, biases.down),
+                          out.Row(out_rows[i]));
       }
     }
   }
@@ -181,8 +289,8 @@ class ReferenceStream final : public HostStream {
       for (int i = 0; i < x.cols; ++i) {
         float sum = 0;
         for (int j = 0; j < weights.cols; ++j) {
-          sum +=
-              weights.Row(row)[j] * parts.Row(rows[row * weights.cols + j])[i];
+          const int32_t part = rows[row * weights.cols + j];
+          if (part >= 0) sum += weights.Row(row)[j] * parts.Row(part)[i];
         }
         x.Row(row)[i] += scale * sum;
       }

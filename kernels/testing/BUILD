@@ -23,12 +23,18 @@ cc_library(
     testonly = True,
     srcs = [
         "conformance_test.cc",
+        "products_test.cc",
+        "rows_test.cc",
+        "sequences_test.cc",
         "test_device.cc",
+    ],
+    hdrs = [
+        "conformance.h",
         "test_device.h",
     ],
-    hdrs = ["conformance.h"],
     deps = [
         ":random_weights",
+        "//kernels:packing",
         "//kernels/reference:backend",
         "@conda//:glog",
         "@conda//:gtest",

@@ -10,8 +10,10 @@
 #include <memory>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/testing/test_device.h"
 
 namespace amoeba {
 
@@ -27,6 +29,16 @@ struct BackendUnderTest {
 
 // Instantiate it with INSTANTIATE_TEST_SUITE_P.
 class Conformance : public testing::TestWithParam<BackendUnderTest> {};
+
+using Values = std::vector<float>;
+
+// Single-precision sums of up to a thousand terms, in another order.
+inline constexpr float kRounding = 1e-5f;
+
+// Runs `op` on the back end, with one thread and with three, and on the
+// reference. `tolerance` is a share of the largest result.
+void ExpectConforms(const BackendUnderTest& backend, float tolerance,
+                    const std::function<Values(TestDevice&)>& op);
 
 }  // namespace amoeba
 

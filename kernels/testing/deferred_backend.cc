@@ -130,6 +130,10 @@ class DeferredStream final : public Stream {
     Defer(&Stream::Upload, Keep(from), to);
   }
 
+  void UploadPinned(std::span<const std::byte> from, void* to) override {
+    Defer(&Stream::UploadPinned, from, to);
+  }
+
   void Download(const void* from, std::span<std::byte> to) override {
     std::ranges::fill(to, kPoison);
     Defer(&Stream::Download, from, to);
@@ -158,6 +162,16 @@ class DeferredStream final : public Stream {
     Defer(&Stream::GatherRows, x, Keep(rows), out);
   }
 
+  void CopyColumns(Tensor<const float> from, int from_col, Tensor<float> to,
+                   int to_col, int count) override {
+    Defer(&Stream::CopyColumns, from, from_col, to, to_col, count);
+  }
+
+  void LayerNorm(Tensor<const float> x, const float* weight, const float* bias,
+                 float epsilon, Tensor<float> out) override {
+    Defer(&Stream::LayerNorm, x, weight, bias, epsilon, out);
+  }
+
   void RmsNorm(Tensor<const float> x, const float* weight, float epsilon,
                Tensor<float> out) override {
     Defer(&Stream::RmsNorm, x, weight, epsilon, out);
@@ -168,11 +182,14 @@ class DeferredStream final : public Stream {
     Defer(&Stream::MatMul, x, Keep(projections));
   }
 
-  void Rope(const RopeParams& params, const SequenceBatch& batch,
+  void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
+                   Tensor<float> out) override {
+    Defer(&Stream::MatMulHeads, x, Keep(heads), out);
+  }
+
+  void Rope(const RopeParams& params, Tensor<const float> turns,
             Tensor<float> queries, Tensor<float> keys) override {
-    RopeParams kept = params;
-    kept.frequencies = Keep(params.frequencies);
-    Defer(&Stream::Rope, kept, KeepBatch(batch), queries, keys);
+    Defer(&Stream::Rope, params, turns, queries, keys);
   }
 
   void StoreKv(Tensor<const float> keys, Tensor<const float> values,
@@ -183,22 +200,45 @@ class DeferredStream final : public Stream {
   void Attend(const AttentionParams& params, Tensor<const float> queries,
               const SequenceBatch& batch, const KvPages& kv,
               Tensor<float> out) override {
-    Defer(&Stream::Attend, params, queries, KeepBatch(batch), kv, out);
+    AttentionParams kept = params;
+    kept.buckets = Keep(params.buckets);
+    Defer(&Stream::Attend, kept, queries, KeepBatch(batch), kv, out);
   }
 
-  void Route(Tensor<const float> logits, bool normalize,
-             Tensor<int32_t> experts, Tensor<float> weights) override {
-    Defer(&Stream::Route, logits, normalize, experts, weights);
+  void Convolve(Tensor<const float> x, Tensor<const float> weights,
+                const SequenceBatch& batch, std::span<float* const> states,
+                Tensor<float> out) override {
+    Defer(&Stream::Convolve, x, weights, KeepBatch(batch), Keep(states), out);
   }
 
-  void RunExperts(Tensor<const float> x, std::span<const ExpertGroup> groups,
+  void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
+                 Tensor<const float> time_steps, Tensor<const float> strengths,
+                 const SequenceBatch& batch, std::span<float* const> states,
+                 Tensor<float> out) override {
+    Defer(&Stream::DeltaRule, params, mixed, time_steps, strengths,
+          KeepBatch(batch), Keep(states), out);
+  }
+
+  void Gate(GateKind kind, Tensor<const float> gates,
+            Tensor<float> x) override {
+    Defer(&Stream::Gate, kind, gates, x);
+  }
+
+  void Route(const RoutingRule& rule, const float* choice_bias,
+             Tensor<const float> logits, Tensor<int32_t> experts,
+             Tensor<float> weights) override {
+    Defer(&Stream::Route, rule, choice_bias, logits, experts, weights);
+  }
+
+  void RunExperts(const Activation& activation, Tensor<const float> x,
+                  std::span<const ExpertGroup> groups,
                   Tensor<float> out) override {
     const std::span<ExpertGroup> kept = Keep(groups);
     for (ExpertGroup& group : kept) {
       group.in_rows = Keep(group.in_rows);
       group.out_rows = Keep(group.out_rows);
     }
-    Defer(&Stream::RunExperts, x, kept, out);
+    Defer(&Stream::RunExperts, activation, x, kept, out);
   }
 
   void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
@@ -210,6 +250,14 @@ class DeferredStream final : public Stream {
   void AddScaled(Tensor<const float> delta, float scale,
                  Tensor<float> x) override {
     Defer(&Stream::AddScaled, delta, scale, x);
+  }
+
+  void Sample(Tensor<float> logits, float scale,
+              std::span<const SampleRequest> requests,
+              Tensor<SampleResult> results) override {
+    const std::span<SampleRequest> kept = Keep(requests);
+    for (SampleRequest& request : kept) request.edits = Keep(request.edits);
+    Defer(&Stream::Sample, logits, scale, kept, results);
   }
 
  private:

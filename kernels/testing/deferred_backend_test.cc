@@ -148,7 +148,7 @@ TEST(DeferredBackendTest, CopiesSpansWithinSpans) {
   std::vector<float> out = {-1, -1};
   int32_t row = 0;
   ExpertGroup group = {{one, one, one}, {&row, 1}, {&row, 1}};
-  stream->RunExperts({x.data(), 2, 1}, {&group, 1}, {out.data(), 2, 1});
+  stream->RunExperts({}, {x.data(), 2, 1}, {&group, 1}, {out.data(), 2, 1});
   row = 1;
   group = {};
   ASSERT_TRUE(stream->Synchronize().ok());

@@ -53,6 +53,8 @@ void FillBlock(WeightType type, float value, std::byte* block) {
     case WeightType::kQ6_K:
       factor(208, 1370);
       break;
+    default:
+      __builtin_trap();
   }
 }
 

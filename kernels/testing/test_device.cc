@@ -14,10 +14,11 @@ TestDevice::TestDevice(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)),
       stream_(backend_
                   ->CreateStream({.rows = 256,
-                                  .cols = 1024,
+                                  .cols = 4096,
                                   .expert_rows = 256,
                                   .expert_width = 1024,
-                                  .head_dim = 128})
+                                  .head_dim = 576,
+                                  .vocab_size = 5000})
                   .value()) {}
 
 Tensor<float> TestDevice::Random(int rows, int cols) {
@@ -35,20 +36,23 @@ Matrix TestDevice::RandomMatrix(const MatrixShape& shape) {
 Matrix TestDevice::Pack(const MatrixShape& shape,
                         std::span<const std::byte> bytes) {
   std::byte* data = Poisoned(shape.packed_bytes());
-  CHECK(stream_->Synchronize().ok());
+  std::vector<std::byte> packed(shape.packed_bytes());
   // In pieces, as the reader does it.
   for (int row = 0; row < shape.rows; row += kPackRows) {
     const int64_t offset = row * shape.row_bytes();
     backend_->PackWeights(
         {shape.type, std::min(kPackRows, shape.rows - row), shape.cols},
-        &bytes[offset], data + offset);
+        &bytes[offset], &packed[offset]);
   }
+  stream_->Upload(packed, data);
   return {shape, data};
 }
 
-KvPages TestDevice::BlankPages(int pages, int kv_heads, int head_dim) {
-  const int64_t stride = KvPageBytes(kv_heads, head_dim) + 4096;
-  return {Poisoned(pages * stride), stride, kv_heads, head_dim};
+KvPages TestDevice::BlankPages(int pages, int kv_heads, int head_dim,
+                               int latent_dim) {
+  const int64_t stride =
+      (latent_dim > 0 ? KeyPageBytes : KvPageBytes)(kv_heads, head_dim) + 4096;
+  return {Poisoned(pages * stride), stride, kv_heads, head_dim, latent_dim};
 }
 
 std::byte* TestDevice::Poisoned(int64_t bytes) {

@@ -28,7 +28,7 @@ ModelSpec ReadDecoder(Settings& settings, const DecoderKeys& keys,
   spec.max_positions = settings.Count(keys.max_positions, kMaxPositions);
   spec.norm_epsilon = static_cast<float>(
       settings.Positive(keys.norm_epsilon, defaults.norm_epsilon));
-  spec.final_norm = Unplaced(1, spec.hidden);
+  spec.final_norm.weight = Unplaced(1, spec.hidden);
 
   const int heads = settings.Count(keys.heads, kMaxHeads);
   const int kv_heads =
@@ -49,15 +49,16 @@ ModelSpec ReadDecoder(Settings& settings, const DecoderKeys& keys,
   }
 
   LayerSpec layer;
-  AttentionSpec& attention = layer.attention;
+  AttentionSpec& attention = std::get<AttentionSpec>(layer.mixer);
   attention.heads = heads;
   attention.kv_heads = kv_heads;
   attention.head_dim = head_dim;
   attention.score_scale = static_cast<float>(1 / std::sqrt(head_dim));
-  attention.norm = Unplaced(1, spec.hidden);
-  attention.query = Unplaced(heads * head_dim, spec.hidden);
-  attention.key = attention.value = Unplaced(kv_heads * head_dim, spec.hidden);
-  attention.output = Unplaced(spec.hidden, heads * head_dim);
+  attention.norm.weight = Unplaced(1, spec.hidden);
+  attention.query.weights = Unplaced(heads * head_dim, spec.hidden);
+  attention.key.weights = attention.value.weights =
+      Unplaced(kv_heads * head_dim, spec.hidden);
+  attention.output.weights = Unplaced(spec.hidden, heads * head_dim);
   spec.layers.assign(settings.Count(keys.layers, kMaxLayers), layer);
   return spec;
 }
@@ -103,10 +104,11 @@ ModelSpec DecoderFromConfig(Settings& config, const ConfigDefaults& defaults) {
                                 .kv_heads = "num_key_value_heads",
                                 .head_dim = "head_dim"},
                                defaults);
-  const RopeSpec rope =
-      RopeFromConfig(config, spec.layers.front().attention.head_dim,
-                     defaults.rope_theta, spec.max_positions);
-  for (LayerSpec& layer : spec.layers) layer.attention.rope = rope;
+  const RopeSpec rope = RopeFromConfig(
+      config, std::get<AttentionSpec>(spec.layers.front().mixer).head_dim,
+      defaults.rope_theta, spec.max_positions);
+  for (LayerSpec& layer : spec.layers)
+    std::get<AttentionSpec>(layer.mixer).rope = rope;
 
   spec.vocab_size = config.Count("vocab_size", kMaxVocabSize);
   spec.embedding = Unplaced(spec.vocab_size, spec.hidden);
@@ -126,7 +128,7 @@ ModelSpec DecoderFromGguf(Settings& metadata, bool adjacent_pairs) {
                    .head_dim = "attention.key_length"},
                   {});
   LayerSpec layer = spec.layers.front();
-  AttentionSpec& attention = layer.attention;
+  AttentionSpec& attention = std::get<AttentionSpec>(layer.mixer);
   RefuseGgufFeatures(metadata, attention.head_dim);
   attention.rope =
       RopeFromGguf(metadata, attention.head_dim, spec.max_positions);
@@ -147,7 +149,7 @@ ModelSpec DecoderFromGguf(Settings& metadata, bool adjacent_pairs) {
                            .width = metadata.IsSet("expert_feed_forward_length")
                                         ? "expert_feed_forward_length"
                                         : "feed_forward_length"});
-    layer.ffn.normalize_weights = metadata.Flag("expert_weights_norm", true);
+    layer.ffn.routing.normalize = metadata.Flag("expert_weights_norm", true);
   } else {
     layer.ffn = DenseFfn(metadata, spec.hidden, "feed_forward_length");
   }
@@ -165,7 +167,7 @@ int WindowFromConfig(Settings& config, int fallback) {
 FfnSpec DenseFfn(Settings& settings, int hidden, std::string_view width_key) {
   const int width = settings.Count(width_key, kMaxWidth);
   FfnSpec ffn;
-  ffn.norm = Unplaced(1, hidden);
+  ffn.norm.weight = Unplaced(1, hidden);
   ffn.experts.push_back({.gate = Unplaced(width, hidden),
                          .up = Unplaced(width, hidden),
                          .down = Unplaced(hidden, width)});
@@ -177,7 +179,7 @@ FfnSpec RoutedFfn(Settings& settings, int hidden, const RoutedFfnKeys& keys) {
   const int experts = settings.Count(keys.experts, kMaxExperts);
   ffn.experts.resize(experts, ffn.experts.front());
   ffn.experts_per_token = settings.Count(keys.experts_per_token, experts);
-  ffn.router = Unplaced(experts, hidden);
+  ffn.router = LinearSpec{Unplaced(experts, hidden)};
   return ffn;
 }
 

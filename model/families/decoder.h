@@ -13,7 +13,6 @@ namespace amoeba {
 
 // With these limits, no size in bytes can overflow.
 inline constexpr int kMaxLayers = 512;
-inline constexpr int kMaxExperts = 1024;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadDim = 1024;
 inline constexpr int kMaxWidth = 1 << 20;

@@ -30,7 +30,8 @@ ModelSpec FromConfig(Settings& config) {
   spec.logit_scale = 1 / Multiplier(config, "logits_scaling");
   const FfnSpec ffn = RoutedFfn(config, spec.hidden);
   for (LayerSpec& layer : spec.layers) {
-    layer.attention.score_scale = Multiplier(config, "attention_multiplier");
+    std::get<AttentionSpec>(layer.mixer).score_scale =
+        Multiplier(config, "attention_multiplier");
     layer.ffn = ffn;
   }
   return spec;

@@ -16,7 +16,7 @@ ModelSpec FromConfig(Settings& config) {
     const std::string key = absl::StrCat("layer_types.", i++);
     const std::string kind = config.Name(key, "sliding_attention");
     if (kind == "sliding_attention") {
-      layer.attention.window = window;
+      std::get<AttentionSpec>(layer.mixer).window = window;
     } else if (kind != "full_attention") {
       config.Refuse(key, absl::StrCat("the layer kind \"", kind, "\""));
     }

@@ -18,7 +18,7 @@ ModelSpec FromConfig(Settings& config) {
   const FfnSpec ffn = RoutedFfn(config, spec.hidden);
   const int window = WindowFromConfig(config, 0);
   for (LayerSpec& layer : spec.layers) {
-    layer.attention.window = window;
+    std::get<AttentionSpec>(layer.mixer).window = window;
     layer.ffn = ffn;
   }
   return spec;

@@ -18,8 +18,9 @@ constexpr MoeNames kMoeNames[] = {
 
 ModelSpec WithHeadNorms(ModelSpec spec) {
   for (LayerSpec& layer : spec.layers) {
-    layer.attention.query_norm = layer.attention.key_norm =
-        Unplaced(1, layer.attention.head_dim);
+    std::get<AttentionSpec>(layer.mixer).query_norm =
+        std::get<AttentionSpec>(layer.mixer).key_norm = NormSpec{
+            Unplaced(1, std::get<AttentionSpec>(layer.mixer).head_dim)};
   }
   return spec;
 }
@@ -34,13 +35,13 @@ ModelSpec FromConfig(Settings& config) {
       {.experts = config.Has("num_local_experts") ? "num_local_experts"
                                                   : "num_experts",
        .width = "moe_intermediate_size"});
-  routed.normalize_weights = config.Flag("norm_topk_prob", false);
+  routed.routing.normalize = config.Flag("norm_topk_prob", false);
   const int sparse_step = config.Count("decoder_sparse_step", kMaxLayers, 1);
   const std::vector<int64_t> dense_layers = config.Ints("mlp_only_layers");
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     const bool dense =
         (i + 1) % sparse_step != 0 || std::ranges::count(dense_layers, i) > 0;
-    spec.layers[i].attention.window = window;
+    std::get<AttentionSpec>(spec.layers[i].mixer).window = window;
     spec.layers[i].ffn =
         dense ? DenseFfn(config, spec.hidden, "intermediate_size") : routed;
   }

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/round.h"
 #include "glog/logging.h"
+#include "model/dense_visitor.h"
 #include "model/load_spec.h"
 
 namespace amoeba {
@@ -99,16 +100,11 @@ void Overwrite(const fs::path& path, int64_t offset, std::string_view bytes) {
 }
 
 std::vector<WeightRef> AllWeights(const ModelSpec& spec) {
-  std::vector<WeightRef> all = {spec.embedding, spec.final_norm};
-  if (spec.head) all.push_back(*spec.head);
-  for (const auto& [attention, ffn] : spec.layers) {
-    all.insert(all.end(), {attention.norm, attention.query, attention.key,
-                           attention.value, attention.output, ffn.norm});
-    for (const auto& weights :
-         {attention.query_norm, attention.key_norm, ffn.router}) {
-      if (weights) all.push_back(*weights);
-    }
-    for (const ExpertSpec& expert : ffn.experts) {
+  std::vector<WeightRef> all;
+  const auto add = [&](const WeightRef& weights) { all.push_back(weights); };
+  ForEachDenseWeight(spec, add, add);
+  for (const LayerSpec& layer : spec.layers) {
+    for (const ExpertSpec& expert : layer.ffn.experts) {
       all.insert(all.end(), {expert.gate, expert.up, expert.down});
     }
   }

@@ -57,7 +57,7 @@ int Dispatch::PlanOwnRows(Tensor<const int32_t> ids,
     parts += count;
   }
 
-  own_parts_.resize(choices.size());
+  own_parts_.assign(choices.size(), -1);
   for (int i = 0; i < std::ssize(choices); ++i) {
     const int32_t expert = choices[i];
     if (expert == kNoExpert) continue;

@@ -49,7 +49,8 @@ class Dispatch {
   // By rank. This rank's own entry is empty.
   std::span<const Peer> peers() const { return peers_; }
   const Work& work(int expert) const { return work_[expert]; }
-  // Where the result of each (row, choice) of this rank's rows will be.
+  // Where the result of each (row, choice) of this rank's rows will be, or
+  // -1 for `kNoExpert`.
   std::span<const int32_t> own_parts() const { return own_parts_; }
 
  private:

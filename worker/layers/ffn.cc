@@ -22,42 +22,82 @@ Tensor<float> Slice(Tensor<float> buffer, Dispatch::Range range) {
 
 }  // namespace
 
-Ffn::Ffn(const ModelSpec& model, const Activations& buffers, ExpertCache& cache,
-         Stream& stream)
-    : model_(model), buffers_(buffers), cache_(cache), stream_(stream) {
-  for (const LayerSpec& layer : model.layers) {
+Ffn::Ffn(const LayerOps& ops, ExpertCache& cache)
+    : ops_(ops),
+      buffers_(ops.buffers),
+      cache_(cache),
+      stream_(ops.stream),
+      all_rows_(ops.buffers.residual.rows) {
+  std::iota(all_rows_.begin(), all_rows_.end(), 0);
+  for (const LayerSpec& layer : ops.model.layers) {
     expert_rows_.emplace_back(layer.ffn.experts.size());
   }
 }
 
-absl::Status Ffn::Run(int layer, const FfnWeights& weights, int rows,
-                      std::span<const int32_t> rank_rows,
+absl::Status Ffn::Run(int rows, std::span<const int32_t> rank_rows,
                       const StepContext& context) {
-  const FfnSpec& spec = model_.layers[layer].ffn;
-  const Tensor<int32_t> ids = buffers_.expert_ids.As(
-      std::reduce(rank_rows.begin(), rank_rows.end()), spec.experts_per_token);
+  if (rows > 0) ops_.NormResidual("FFN", spec().norm, rows);
+  if (spec().experts.empty()) {
+    RunShared(rows);
+  } else {
+    ABSL_RETURN_IF_ERROR(RunRouted(rows, rank_rows, context));
+  }
+  if (spec().shared && rows > 0) {
+    stream_.AddScaled(buffers_.attended.As(rows, ops_.model.hidden),
+                      ops_.model.residual_scale,
+                      buffers_.residual.Rows(0, rows));
+  }
+  return absl::OkStatus();
+}
+
+void Ffn::RunShared(int rows) {
+  if (!spec().shared || rows == 0) return;
+  const ExpertSpec& expert = *spec().shared;
+  const DenseWeights& weights = ops_.weights;
+  const std::span<const int32_t> all = std::span(all_rows_).first(rows);
+  const Tensor<float> normed = buffers_.normed.Rows(0, rows);
+  const Tensor<float> out = buffers_.attended.As(rows, normed.cols);
+  const ExpertGroup group = {
+      {expert.has_gate() ? weights.matrix(expert.gate) : Matrix{},
+       weights.matrix(expert.up), weights.matrix(expert.down)},
+      all,
+      all,
+      weights.biases(expert)};
+  stream_.RunExperts(spec().activation, normed, {&group, 1}, out);
+  if (spec().shared_gate) {
+    stream_.Gate(GateKind::kSigmoid,
+                 ops_.Apply(*spec().shared_gate, normed, buffers_.narrow), out);
+  }
+}
+
+absl::Status Ffn::RunRouted(int rows, std::span<const int32_t> rank_rows,
+                            const StepContext& context) {
+  const Tensor<int32_t> ids =
+      buffers_.expert_ids.As(std::reduce(rank_rows.begin(), rank_rows.end()),
+                             spec().experts_per_token);
   const Tensor<int32_t> own_ids =
       ids.Rows(std::reduce(rank_rows.begin(), rank_rows.begin() + context.rank),
                rank_rows[context.rank]);
-  Route(spec, weights, rows, own_ids);
+  Route(rows, own_ids);
   ABSL_RETURN_IF_ERROR(ShareIds(ids, own_ids, rank_rows, context));
   if (!std::ranges::all_of(host_ids_, [&](int32_t id) {
-        return id >= kNoExpert && id < std::ssize(spec.experts);
+        return id >= kNoExpert && id < std::ssize(spec().experts);
       })) {
     return absl::DataLossError("another rank sent an expert id out of range");
   }
 
   dispatch_.Plan({host_ids_.data(), ids.rows, ids.cols}, rank_rows,
-                 context.placement.owners[layer], context.rank);
-  RequestExperts(layer);  // First, so that loads overlap the exchange.
-  ABSL_RETURN_IF_ERROR(TradeRows(context));
+                 context.placement.owners[ops_.layer], context.rank);
+  RequestExperts();  // First, so that loads overlap the exchange.
+  PackRows();
+  ABSL_RETURN_IF_ERROR(Exchange(context, [&] { RunShared(rows); }));
   ABSL_RETURN_IF_ERROR(RunExperts(context));
   ABSL_RETURN_IF_ERROR(TradeParts(context));
   if (rows > 0) {
     stream_.Combine(buffers_.parts,
                     dispatch_.own_parts().first(int64_t{rows} * ids.cols),
                     buffers_.expert_weights.As(rows, ids.cols),
-                    model_.residual_scale, buffers_.residual.Rows(0, rows));
+                    ops_.model.residual_scale, buffers_.residual.Rows(0, rows));
   }
   return absl::OkStatus();
 }
@@ -68,8 +108,7 @@ std::vector<std::vector<int32_t>> Ffn::TakeExpertRows() {
   return taken;
 }
 
-void Ffn::Route(const FfnSpec& spec, const FfnWeights& weights, int rows,
-                Tensor<int32_t> ids) {
+void Ffn::Route(int rows, Tensor<int32_t> ids) {
   const auto fill = [&](Tensor<int32_t> to, int32_t id) {
     host_ids_.assign(to.size(), id);
     stream_.Upload(std::as_bytes(std::span(host_ids_)), to.data);
@@ -77,15 +116,12 @@ void Ffn::Route(const FfnSpec& spec, const FfnWeights& weights, int rows,
   if (rows < ids.rows) fill(ids.Rows(rows, ids.rows - rows), kNoExpert);
   if (rows == 0) return;
 
-  const Tensor<float> normed = buffers_.normed.Rows(0, rows);
   const Tensor<float> shares = buffers_.expert_weights.As(rows, ids.cols);
-  stream_.RmsNorm(buffers_.residual.Rows(0, rows), weights.norm,
-                  model_.norm_epsilon, normed);
-  if (spec.router) {
-    const Tensor<float> logits =
-        buffers_.router_logits.As(rows, weights.router.shape.rows);
-    stream_.MatMul(normed, std::array{Projection{weights.router, logits}});
-    stream_.Route(logits, spec.normalize_weights, ids.Rows(0, rows), shares);
+  if (spec().router) {
+    const Tensor<float> logits = ops_.Apply(
+        *spec().router, buffers_.normed.Rows(0, rows), buffers_.router_logits);
+    stream_.Route(spec().routing, ops_.weights.table(spec().choice_bias),
+                  logits, ids.Rows(0, rows), shares);
   } else {
     fill(ids.Rows(0, rows), 0);
     ones_.assign(rows, 1.0f);
@@ -110,7 +146,8 @@ absl::Status Ffn::ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
   return stream_.Synchronize();
 }
 
-void Ffn::RequestExperts(int layer) {
+void Ffn::RequestExperts() {
+  const int layer = ops_.layer;
   demands_.clear();
   for (int expert = 0; expert < std::ssize(expert_rows_[layer]); ++expert) {
     const auto rows =
@@ -121,7 +158,7 @@ void Ffn::RequestExperts(int layer) {
   cache_.Request(layer, demands_);
 }
 
-absl::Status Ffn::TradeRows(const StepContext& context) {
+void Ffn::PackRows() {
   for (int rank = 0; const Dispatch::Peer& peer : dispatch_.peers()) {
     const Tensor<float> outgoing = buffers_.parts.Rows(
         peer.parts_in.first, static_cast<int>(peer.rows_out.size()));
@@ -131,7 +168,6 @@ absl::Status Ffn::TradeRows(const StepContext& context) {
     AddTransfer(rank, outgoing, sends_);
     AddTransfer(rank++, Slice(buffers_.normed, peer.rows_in), receives_);
   }
-  return Exchange(context);
 }
 
 absl::Status Ffn::RunExperts(const StepContext& context) {
@@ -141,9 +177,11 @@ absl::Status Ffn::RunExperts(const StepContext& context) {
     groups_.clear();
     for (const auto& [expert, weights] : wave) {
       const Dispatch::Work& work = dispatch_.work(expert);
-      groups_.push_back({weights, work.inputs, work.parts});
+      groups_.push_back({weights, work.inputs, work.parts,
+                         ops_.weights.biases(spec().experts[expert])});
     }
-    stream_.RunExperts(buffers_.normed, groups_, buffers_.parts);
+    stream_.RunExperts(spec().activation, buffers_.normed, groups_,
+                       buffers_.parts);
     return stream_.Record();
   });
 }
@@ -156,9 +194,14 @@ absl::Status Ffn::TradeParts(const StepContext& context) {
   return Exchange(context);
 }
 
-absl::Status Ffn::Exchange(const StepContext& context) {
-  if (sends_.empty() && receives_.empty()) return absl::OkStatus();
+absl::Status Ffn::Exchange(const StepContext& context,
+                           absl::FunctionRef<void()> meanwhile) {
+  if (sends_.empty() && receives_.empty()) {
+    meanwhile();
+    return absl::OkStatus();
+  }
   absl::Status status = context.communicator->Start(stream_, sends_, receives_);
+  meanwhile();
   if (status.ok()) status = context.communicator->Finish(stream_);
   sends_.clear();
   receives_.clear();

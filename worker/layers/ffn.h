@@ -5,13 +5,13 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "cache/expert_cache.h"
 #include "kernels/backend.h"
 #include "model/model_spec.h"
-#include "worker/activations.h"
-#include "worker/dense_weights.h"
 #include "worker/layers/dispatch.h"
+#include "worker/layers/layer_ops.h"
 #include "worker/step_context.h"
 
 namespace amoeba {
@@ -24,34 +24,39 @@ namespace amoeba {
 class Ffn {
  public:
   // The arguments outlive it.
-  Ffn(const ModelSpec& model, const Activations& buffers, ExpertCache& cache,
-      Stream& stream);
+  Ffn(const LayerOps& ops, ExpertCache& cache);
 
-  // Adds to the first `rows` rows of the residual. Those may be fewer than
-  // `rank_rows` has for this rank.
-  absl::Status Run(int layer, const FfnWeights& weights, int rows,
-                   std::span<const int32_t> rank_rows,
+  // Adds the FFN of `ops.layer` to the first `rows` rows of the residual. Those
+  // may be fewer than `rank_rows` has for this rank.
+  absl::Status Run(int rows, std::span<const int32_t> rank_rows,
                    const StepContext& context);
 
   // The rows that each expert has run since the last call, as [layer][expert].
   std::vector<std::vector<int32_t>> TakeExpertRows();
 
  private:
+  const FfnSpec& spec() const { return ops_.model.layers[ops_.layer].ffn; }
+
+  // Adds the routed experts, and meanwhile runs the shared one.
+  absl::Status RunRouted(int rows, std::span<const int32_t> rank_rows,
+                         const StepContext& context);
+  // Leaves its result in `Activations::attended`.
+  void RunShared(int rows);
   // Fills `ids` and the expert weights for this rank.
-  void Route(const FfnSpec& spec, const FfnWeights& weights, int rows,
-             Tensor<int32_t> ids);
+  void Route(int rows, Tensor<int32_t> ids);
   // Gets the ids of every rank into `host_ids_`.
   absl::Status ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
                         std::span<const int32_t> rank_rows,
                         const StepContext& context);
-  void RequestExperts(int layer);
-  absl::Status TradeRows(const StepContext& context);
+  void RequestExperts();
+  void PackRows();
   absl::Status RunExperts(const StepContext& context);
   absl::Status TradeParts(const StepContext& context);
-  // Carries out `sends_` and `receives_`.
-  absl::Status Exchange(const StepContext& context);
+  // Carries out `sends_` and `receives_`, and runs `meanwhile` in any case.
+  absl::Status Exchange(
+      const StepContext& context, absl::FunctionRef<void()> meanwhile = [] {});
 
-  const ModelSpec& model_;
+  const LayerOps& ops_;
   const Activations& buffers_;
   ExpertCache& cache_;
   Stream& stream_;
@@ -60,6 +65,7 @@ class Ffn {
   // Kept only for their capacity.
   Dispatch dispatch_;
   std::vector<int32_t> host_ids_;
+  std::vector<int32_t> all_rows_;  // 0, 1, 2 and so on.
   std::vector<float> ones_;
   std::vector<ExpertDemand> demands_;
   std::vector<ExpertGroup> groups_;

@@ -12,7 +12,10 @@ cc_library(
     name = "solo_runner",
     srcs = ["solo_runner.cc"],
     hdrs = ["solo_runner.h"],
-    deps = ["//worker:step_runner"],
+    deps = [
+        "//worker:step_runner",
+        "@conda//:glog",
+    ],
 )
 
 cc_library(

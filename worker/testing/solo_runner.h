@@ -20,11 +20,14 @@ class SoloRunner {
                                            const MemoryPlan& plan,
                                            std::unique_ptr<Backend> backend);
 
-  absl::StatusOr<Logits> Run(std::vector<SequenceChunk> chunks);
+  // `observer` may be empty.
+  absl::StatusOr<Logits> Run(std::vector<SequenceChunk> chunks,
+                             const Observer& observer = {});
 
   CacheStats stats() const { return runner_->cache().stats(); }
 
  private:
+  const ModelSpec* spec_ = nullptr;
   Placement placement_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<WeightReader> reader_;
@@ -35,6 +38,13 @@ class SoloRunner {
 // has consecutive pages from `first_page`.
 SequenceChunk ChunkOf(std::span<const int32_t> tokens, int first, int end,
                       int first_page = 0);
+
+// Gives `chunk` its fixed pages, consecutive from `first_page`, and any source.
+SequenceChunk WithFixedState(SequenceChunk chunk, const ModelSpec& spec,
+                             std::span<const int32_t> source, int first_page);
+
+// Waits for `values` and copies them to the host.
+std::vector<float> Fetch(Tensor<const float> values, Stream& stream);
 
 }  // namespace amoeba
 

@@ -8,10 +8,18 @@
 namespace amoeba {
 
 // A model with seeded random weights, in a temporary file that it owns. Its
-// layers differ: the second has a dense FFN and a sliding window.
+// second layer has a dense FFN.
 class TinyModel {
  public:
+  enum class Kind : uint8_t {
+    kPlain,           // The second layer has a sliding window.
+    kEncoderDecoder,  // The first layer is the encoder. Experts have no gate.
+    // Recurrent, latent and then gated attention, with shared experts.
+    kHybrid,
+  };
+
   struct Options {
+    Kind kind = Kind::kPlain;
     uint32_t seed = 1;
     WeightType type = WeightType::kF32;  // Of the matrices.
     int layers = 3;

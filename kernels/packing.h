@@ -1,28 +1,30 @@
 // The layout of weights in memory.
 //
-// A panel is as many rows as two vectors have floats, interleaved so that each
-// row gets one lane. A kernel then sums a row's products within its lane, in
-// one fixed order and with no horizontal step, however many inputs it handles.
+// A panel is 8, 16 or 32 rows, interleaved so that each row gets one lane. A
+// kernel then sums a row's products within its lane, in one fixed order and
+// with no horizontal step, however many inputs it handles.
 //
 // A panel takes the bytes that its rows took in the file. For each block along
-// the rows it holds the block's 32-bit words and then its 16-bit floats, each
-// of them for all the rows in turn.
-#ifndef AMOEBA_KERNELS_CPU_PACKING_H_
-#define AMOEBA_KERNELS_CPU_PACKING_H_
+// the rows it holds the block's 32-bit words, then its 16-bit fields and then
+// any single byte, each of them for all the rows in turn.
+#ifndef AMOEBA_KERNELS_PACKING_H_
+#define AMOEBA_KERNELS_PACKING_H_
 
 #include <cstddef>
 #include <span>
 
 #include "base/tensor.h"
 
-namespace amoeba::cpu {
+namespace amoeba {
 
-// A block in a file is a run of 16-bit floats and a run of 32-bit words.
+// A block in a file is a run of 16-bit fields and a run of 32-bit words, or a
+// single byte and then the words.
 struct BlockFields {
   int halves;
   int halves_offset;
   int words;
   int words_offset;
+  int bytes = 0;
 };
 
 constexpr BlockFields FieldsOf(WeightType type) {
@@ -32,24 +34,33 @@ constexpr BlockFields FieldsOf(WeightType type) {
   };
   switch (type) {
     case WeightType::kF32:
+    case WeightType::kFP8:
       return halves_first(0);
     case WeightType::kF16:
     case WeightType::kBF16:
     case WeightType::kQ8_0:
     case WeightType::kQ4_0:
     case WeightType::kQ5_0:
+    case WeightType::kIQ4_NL:
       return halves_first(1);
+    case WeightType::kQ4_1:
     case WeightType::kQ5_1:
+    case WeightType::kIQ4_XS:
     case WeightType::kQ4_K:
     case WeightType::kQ5_K:
       return halves_first(2);
+    case WeightType::kQ2_K:
+      return {2, bytes - 4, bytes / 4 - 1, 0};
+    case WeightType::kQ3_K:
     case WeightType::kQ6_K:
       return {1, bytes - 2, bytes / 4, 0};
+    case WeightType::kMXFP4:
+      return {0, 0, bytes / 4, 1, 1};
   }
   return {};
 }
 
-// Fills the last panel up with rows of zeros. `panel_rows` is 8, 16 or 32.
+// Fills the last panel up with rows of zeros.
 void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
                 std::byte* to);
 
@@ -57,6 +68,6 @@ void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
 void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,
                      std::span<float> out);
 
-}  // namespace amoeba::cpu
+}  // namespace amoeba
 
-#endif  // AMOEBA_KERNELS_CPU_PACKING_H_
+#endif  // AMOEBA_KERNELS_PACKING_H_

@@ -1,4 +1,4 @@
-#include "kernels/cpu/packing.h"
+#include "kernels/packing.h"
 
 #include <hwy/highway.h>
 
@@ -9,7 +9,7 @@
 
 #include "kernels/block_decode.h"
 
-namespace amoeba::cpu {
+namespace amoeba {
 namespace {
 
 // Packing is bound by memory, so the baseline's 128-bit vectors are enough.
@@ -82,8 +82,8 @@ void PackPanel(const MatrixShape& shape, const PanelSource& source,
                const std::byte* from, std::byte* to) {
   const BlockFormat& format = FormatOf(shape.type);
   const BlockFields fields = FieldsOf(shape.type);
-  if (fields.halves == 0) {
-    Interleave<uint32_t>(source, from, shape.cols, to);
+  if (fields.halves == 0 && fields.bytes == 0) {
+    Interleave<uint32_t>(source, from, shape.row_bytes() / 4, to);
   } else if (fields.words == 0) {
     Interleave<uint16_t>(source, from, shape.cols, to);
   } else {
@@ -92,6 +92,12 @@ void PackPanel(const MatrixShape& shape, const PanelSource& source,
                                 fields.words, to);
       to = Interleave<uint16_t>(source, from + fields.halves_offset,
                                 fields.halves, to);
+      if (fields.bytes > 0) {
+        for (int row = 0; row < source.rows; ++row) {
+          to[row] = from[row * source.row_bytes];
+        }
+        to += source.panel_rows;
+      }
       from += format.bytes;
     }
   }
@@ -129,8 +135,9 @@ void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,
   for (size_t col = 0; col < out.size(); col += values) {
     gather(fields.words, fields.words_offset, 4);
     gather(fields.halves, fields.halves_offset, 2);
+    gather(fields.bytes, 0, 1);
     DecodeBlocks(type, block.data(), out.subspan(col, values));
   }
 }
 
-}  // namespace amoeba::cpu
+}  // namespace amoeba

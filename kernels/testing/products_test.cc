@@ -1,0 +1,220 @@
+// Conformance of the ops that read weight matrices.
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "kernels/packing.h"
+#include "kernels/testing/conformance.h"
+
+namespace amoeba {
+namespace {
+
+// Three blocks, or for plain floats a count that no vector divides.
+int SomeCols(const BlockFormat& format) {
+  return format.values == 1 ? 77 : 3 * format.values;
+}
+
+Values Multiply(TestDevice& device, const Matrix& weights, Tensor<float> x) {
+  const Tensor<float> out = device.Blank(x.rows, weights.shape.rows);
+  device.stream().MatMul(x, std::array{Projection{weights, out}});
+  return device.Get(out);
+}
+
+TEST_P(Conformance, EmbedDecodesEveryTypeExactly) {
+  for (const BlockFormat& format : kBlockFormats) {
+    SCOPED_TRACE(format.name);
+    ExpectConforms(GetParam(), 0, [&](TestDevice& device) {
+      const Matrix table =
+          device.RandomMatrix({format.type, 45, SomeCols(format)});
+      const Tensor<float> out = device.Blank(5, table.shape.cols);
+      device.stream().Embed(table, std::array{0, 44, 17, 31, 32}, 3, out);
+      return device.Get(out);
+    });
+  }
+}
+
+TEST_P(Conformance, MatMulMatchesForEveryType) {
+  for (const BlockFormat& format : kBlockFormats) {
+    SCOPED_TRACE(format.name);
+    ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+      const Matrix weights =
+          device.RandomMatrix({format.type, 75, SomeCols(format)});
+      return Multiply(device, weights, device.Random(70, weights.shape.cols));
+    });
+  }
+}
+
+TEST_P(Conformance, MatMulGivesARowTheSameBitsInAnyBatch) {
+  for (const BlockFormat& format : kBlockFormats) {
+    TestDevice device(GetParam().make(2));
+    const Matrix weights =
+        device.RandomMatrix({format.type, 40, SomeCols(format)});
+    const Tensor<float> x = device.Random(150, weights.shape.cols);
+    const Values all = Multiply(device, weights, x);
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 11, 64, 65}) {
+      const Values some = Multiply(device, weights, x.Rows(rows, rows));
+      EXPECT_TRUE(std::equal(some.begin(), some.end(), &all[some.size()]))
+          << format.name << " with " << rows << " rows";
+    }
+  }
+}
+
+TEST_P(Conformance, MatMulSurvivesTheLargestQuantsAndAZeroRow) {
+  for (const BlockFormat& format : kBlockFormats) {
+    if (Int8BlockValues(format.type) == 0) continue;
+    for (const int fill : {0xFF, 0x80, 0x7F, 0x01}) {
+      SCOPED_TRACE(testing::Message() << format.name << " of " << fill);
+      const MatrixShape shape = {format.type, 1, format.values};
+      std::vector bytes(format.bytes, static_cast<std::byte>(fill));
+      // Sets the factors to about one.
+      const BlockFields fields = FieldsOf(format.type);
+      for (int i = 0; i < fields.halves; ++i) {
+        bytes[fields.halves_offset + 2 * i + 1] =
+            std::byte(i == 0 ? 0x3C : 0x38);
+      }
+      if (fields.bytes > 0) bytes[0] = std::byte{127};
+      // Keeps the sum away from zero, whatever the fill.
+      bytes[3] = std::byte{0x38};
+      if (format.type == WeightType::kQ6_K) bytes[192] = std::byte{0x7F};
+      if (format.values == 256) bytes[4] = std::byte{0x3F};
+      Values x(size_t{3} * shape.cols, 0.0f);
+      std::fill_n(x.begin(), shape.cols, 1.0f);
+      std::fill_n(x.rbegin(), shape.cols, -1.0f);
+      ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+        return Multiply(device, device.Pack(shape, bytes),
+                        device.Put(x, shape.cols));
+      });
+    }
+  }
+}
+
+TEST_P(Conformance, MatMulAppliesMatricesOfMixedTypesAndBiasesToOneInput) {
+  ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
+    const Tensor<float> out = device.Blank(4 * 5, 33);
+    std::vector<Projection> projections;
+    for (int i = 0;
+         const WeightType type : {WeightType::kQ4_K, WeightType::kQ8_0,
+                                  WeightType::kBF16, WeightType::kQ6_K}) {
+      projections.push_back({device.RandomMatrix({type, 33, 256}),
+                             out.Rows(5 * i, 5),
+                             i % 2 == 0 ? device.Random(1, 33).data : nullptr});
+      ++i;
+    }
+    device.stream().MatMul(device.Random(5, 256), projections);
+    return device.Get(out);
+  });
+}
+
+TEST_P(Conformance, MatMulHeadsKeepsToTheStartOfEachSlice) {
+  for (const MatrixShape& shape : {MatrixShape{WeightType::kBF16, 21, 10},
+                                   MatrixShape{WeightType::kQ8_0, 40, 96},
+                                   MatrixShape{WeightType::kQ4_K, 32, 256}}) {
+    for (const int rows : {1, 19}) {
+      ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+        const std::array heads = {device.RandomMatrix(shape),
+                                  device.RandomMatrix(shape),
+                                  device.RandomMatrix(shape)};
+        const Tensor<float> out = device.Random(rows, 3 * (shape.rows + 5));
+        device.stream().MatMulHeads(device.Random(rows, 3 * (shape.cols + 6)),
+                                    heads, out);
+        return device.Get(out);
+      });
+    }
+  }
+}
+
+// Three experts with 1, 9 and 70 rows. With `waves`, each runs by itself.
+Values RunThreeExperts(TestDevice& device, WeightType type, int width,
+                       bool waves) {
+  const int hidden = 256;
+  std::vector<int32_t> in_rows(80);
+  std::vector<int32_t> out_rows(80);
+  for (int i = 0; i < 80; ++i) {
+    in_rows[i] = i * 3 % 71;
+    out_rows[i] = i * 7 % 80;
+  }
+  std::vector<ExpertGroup> groups;
+  for (int first = 0; const int rows : {1, 9, 70}) {
+    groups.push_back({{device.RandomMatrix({type, width, hidden}),
+                       device.RandomMatrix({type, width, hidden}),
+                       device.RandomMatrix({type, hidden, width})},
+                      std::span(in_rows).subspan(first, rows),
+                      std::span(out_rows).subspan(first, rows)});
+    first += rows;
+  }
+  const Tensor<float> x = device.Random(71, hidden);
+  const Tensor<float> out = device.Blank(80, hidden);
+  const size_t wave = waves ? 1 : groups.size();
+  for (size_t i = 0; i < groups.size(); i += wave) {
+    device.stream().RunExperts({}, x, std::span(groups).subspan(i, wave), out);
+  }
+  return device.Get(out);
+}
+
+TEST_P(Conformance, ExpertsMatchForFloatAndQuantisedWeights) {
+  ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
+    return RunThreeExperts(device, WeightType::kBF16, 50, false);
+  });
+  for (const WeightType type : {WeightType::kQ8_0, WeightType::kQ4_K}) {
+    // A last-bit difference can round an inner value to the next of its 127
+    // steps, which moves an output by a step times one weight.
+    ExpectConforms(GetParam(), 1.0f / 127, [&](TestDevice& device) {
+      return RunThreeExperts(device, type, 256, false);
+    });
+  }
+}
+
+TEST_P(Conformance, ExpertsMatchWithBiasesForEveryActivation) {
+  using enum Activation::Kind;
+  for (const Activation::Kind kind : {kSilu, kRelu, kGelu, kClamped}) {
+    for (const bool gated : {true, false}) {
+      if (kind == kClamped && !gated) continue;
+      SCOPED_TRACE(testing::Message() << int{kind} << (gated ? " gated" : ""));
+      ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+        const MatrixShape inward = {WeightType::kF32, 37, 20};
+        const std::array rows = {2, 0, 1};
+        ExpertGroup group = {
+            .weights = {.up = device.RandomMatrix(inward),
+                        .down = device.RandomMatrix({inward.type, 20, 37})},
+            .in_rows = rows,
+            .out_rows = rows,
+            .biases = {.up = device.Random(1, 37).data,
+                       .down = device.Random(1, 20).data}};
+        if (gated) {
+          group.weights.gate = device.RandomMatrix(inward);
+          group.biases.gate = device.Random(1, 37).data;
+        }
+        const Tensor<float> out = device.Blank(3, 20);
+        device.stream().RunExperts({kind, 0.8f}, device.Random(3, 20),
+                                   {&group, 1}, out);
+        return device.Get(out);
+      });
+    }
+  }
+}
+
+TEST_P(Conformance, AnExpertWithFewRowsMayBeWiderThanTheLimit) {
+  ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
+    const MatrixShape inward = {WeightType::kQ8_0, 1100, 32};
+    const std::array rows = {1, 0};
+    const ExpertGroup group = {
+        {device.RandomMatrix(inward), device.RandomMatrix(inward),
+         device.RandomMatrix({WeightType::kF16, 32, 1100})},
+        rows,
+        rows};
+    const Tensor<float> out = device.Blank(2, 32);
+    device.stream().RunExperts({}, device.Random(2, 32), {&group, 1}, out);
+    return device.Get(out);
+  });
+}
+
+TEST_P(Conformance, ExpertsGiveTheSameBitsInWaves) {
+  TestDevice together(GetParam().make(2));
+  TestDevice apart(GetParam().make(2));
+  EXPECT_TRUE(RunThreeExperts(together, WeightType::kQ6_K, 256, false) ==
+              RunThreeExperts(apart, WeightType::kQ6_K, 256, true));
+}
+
+}  // namespace
+}  // namespace amoeba

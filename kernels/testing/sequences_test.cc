@@ -1,0 +1,194 @@
+// Conformance of the ops that keep state for a sequence.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <vector>
+
+#include "kernels/testing/conformance.h"
+
+namespace amoeba {
+namespace {
+
+struct AttentionCase {
+  int heads;
+  int kv_heads;
+  int head_dim;
+  int window;
+  int latent_dim = 0;
+  bool sinks = false;
+  bool position_bias = false;
+};
+
+constexpr auto kAttentionCases = std::to_array<AttentionCase>({
+    {4, 4, 64, 0},
+    {8, 2, 128, 0},
+    {7, 1, 24, 0},
+    {6, 2, 8, 37},
+    {2, 1, 80, 1},
+    {.heads = 5, .kv_heads = 1, .head_dim = 72, .latent_dim = 40},
+    {.heads = 1, .kv_heads = 1, .head_dim = 576, .latent_dim = 512},
+    {.heads = 4, .kv_heads = 2, .head_dim = 16, .window = 20, .sinks = true},
+    {.heads = 3, .kv_heads = 3, .head_dim = 12, .position_bias = true},
+});
+
+constexpr std::array kBuckets = {0, 1, 1, 2, 3, 4, 4};
+
+// Rows `first` to `first + rows` of each half of `from`.
+Tensor<float> PickFromBoth(TestDevice& device, Tensor<float> from, int first,
+                           int rows) {
+  std::vector<int32_t> picks(size_t{2} * rows);
+  std::iota(picks.begin(), picks.begin() + rows, first);
+  std::iota(picks.begin() + rows, picks.end(), from.rows / 2 + first);
+  const Tensor<float> to = device.Blank(2 * rows, from.cols);
+  device.stream().GatherRows(from, picks, to);
+  return to;
+}
+
+// Calls `step(first, rows)` for two sequences of `length`, `chunk` rows at a
+// time, and puts what it returns in the order of an unbroken run.
+Values InChunks(TestDevice& device, int length, int chunk,
+                const std::function<Tensor<float>(int, int)>& step) {
+  std::array<Values, 2> results;
+  for (int first = 0; first < length; first += chunk) {
+    const int rows = std::min(chunk, length - first);
+    const Tensor<float> out = step(first, rows);
+    for (int i = 0; i < 2; ++i) {
+      std::ranges::copy(device.Get(out.Rows(i * rows, rows)),
+                        std::back_inserter(results[i]));
+    }
+  }
+  std::ranges::copy(results[1], std::back_inserter(results[0]));
+  return results[0];
+}
+
+// Two sequences of 110 positions in interleaved pages, `chunk` rows at a time.
+Values AttendInChunks(TestDevice& device, const AttentionCase& test,
+                      int chunk) {
+  constexpr int kLength = 110;
+  constexpr std::array<std::array<int32_t, 4>, 2> kPages = {
+      {{5, 0, 7, 2}, {1, 6, 3, 4}}};
+  const KvPages kv =
+      device.BlankPages(8, test.kv_heads, test.head_dim, test.latent_dim);
+  const int width = test.heads * test.head_dim;
+  const int kv_width = test.kv_heads * test.head_dim;
+  const std::array all = {device.Random(2 * kLength, width),
+                          device.Random(2 * kLength, kv_width),
+                          device.Random(2 * kLength, kv_width)};
+  AttentionParams params = {test.head_dim > 128 ? 0.1f : 0.3f, test.window};
+  if (test.sinks) params.sinks = device.Random(1, test.heads).data;
+  if (test.position_bias) {
+    params.position_bias = device.Random(5, test.heads).data;
+    params.buckets = kBuckets;
+  }
+  return InChunks(device, kLength, chunk, [&](int first, int rows) {
+    const std::array batch = {SequenceRows{0, rows, first, kPages[0]},
+                              SequenceRows{rows, rows, first, kPages[1]}};
+    const auto pick = [&](int i) {
+      return PickFromBoth(device, all[i], first, rows);
+    };
+    const Tensor<float> out =
+        device.Blank(2 * rows, test.heads * kv.value_dim());
+    device.stream().StoreKv(pick(1), pick(2), batch, kv);
+    device.stream().Attend(params, pick(0), batch, kv, out);
+    return out;
+  });
+}
+
+TEST_P(Conformance, AttentionMatchesOverScatteredPages) {
+  for (const AttentionCase& test : kAttentionCases) {
+    SCOPED_TRACE(test.head_dim);
+    ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+      return AttendInChunks(device, test, 70);
+    });
+  }
+}
+
+TEST_P(Conformance, AttentionGivesTheSameBitsForAnyChunking) {
+  for (const AttentionCase& test : kAttentionCases) {
+    TestDevice whole(GetParam().make(2));
+    const Values expected = AttendInChunks(whole, test, 110);
+    for (const int chunk : {1, 13, 32}) {
+      TestDevice chunked(GetParam().make(2));
+      EXPECT_TRUE(AttendInChunks(chunked, test, chunk) == expected)
+          << "head_dim " << test.head_dim << ", chunks of " << chunk;
+    }
+  }
+}
+
+TEST_P(Conformance, AttentionMatchesOverAFixedSetOfKeys) {
+  ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
+    const KvPages kv = device.BlankPages(3, 2, 16, 0);
+    const std::array first = {2, 0};
+    const std::array second = {1};
+    const std::array stored = {SequenceRows{0, 45, 0, first, 45},
+                               SequenceRows{45, 3, 0, second, 3}};
+    device.stream().StoreKv(device.Random(48, 32), device.Random(48, 32),
+                            stored, kv);
+    // First as an encoder, then from positions past the keys.
+    const Tensor<float> out = device.Blank(48 + 3, 32);
+    device.stream().Attend(
+        {.position_bias = device.Random(5, 2).data, .buckets = kBuckets},
+        device.Random(48, 32), stored, kv, out.Rows(0, 48));
+    device.stream().Attend({}, device.Random(3, 32),
+                           std::array{SequenceRows{0, 1, 900, first, 45},
+                                      SequenceRows{1, 2, 70, second, 3}},
+                           kv, out.Rows(48, 3));
+    return device.Get(out);
+  });
+}
+
+// Two sequences through a convolution and the delta rule, whose states start as
+// NaNs.
+Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
+  constexpr int kLength = 11;
+  const int heads = params.value_heads;
+  const int channels =
+      2 * params.key_heads * params.key_dim + heads * params.value_dim;
+  const Tensor<float> weights = device.Random(channels, 4);
+  const std::array all = {device.Random(2 * kLength, channels),
+                          device.Random(2 * kLength, heads),
+                          device.Random(2 * kLength, heads)};
+  Values rates(heads);
+  for (int i = 0; i < heads; ++i) rates[i] = -0.1f * static_cast<float>(i + 1);
+  params.decay_rates = device.Put(rates, heads).data;
+  const std::array past = {device.Blank(3, channels).data,
+                           device.Blank(3, channels).data};
+  std::vector<float*> states(size_t{2} * heads);
+  for (float*& state : states)
+    state = device.Blank(params.key_dim, params.value_dim).data;
+
+  return InChunks(device, kLength, chunk, [&](int first, int rows) {
+    const std::array batch = {SequenceRows{0, rows, first},
+                              SequenceRows{rows, rows, first}};
+    const auto pick = [&](int i) {
+      return PickFromBoth(device, all[i], first, rows);
+    };
+    const Tensor<float> mixed = device.Blank(2 * rows, channels);
+    const Tensor<float> out = device.Blank(2 * rows, heads * params.value_dim);
+    device.stream().Convolve(pick(0), weights, batch, past, mixed);
+    device.stream().DeltaRule(params, mixed, pick(1), pick(2), batch, states,
+                              out);
+    return out;
+  });
+}
+
+TEST_P(Conformance, RecurrenceMatchesWithTheSameBitsForAnyChunking) {
+  for (const DeltaRuleParams& params :
+       {DeltaRuleParams{2, 4, 12, 21, false}, DeltaRuleParams{2, 6, 8, 8, true},
+        DeltaRuleParams{1, 3, 128, 128}}) {
+    SCOPED_TRACE(params.key_dim);
+    ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+      return RecurInChunks(device, params, 11);
+    });
+    const auto run = [&](int chunk) {
+      TestDevice device(GetParam().make(2));
+      return RecurInChunks(device, params, chunk);
+    };
+    const Values whole = run(11);
+    for (const int chunk : {1, 2, 5}) EXPECT_TRUE(run(chunk) == whole) << chunk;
+  }
+}
+
+}  // namespace
+}  // namespace amoeba

@@ -1,0 +1,18 @@
+#ifndef AMOEBA_MODEL_DENSE_VISITOR_H_
+#define AMOEBA_MODEL_DENSE_VISITOR_H_
+
+#include "absl/functional/function_ref.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+using WeightVisitor = absl::FunctionRef<void(const WeightRef&)>;
+
+// Visits, in a fixed order, all the weights of `spec` but the matrices of
+// `FfnSpec::experts`. A matrix is multiplied with, and a table is looked up in.
+void ForEachDenseWeight(const ModelSpec& spec, WeightVisitor on_matrix,
+                        WeightVisitor on_table);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_DENSE_VISITOR_H_

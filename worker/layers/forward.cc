@@ -1,0 +1,73 @@
+#include "worker/layers/forward.h"
+
+#include "absl/status/status_macros.h"
+
+namespace amoeba {
+
+Forward::Forward(LayerOps ops, std::byte* kv_pool, ExpertCache& cache)
+    : ops_(std::move(ops)),
+      positions_(ops_),
+      mixers_(ops_, positions_, kv_pool),
+      ffn_(ops_, cache),
+      head_(ops_) {}
+
+absl::StatusOr<std::vector<SampledToken>> Forward::Run(
+    const StepPlan& plan, const StepContext& context) {
+  if (!plan.rank_source_rows.empty()) {
+    ABSL_RETURN_IF_ERROR(Encode(plan, context));
+  }
+  batch_.FormForDecoder(plan);
+  ABSL_RETURN_IF_ERROR(RunLayers(ops_.model.encoder_layers(),
+                                 static_cast<int>(ops_.model.layers.size()),
+                                 plan.rank_rows, context));
+  return head_.Run(plan, static_cast<int>(batch_.logit_rows.size()), context);
+}
+
+absl::Status Forward::Encode(const StepPlan& plan, const StepContext& context) {
+  const EncoderSpec& encoder = *ops_.model.encoder;
+  batch_.FormForEncoder(plan);
+  ABSL_RETURN_IF_ERROR(
+      RunLayers(0, encoder.layers, plan.rank_source_rows, context));
+  if (batch_.rows() == 0) return absl::OkStatus();
+  const Tensor<float> encoded =
+      ops_.NormResidual("encoder's end", encoder.final_norm, batch_.rows());
+  for (ops_.layer = encoder.layers; ops_.layer < std::ssize(ops_.model.layers);
+       ++ops_.layer) {
+    mixers_.StoreSource(batch_, encoded);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Forward::RunLayers(int first, int end,
+                                std::span<const int32_t> rank_rows,
+                                const StepContext& context) {
+  const ModelSpec& model = ops_.model;
+  Activations& buffers = ops_.buffers;
+  int rows = batch_.rows();
+  if (rows > 0) {
+    const Tensor<float> embedded = buffers.residual.Rows(0, rows);
+    ops_.stream.Embed(ops_.weights.matrix(model.embedding), batch_.tokens,
+                      model.embedding_scale, embedded);
+    positions_.Start(batch_.sequences);
+    positions_.AddSinusoids(embedded);
+  }
+  for (ops_.layer = first; ops_.layer < end; ++ops_.layer) {
+    if (rows > 0) mixers_.Run(batch_);
+    // Once the last layer's state is stored, only rows that need logits matter.
+    if (ops_.layer == std::ssize(model.layers) - 1 &&
+        std::ssize(batch_.logit_rows) < rows) {
+      rows = static_cast<int>(batch_.logit_rows.size());
+      if (rows > 0) {
+        ops_.stream.GatherRows(buffers.residual, batch_.logit_rows,
+                               buffers.normed.Rows(0, rows));
+      }
+      std::swap(buffers.residual, buffers.normed);
+    }
+    ABSL_RETURN_IF_ERROR(ffn_.Run(rows, rank_rows, context));
+    ABSL_RETURN_IF_ERROR(context.on_progress());
+  }
+  ops_.layer = -1;
+  return absl::OkStatus();
+}
+
+}  // namespace amoeba

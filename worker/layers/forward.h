@@ -1,0 +1,55 @@
+#ifndef AMOEBA_WORKER_LAYERS_FORWARD_H_
+#define AMOEBA_WORKER_LAYERS_FORWARD_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "cache/expert_cache.h"
+#include "model/step_plan.h"
+#include "worker/layers/ffn.h"
+#include "worker/layers/head.h"
+#include "worker/layers/layer_ops.h"
+#include "worker/layers/mixers.h"
+#include "worker/layers/positions.h"
+#include "worker/step_batch.h"
+#include "worker/step_context.h"
+
+namespace amoeba {
+
+// The one forward pass: any encoder over the step's source texts, then the
+// decoder, then the head. It owns no device memory. Not thread-safe.
+class Forward {
+ public:
+  // What the arguments refer to outlives it.
+  Forward(LayerOps ops, std::byte* kv_pool, ExpertCache& cache);
+  Forward(const Forward&) = delete;
+  Forward& operator=(const Forward&) = delete;
+
+  // Takes a checked plan. After an error, work may still be queued.
+  absl::StatusOr<std::vector<SampledToken>> Run(const StepPlan& plan,
+                                                const StepContext& context);
+
+  void set_observer(Observer observer) { ops_.observer = std::move(observer); }
+  Ffn& ffn() { return ffn_; }
+
+ private:
+  absl::Status Encode(const StepPlan& plan, const StepContext& context);
+  // Runs `batch_` through the layers from `first` to `end`.
+  absl::Status RunLayers(int first, int end, std::span<const int32_t> rank_rows,
+                         const StepContext& context);
+
+  LayerOps ops_;
+  Positions positions_;
+  Mixers mixers_;
+  Ffn ffn_;
+  Head head_;
+  StepBatch batch_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_LAYERS_FORWARD_H_

@@ -1,0 +1,49 @@
+#ifndef AMOEBA_WORKER_LAYERS_LAYER_OPS_H_
+#define AMOEBA_WORKER_LAYERS_LAYER_OPS_H_
+
+#include <functional>
+#include <string_view>
+
+#include "kernels/backend.h"
+#include "model/model_spec.h"
+#include "worker/activations.h"
+#include "worker/dense_weights.h"
+
+namespace amoeba {
+
+// Sees a named intermediate, in device memory, once `stream` has got to it.
+// `layer` is -1 outside the layers.
+using Observer =
+    std::function<void(int layer, std::string_view name,
+                       Tensor<const float> values, Stream& stream)>;
+
+// What all layers work with, and the steps that they have in common.
+struct LayerOps {
+  void Observe(std::string_view name, Tensor<const float> values) const;
+
+  // Norms each run of values that is as wide as `norm`.
+  void Norm(const NormSpec& norm, Tensor<const float> x,
+            Tensor<float> out) const;
+  // Starts the sublayer `name` on the first `rows` rows of the residual.
+  Tensor<float> NormResidual(std::string_view name, const NormSpec& norm,
+                             int rows) const;
+
+  // Its output is the start of `buffer`, with `rows` rows.
+  Projection Project(const LinearSpec& linear, int rows,
+                     Tensor<float> buffer) const;
+  Tensor<float> Apply(const LinearSpec& linear, Tensor<const float> x,
+                      Tensor<float> buffer) const;
+  // Ends a sublayer.
+  void AddToResidual(const LinearSpec& output, Tensor<const float> x) const;
+
+  const ModelSpec& model;
+  const DenseWeights& weights;
+  Activations& buffers;
+  Stream& stream;
+  Observer observer;  // May be empty.
+  int layer = -1;     // The one that is running.
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_LAYERS_LAYER_OPS_H_

@@ -1,0 +1,177 @@
+#include "worker/layers/mixers.h"
+
+#include <array>
+#include <variant>
+
+namespace amoeba {
+
+Mixers::Mixers(const LayerOps& ops, Positions& positions, std::byte* pool)
+    : ops_(ops), positions_(positions), layout_(ops.model), pool_(pool) {}
+
+void Mixers::Run(const StepBatch& batch) {
+  const LayerSpec& layer = ops_.model.layers[ops_.layer];
+  std::visit([&](const auto& spec) { Mix(spec, batch); }, layer.mixer);
+  if (!layer.cross_attention) return;
+  const AttentionSpec& cross = *layer.cross_attention;
+  ops_.Apply(cross.query,
+             ops_.NormResidual("cross-attention", cross.norm, batch.rows()),
+             ops_.buffers.queries);
+  ops_.AddToResidual(cross.output, Attend(cross, batch.fixed, batch.rows()));
+}
+
+void Mixers::StoreSource(const StepBatch& source, Tensor<const float> encoded) {
+  const AttentionSpec& spec = *ops_.model.layers[ops_.layer].cross_attention;
+  const Projection keys =
+      ops_.Project(spec.key, encoded.rows, ops_.buffers.keys);
+  const Projection values =
+      ops_.Project(spec.value, encoded.rows, ops_.buffers.values);
+  ops_.stream.MatMul(encoded, std::array{keys, values});
+  ops_.stream.StoreKv(keys.out, values.out, source.sequences,
+                      Pages(spec.kv_heads, spec.head_dim));
+}
+
+void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
+  const Activations& buffers = ops_.buffers;
+  Stream& stream = ops_.stream;
+  const int rows = batch.rows();
+  const int head_dim = spec.head_dim;
+  const Tensor<float> queries = buffers.queries.As(rows, spec.heads * head_dim);
+  const Projection raw =
+      ops_.Project(spec.query, rows, spec.gated ? buffers.wide : queries);
+  const Projection keys = ops_.Project(spec.key, rows, buffers.keys);
+  const Projection values = ops_.Project(spec.value, rows, buffers.values);
+  // Takes the queries, or their gates, from each head of a gated projection.
+  const auto take_half = [&](int half) {
+    stream.CopyColumns(raw.out.WithCols(2 * head_dim), half * head_dim,
+                       queries.WithCols(head_dim), 0, head_dim);
+  };
+
+  stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
+                std::array{raw, keys, values});
+  if (spec.gated) take_half(0);
+  if (spec.query_norm) ops_.Norm(*spec.query_norm, queries, queries);
+  if (spec.key_norm) ops_.Norm(*spec.key_norm, keys.out, keys.out);
+  positions_.Rotate(spec.rope, head_dim, 0, queries, keys.out);
+  stream.StoreKv(keys.out, values.out, batch.sequences,
+                 Pages(spec.kv_heads, head_dim));
+  const Tensor<float> attended = Attend(spec, batch.sequences, rows);
+  if (spec.gated) {
+    take_half(1);
+    stream.Gate(GateKind::kSigmoid, queries, attended);
+  }
+  ops_.AddToResidual(spec.output, attended);
+}
+
+void Mixers::Mix(const LatentAttentionSpec& spec, const StepBatch& batch) {
+  const Activations& buffers = ops_.buffers;
+  Stream& stream = ops_.stream;
+  const int rows = batch.rows();
+  const int latent_dim = spec.latent.outputs();
+  const int rotated = spec.rope_key.outputs();
+  const int plain = spec.key_heads[0].shape.cols;
+  const Projection latent = ops_.Project(spec.latent, rows, buffers.values);
+  const Projection rope_key = ops_.Project(spec.rope_key, rows, buffers.narrow);
+  const Projection first =
+      spec.query_down ? ops_.Project(*spec.query_down, rows, buffers.attended)
+                      : ops_.Project(spec.query, rows, buffers.wide);
+  stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
+                std::array{first, latent, rope_key});
+  Tensor<float> raw = first.out;
+  if (spec.query_down) {
+    ops_.Norm(*spec.query_norm, raw, raw);
+    raw = ops_.Apply(spec.query, raw, buffers.wide);
+  }
+
+  // A key, and each head of a query, is a latent vector and a rotated part.
+  const Tensor<float> keys = buffers.keys.As(rows, spec.key_dim());
+  const Tensor<float> queries =
+      buffers.queries.As(rows, spec.heads() * keys.cols);
+  ops_.Norm(spec.latent_norm, latent.out, latent.out);
+  stream.CopyColumns(latent.out, 0, keys, 0, latent_dim);
+  stream.CopyColumns(rope_key.out, 0, keys, latent_dim, rotated);
+  stream.MatMulHeads(raw, Matrices(spec.key_heads), queries);
+  stream.CopyColumns(raw.WithCols(plain + rotated), plain,
+                     queries.WithCols(keys.cols), latent_dim, rotated);
+  positions_.Rotate(spec.rope, keys.cols, latent_dim, queries, keys);
+
+  const KvPages kv = Pages(1, keys.cols, latent_dim);
+  const Tensor<float> attended =
+      buffers.attended.As(rows, spec.heads() * latent_dim);
+  const Tensor<float> values =
+      buffers.wide.As(rows, spec.output.weights.shape.cols);
+  stream.StoreKv(keys, keys, batch.sequences, kv);
+  stream.Attend({spec.score_scale}, queries, batch.sequences, kv, attended);
+  stream.MatMulHeads(attended, Matrices(spec.value_heads), values);
+  ops_.AddToResidual(spec.output, values);
+}
+
+void Mixers::Mix(const DeltaNetSpec& spec, const StepBatch& batch) {
+  const Activations& buffers = ops_.buffers;
+  Stream& stream = ops_.stream;
+  const int rows = batch.rows();
+  const PageLayout::Layer& place = layout_.layers[ops_.layer];
+  const Projection raw = ops_.Project(spec.mixed, rows, buffers.wide);
+  const Projection gates = ops_.Project(spec.gate, rows, buffers.values);
+  const Projection strengths = ops_.Project(spec.strength, rows, buffers.keys);
+  const Projection steps = ops_.Project(spec.time_step, rows, buffers.narrow);
+  const Tensor<float> mixed = buffers.queries.As(rows, raw.out.cols);
+  const Tensor<float> out = buffers.attended.As(rows, gates.out.cols);
+
+  stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
+                std::array{raw, gates, strengths, steps});
+  stream.Convolve(raw.out,
+                  {ops_.weights.table(spec.convolution), mixed.cols,
+                   spec.convolution.shape.cols},
+                  batch.sequences, States({&place.convolution, 1}, batch),
+                  mixed);
+  stream.DeltaRule(
+      {spec.key_heads, spec.value_heads, spec.key_dim, spec.value_dim,
+       spec.tiled_heads, ops_.weights.table(spec.decay_rates)},
+      mixed, steps.out, strengths.out, batch.sequences,
+      States(place.heads, batch), out);
+  ops_.Norm(spec.output_norm, out, out);
+  stream.Gate(GateKind::kSilu, gates.out, out);
+  ops_.AddToResidual(spec.output, out);
+}
+
+Tensor<float> Mixers::Attend(const AttentionSpec& spec,
+                             const SequenceBatch& batch, int rows) {
+  AttentionParams params = {spec.score_scale, spec.window,
+                            ops_.weights.table(spec.sinks)};
+  if (spec.position_bias) {
+    params.position_bias = ops_.weights.table(spec.position_bias->table);
+    params.buckets = spec.position_bias->buckets;
+  }
+  const int width = spec.heads * spec.head_dim;
+  const Tensor<float> out = ops_.buffers.attended.As(rows, width);
+  ops_.stream.Attend(params, ops_.buffers.queries.As(rows, width), batch,
+                     Pages(spec.kv_heads, spec.head_dim), out);
+  return out;
+}
+
+KvPages Mixers::Pages(int kv_heads, int head_dim, int latent_dim) const {
+  return {pool_ + layout_.layers[ops_.layer].offset, layout_.page_bytes,
+          kv_heads, head_dim, latent_dim};
+}
+
+std::span<const Matrix> Mixers::Matrices(std::span<const WeightRef> heads) {
+  matrices_.clear();
+  for (const WeightRef& head : heads) {
+    matrices_.push_back(ops_.weights.matrix(head));
+  }
+  return matrices_;
+}
+
+std::span<float* const> Mixers::States(
+    std::span<const PageLayout::Piece> pieces, const StepBatch& batch) {
+  states_.clear();
+  for (const SequenceRows& sequence : batch.fixed) {
+    for (const auto& [page, offset] : pieces) {
+      states_.push_back(reinterpret_cast<float*>(
+          pool_ + sequence.pages[page] * layout_.page_bytes + offset));
+    }
+  }
+  return states_;
+}
+
+}  // namespace amoeba

@@ -1,0 +1,40 @@
+#ifndef AMOEBA_WORKER_LAYERS_POSITIONS_H_
+#define AMOEBA_WORKER_LAYERS_POSITIONS_H_
+
+#include <vector>
+
+#include "worker/layers/layer_ops.h"
+
+namespace amoeba {
+
+// Tells the rows of a batch where they are. The sines and cosines are made on
+// the host, once for all the layers that share a rope. Not thread-safe.
+class Positions {
+ public:
+  // `ops` outlives it.
+  explicit Positions(const LayerOps& ops) : ops_(ops) {}
+
+  // `batch` must last until the next call.
+  void Start(const SequenceBatch& batch);
+
+  // Adds the model's sinusoids, if it has any, to the embeddings `x`.
+  void AddSinusoids(Tensor<float> x);
+
+  // Rotates the values from `offset` of each head.
+  void Rotate(const RopeSpec& rope, int head_dim, int offset,
+              Tensor<float> queries, Tensor<float> keys);
+
+ private:
+  // Fills each row of `to` by `fill(position, row)`.
+  template <typename Fill>
+  void Upload(Tensor<float> to, const Fill& fill);
+
+  const LayerOps& ops_;
+  SequenceBatch batch_;
+  const RopeSpec* uploaded_ = nullptr;  // The rope in `Activations::turns`.
+  std::vector<float> host_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_LAYERS_POSITIONS_H_
