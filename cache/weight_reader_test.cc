@@ -129,11 +129,11 @@ TEST_P(WeightReaderTest, ResumesShortAndInterruptedReads) {
 TEST_P(WeightReaderTest, NamesAFileThatWasTruncated) {
   const FakeCheckpoint checkpoint(1, 1, kSmall);
   const auto reader = Open(checkpoint);
-  const auto& [gate, up, down] = checkpoint.expert(0, 0);
+  const ExpertSpec& expert = checkpoint.expert(0, 0);
   std::filesystem::resize_file(checkpoint.path(),
-                               up.offset + kSmall.file_bytes() - 1);
-  EXPECT_EQ(Load(checkpoint, *reader, gate), absl::OkStatus());
-  for (const WeightRef& weights : {up, down}) {
+                               expert.up.offset + kSmall.file_bytes() - 1);
+  EXPECT_EQ(Load(checkpoint, *reader, expert.gate), absl::OkStatus());
+  for (const WeightRef& weights : {expert.up, expert.down}) {
     EXPECT_THAT(Load(checkpoint, *reader, weights).message(),
                 HasSubstr(checkpoint.path() + " is truncated"));
   }
