@@ -1,12 +1,41 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "reply",
-    srcs = ["reply_format.cc"],
+    srcs = [
+        "call_reader.cc",
+        "call_reader.h",
+        "harmony_parser.cc",
+        "harmony_parser.h",
+        "marker_parser.cc",
+        "marker_parser.h",
+        "reply_format.cc",
+        "reply_parser.cc",
+        "tagged_parser.cc",
+        "tagged_parser.h",
+    ],
     hdrs = [
         "reply_format.h",
         "reply_parser.h",
     ],
     visibility = ["//coordinator:__subpackages__"],
-    deps = ["@conda//:abseil"],
+    deps = [
+        "//base:json",
+        "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "reply_parser_test",
+    size = "small",
+    srcs = ["reply_parser_test.cc"],
+    deps = [
+        ":reply",
+        "//base:file",
+        "//base:json",
+        "//base:shared_data",
+        "//coordinator/text/jinja:template",
+        "@conda//:abseil",
+        "@conda//:gtest",
+    ],
 )

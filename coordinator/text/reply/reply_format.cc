@@ -47,9 +47,4 @@ bool ReplyFormat::HasMarkup(bool has_tools) const {
          (has_tools && calls != CallSyntax::kNone);
 }
 
-std::vector<std::string_view> ReplyFormat::TurnEnds() const {
-  if (calls == CallSyntax::kHarmony) return {"<|call|>", "<|return|>"};
-  return {};
-}
-
 }  // namespace amoeba

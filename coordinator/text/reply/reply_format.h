@@ -2,7 +2,6 @@
 #define AMOEBA_COORDINATOR_TEXT_REPLY_REPLY_FORMAT_H_
 
 #include <string_view>
-#include <vector>
 
 namespace amoeba {
 
@@ -25,14 +24,9 @@ struct ReplyFormat {
 
   // Whether a reply can have markup. If so, the parser needs the text with its
   // special tokens spelled out (`skip_special_tokens` off). If not, it passes
-  // any text through.
+  // any text through. No token of the markup may end the generation: not
+  // gpt-oss's <|end|> either, which only closes one message of the reply.
   bool HasMarkup(bool has_tools) const;
-
-  // Spellings of the tokens that end a turn but that a checkpoint may not list
-  // as end tokens. Add them to the request's stop strings. No token of the
-  // markup may end the generation but these: not gpt-oss's <|end|>, which only
-  // closes one message of the reply.
-  std::vector<std::string_view> TurnEnds() const;
 
   CallSyntax calls = CallSyntax::kNone;
   // Around the reasoning that starts a reply. Empty if there is none.

@@ -13,6 +13,8 @@ namespace amoeba {
 
 // A longer call is content.
 inline constexpr size_t kMaxToolCallBytes = size_t{1} << 20;
+// After this many that cannot be read, the rest of the reply is content.
+inline constexpr int kMaxMalformedCalls = 16;
 
 // It has no id. Whoever makes one up should use nine letters and digits, since
 // Mistral's templates refuse any other when the call comes back.
@@ -35,9 +37,9 @@ struct Reply {
 // Splits one reply into reasoning, content and tool calls while it streams. The
 // result does not depend on where the stream is cut. Not thread-safe.
 //
-// Only markup, and the white space next to it, is dropped. A call is held back
-// until it is whole, so that one that is malformed or cut short can come out as
-// content, markup included.
+// Only markup, and white space between it and either end of the reasoning or
+// the content, is dropped. A call is held back until it is whole, so that one
+// that is malformed or cut short can come out as content, markup included.
 class ReplyParser {
  public:
   // `prompt` is the rendered chat, or at least its last 64 bytes, which show
