@@ -1,8 +1,11 @@
 workspace(name = "amoeba")
 
 load("//third_party:conda.bzl", "conda_repository")
+load("//third_party:cuda.bzl", "cuda_repository")
 
 conda_repository(name = "conda")
+
+cuda_repository(name = "cuda")
 
 register_toolchains("@conda//:toolchain")
 

@@ -12,7 +12,7 @@ python=$(tools/env.sh test)/bin/python
 on() {
   git ls-files --cached --others --exclude-standard | grep -E "$1" | xargs -d '\n' "${@:2}"
 }
-cpp='\.(h|cc|proto)$'
+cpp='\.(h|cc|cu|proto)$'
 starlark='(BUILD|WORKSPACE|\.bzl)$'
 
 if [[ ${1:-} == --fix ]]; then
@@ -29,4 +29,4 @@ on '\.sh$|^tools/(bazel|hf)$|^\.ci/run$' "$lint/shellcheck"
 on '^(tools|client)/.*\.py$' "$python" -m mypy
 
 tools/bazel build //proto/... //base:source_hash # For the generated headers.
-on '\.cc$' "$python" tools/tidy.py "$lint/clang-tidy" "$(tools/env.sh build)"
+on '\.(cc|cu)$' "$python" tools/tidy.py "$lint/clang-tidy" "$(tools/env.sh build)"

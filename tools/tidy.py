@@ -13,6 +13,8 @@ from pathlib import Path
 
 INCLUDE_ROOTS = [Path(), Path("bazel-bin")]
 PRELUDE = Path("third_party/prelude.h")
+# Where Bazel links the CUDA toolkit's headers, if it found any.
+CUDA_HEADERS = Path("bazel-out/../../../external/cuda/include")
 
 
 def compiler_flags(build_env: Path) -> list[str]:
@@ -87,6 +89,13 @@ def main() -> None:
     def check_source(source: Path) -> bool:
         prelude = for_tests if source.name.endswith("_test.cc") else for_programs
         command = [str(args.clang_tidy), "--quiet", str(source), "--", *flags, *prelude]
+        if source.suffix == ".cu":
+            command.append("-xc++")  # As the emulation reads it.
+        if any(re.search("#include <cu(da|blas)", it.read_text()) for it in with_headers(source)):
+            if not CUDA_HEADERS.exists():
+                print(f"clang-tidy: passing over {source}, which needs a CUDA toolkit")
+                return True
+            command.append(f"-isystem{CUDA_HEADERS}")
         return check(command, source, passed)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:

@@ -1,0 +1,47 @@
+// The kernels that choose experts and tokens. Each has a block for each row.
+#ifndef AMOEBA_KERNELS_CUDA_CHOICE_KERNELS_H_
+#define AMOEBA_KERNELS_CUDA_CHOICE_KERNELS_H_
+
+#include <cstdint>
+
+#include "base/routing.h"
+#include "base/tensor.h"
+#include "kernels/cuda/kernel.h"
+#include "kernels/op_types.h"
+
+namespace amoeba::cuda {
+
+struct RouteArgs {
+  RoutingRule rule;
+  const float* choice_bias;
+  Tensor<const float> logits;
+  Tensor<int32_t> experts;
+  Tensor<float> weights;
+};
+Kernel<RouteArgs> RouteKernel();
+
+// A `SampleRequest` whose edits are on the device, where the kernel spoils
+// them.
+struct SampleRow {
+  LogitEdit* edits;
+  int32_t edit_count;
+  float temperature;
+  int32_t top_k;
+  float top_p;
+  float min_p;
+  double uniform;
+  int32_t forced_token;
+  int32_t logprobs;
+};
+
+struct SampleArgs {
+  Tensor<float> logits;
+  float scale;
+  SampleResult* results;
+  List<SampleRow, 16> rows;
+};
+Kernel<SampleArgs> SampleKernel(int vocab_size);
+
+}  // namespace amoeba::cuda
+
+#endif  // AMOEBA_KERNELS_CUDA_CHOICE_KERNELS_H_

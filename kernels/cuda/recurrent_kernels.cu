@@ -1,0 +1,134 @@
+#include "kernels/cuda/device_code.h"
+#include "kernels/cuda/recurrent_kernels.h"
+
+namespace amoeba::cuda {
+namespace {
+
+constexpr int kConvolveThreads = 128;
+
+// The lanes that share a column of a state.
+constexpr int kColumnLanes = 8;
+constexpr int kDeltaRuleThreads = kDeltaRuleColumns * kColumnLanes;
+
+__global__ void __launch_bounds__(kConvolveThreads)
+    Convolve(const __grid_constant__ ConvolveArgs args) {
+  const int col = static_cast<int>(blockIdx.y) * kConvolveThreads + Thread();
+  if (col >= args.x.cols) return;
+  const StateRows sequence = args.sequences[blockIdx.x];
+  const int past = args.weights.cols - 1;
+  const Tensor<float> state = {sequence.state, past, args.x.cols};
+  // Row i of the state followed by the sequence's rows.
+  const auto input = [&](int i) {
+    if (i >= past) return RowOf(args.x, sequence.first_row + i - past)[col];
+    return sequence.fresh ? 0.0f : RowOf(state, i)[col];
+  };
+
+  // Only the first slice reaches back into the state, so it may replace it.
+  const int slice = static_cast<int>(blockIdx.z);
+  const int length =
+      max(past, CeilDiv(sequence.rows, static_cast<int>(gridDim.z)));
+  const int end = min(sequence.rows, (slice + 1) * length);
+  for (int row = slice * length; row < end; ++row) {
+    float sum = 0;
+    for (int tap = 0; tap <= past; ++tap) {
+      sum = fmaf(RowOf(args.weights, col)[tap], input(row + tap), sum);
+    }
+    RowOf(args.out, sequence.first_row + row)[col] = sum * Sigmoid(sum);
+  }
+  if (slice > 0) return;
+  for (int i = 0; i < past; ++i) {
+    RowOf(state, i)[col] = input(sequence.rows + i);
+  }
+}
+
+__device__ float Softplus(float x) {
+  return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x)));
+}
+
+template <int kEach>
+__device__ float ColumnDot(const float (&a)[kEach], const float (&b)[kEach]) {
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) sum = fmaf(a[i], b[i], sum);
+  return WarpSum<kColumnLanes>(sum);
+}
+
+// The columns of a state never meet. Each stays in the registers of a few
+// lanes, `kEach` values to a lane, while the sequence's rows go by.
+template <int kEach>
+__global__ void __launch_bounds__(kDeltaRuleThreads)
+    DeltaRule(const __grid_constant__ DeltaRuleArgs args) {
+  const DeltaRuleParams& params = args.params;
+  const StateRows sequence = args.heads[blockIdx.x];
+  const int head = static_cast<int>(blockIdx.x) % params.value_heads;
+  const int key_head = params.tiled_heads
+                           ? head % params.key_heads
+                           : head / (params.value_heads / params.key_heads);
+  const int part = Thread() % kColumnLanes;
+  const int col = static_cast<int>(blockIdx.y) * kDeltaRuleColumns +
+                  Thread() / kColumnLanes;
+  const bool real = col < params.value_dim;
+  const int key_cols = params.key_heads * params.key_dim;
+  const int value_col = head * params.value_dim + col;
+
+  float state[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int k = i * kColumnLanes + part;
+    const bool stored = real && k < params.key_dim && !sequence.fresh;
+    state[i] = stored ? sequence.state[k * params.value_dim + col] : 0;
+  }
+
+  const float query_length = 1 / sqrtf(static_cast<float>(params.key_dim));
+  for (int row = sequence.first_row; row < sequence.first_row + sequence.rows;
+       ++row) {
+    const float* mixed = RowOf(args.mixed, row);
+    const float* queries = mixed + key_head * params.key_dim;
+    float query[kEach];
+    float key[kEach];
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      const int k = i * kColumnLanes + part;
+      query[i] = k < params.key_dim ? queries[k] : 0;
+      key[i] = k < params.key_dim ? queries[key_cols + k] : 0;
+    }
+    const float value = real ? mixed[2 * key_cols + value_col] : 0;
+    const float decay = expf(params.decay_rates[head] *
+                             Softplus(RowOf(args.time_steps, row)[head]));
+    const float strength = Sigmoid(RowOf(args.strengths, row)[head]);
+    const float key_scale = 1 / sqrtf(ColumnDot(key, key) + kDeltaRuleEpsilon);
+    const float query_scale =
+        query_length / sqrtf(ColumnDot(query, query) + kDeltaRuleEpsilon);
+
+    const float recalled = ColumnDot(state, key) * decay * key_scale;
+    const float change = strength * (value - recalled) * key_scale;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      state[i] = fmaf(key[i], change, state[i] * decay);
+    }
+    const float result = ColumnDot(state, query) * query_scale;
+    if (real && part == 0) RowOf(args.out, row)[value_col] = result;
+  }
+
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int k = i * kColumnLanes + part;
+    if (real && k < params.key_dim) {
+      sequence.state[k * params.value_dim + col] = state[i];
+    }
+  }
+}
+
+}  // namespace
+
+Kernel<ConvolveArgs> ConvolveKernel() { return {Convolve, kConvolveThreads}; }
+
+Kernel<DeltaRuleArgs> DeltaRuleKernel(int key_dim) {
+  constexpr int kMost = kMaxDeltaRuleKeyDim / kColumnLanes;
+  if (key_dim <= kMaxDeltaRuleKeyDim / 2) {
+    return {DeltaRule<kMost / 2>, kDeltaRuleThreads};
+  }
+  return {DeltaRule<kMost>, kDeltaRuleThreads};
+}
+
+}  // namespace amoeba::cuda

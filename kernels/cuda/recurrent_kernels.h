@@ -1,0 +1,47 @@
+// The kernels of layers that keep a state of fixed size for each sequence.
+#ifndef AMOEBA_KERNELS_CUDA_RECURRENT_KERNELS_H_
+#define AMOEBA_KERNELS_CUDA_RECURRENT_KERNELS_H_
+
+#include <cstdint>
+
+#include "base/tensor.h"
+#include "kernels/cuda/kernel.h"
+#include "kernels/op_types.h"
+
+namespace amoeba::cuda {
+
+// The rows of a sequence, and one of its states.
+struct StateRows {
+  float* state;
+  int32_t first_row;
+  int32_t rows;
+  bool fresh;  // The state counts as zeros.
+};
+
+// The grid is [sequence][run of a block's worth of columns][slice of the rows],
+// with any number of slices.
+struct ConvolveArgs {
+  Tensor<const float> x;
+  Tensor<const float> weights;
+  Tensor<float> out;
+  List<StateRows, 16> sequences;
+};
+Kernel<ConvolveArgs> ConvolveKernel();
+
+inline constexpr int kDeltaRuleColumns = 16;
+inline constexpr int kMaxDeltaRuleKeyDim = 256;
+
+// The grid is [sequence and value head][run of `kDeltaRuleColumns` values].
+struct DeltaRuleArgs {
+  DeltaRuleParams params;
+  Tensor<const float> mixed;
+  Tensor<const float> time_steps;
+  Tensor<const float> strengths;
+  Tensor<float> out;
+  List<StateRows, 64> heads;
+};
+Kernel<DeltaRuleArgs> DeltaRuleKernel(int key_dim);
+
+}  // namespace amoeba::cuda
+
+#endif  // AMOEBA_KERNELS_CUDA_RECURRENT_KERNELS_H_

@@ -1,0 +1,289 @@
+#include "kernels/cuda/stream.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "kernels/cuda/attention_runner.h"
+#include "kernels/cuda/choice_kernels.h"
+#include "kernels/cuda/launcher.h"
+#include "kernels/cuda/recurrent_kernels.h"
+#include "kernels/cuda/row_kernels.h"
+
+namespace amoeba::cuda {
+namespace {
+
+// The driver hands out large buffers in pages of this size.
+constexpr int64_t kDevicePageBytes = 2 << 20;
+
+// The rows of a sequence that one thread of `Convolve` takes, until there are
+// this many slices.
+constexpr int kConvolveRows = 16;
+constexpr int kMaxConvolveSlices = 32;
+
+// The ops take turns with it.
+int64_t ScratchBytes(const OpLimits& limits) {
+  const int64_t edits = limits.vocab_size * int64_t{sizeof(LogitEdit)};
+  return RoundUp(std::max({AttentionRunner::ScratchBytes(limits), edits}),
+                 kDevicePageBytes);
+}
+
+absl::Status TooWide(std::string_view op, int head_dim, int most) {
+  return absl::UnimplementedError(absl::StrCat(
+      "the model's ", op, " has heads of ", head_dim, " values, and the CUDA ",
+      "back end takes at most ", most, ". Use --device cpu."));
+}
+
+class CudaStream final : public Stream {
+ public:
+  CudaStream(Buffer scratch, const OpLimits& limits,
+             std::unique_ptr<Launcher> launcher)
+      : scratch_buffer_(std::move(scratch)),
+        scratch_(scratch_buffer_.get(), ScratchBytes(limits)),
+        launcher_(std::move(launcher)),
+        attention_(*launcher_, scratch_) {}
+
+  void Upload(std::span<const std::byte> from, void* to) override {
+    launcher_->Upload(from, to);
+  }
+  void UploadPinned(std::span<const std::byte> from, void* to) override {
+    launcher_->queue().CopyToDevice(from, to);
+  }
+  void Download(const void* from, std::span<std::byte> to) override {
+    launcher_->Download(from, to);
+  }
+  std::shared_ptr<Event> Record() override { return launcher_->Record(); }
+  void Wait(std::shared_ptr<Event> event) override { launcher_->Wait(*event); }
+  absl::Status Synchronize() override {
+    status_.Update(launcher_->Synchronize());
+    return status_;
+  }
+  void* native_handle() override { return launcher_->queue().native_handle(); }
+
+  void Embed(const Matrix& /*table*/, std::span<const int32_t> /*tokens*/,
+             float /*scale*/, Tensor<float> /*out*/) override {
+    LacksProducts();
+  }
+  void MatMul(Tensor<const float> /*x*/,
+              std::span<const Projection> /*projections*/) override {
+    LacksProducts();
+  }
+  void MatMulHeads(Tensor<const float> /*x*/, std::span<const Matrix> /*heads*/,
+                   Tensor<float> /*out*/) override {
+    LacksProducts();
+  }
+  void RunExperts(const Activation& /*activation*/, Tensor<const float> /*x*/,
+                  std::span<const ExpertGroup> /*groups*/,
+                  Tensor<float> /*out*/) override {
+    LacksProducts();
+  }
+
+  void GatherRows(Tensor<const float> x, std::span<const int32_t> rows,
+                  Tensor<float> out) override {
+    InStagedRuns(out.rows, sizeof(int32_t), [&](int first, int count) {
+      GatherRowsArgs args = {x, out.Rows(first, count)};
+      launcher_->Fill(args.rows, rows.subspan(first, count));
+      launcher_->Launch(GatherRowsKernel(), RowGrid(count, out.cols), args);
+    });
+  }
+
+  void CopyColumns(Tensor<const float> from, int from_col, Tensor<float> to,
+                   int to_col, int count) override {
+    if (count == 0) return;
+    launcher_->Launch(CopyColumnsKernel(), RowGrid(from.rows, count),
+                      {from, from_col, to, to_col, count});
+  }
+
+  void RmsNorm(Tensor<const float> x, const float* weight, float epsilon,
+               Tensor<float> out) override {
+    launcher_->Launch(NormKernel(x.cols), {x.rows},
+                      {x, weight, nullptr, /*centered=*/false, epsilon, out});
+  }
+
+  void LayerNorm(Tensor<const float> x, const float* weight, const float* bias,
+                 float epsilon, Tensor<float> out) override {
+    launcher_->Launch(NormKernel(x.cols), {x.rows},
+                      {x, weight, bias, /*centered=*/true, epsilon, out});
+  }
+
+  void Rope(const RopeParams& params, Tensor<const float> turns,
+            Tensor<float> queries, Tensor<float> keys) override {
+    const int heads = (queries.cols + keys.cols) / params.head_dim;
+    launcher_->Launch(RopeKernel(), RowGrid(turns.rows, heads * turns.cols / 2),
+                      {params, turns, queries, keys});
+  }
+
+  void StoreKv(Tensor<const float> keys, Tensor<const float> values,
+               const SequenceBatch& batch, const KvPages& kv) override {
+    attention_.StoreKv(keys, values, batch, kv);
+  }
+
+  void Attend(const AttentionParams& params, Tensor<const float> queries,
+              const SequenceBatch& batch, const KvPages& kv,
+              Tensor<float> out) override {
+    attention_.Attend(params, queries, batch, kv, out);
+  }
+
+  void Convolve(Tensor<const float> x, Tensor<const float> weights,
+                const SequenceBatch& batch, std::span<float* const> states,
+                Tensor<float> out) override {
+    const Kernel<ConvolveArgs> kernel = ConvolveKernel();
+    const std::span<const StateRows> sequences = PairUp(batch, states);
+    const int rows = std::ranges::max(batch, {}, &SequenceRows::rows).rows;
+    const int slices =
+        std::min(CeilDiv(rows, kConvolveRows), kMaxConvolveSlices);
+    InStagedRuns(batch.size(), sizeof(StateRows), [&](int first, int count) {
+      ConvolveArgs args = {x, weights, out};
+      launcher_->Fill(args.sequences, sequences.subspan(first, count));
+      launcher_->Launch(kernel,
+                        {count, CeilDiv(x.cols, kernel.threads), slices}, args);
+    });
+  }
+
+  void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
+                 Tensor<const float> time_steps, Tensor<const float> strengths,
+                 const SequenceBatch& batch, std::span<float* const> states,
+                 Tensor<float> out) override {
+    if (params.key_dim > kMaxDeltaRuleKeyDim) {
+      return status_.Update(
+          TooWide("linear attention", params.key_dim, kMaxDeltaRuleKeyDim));
+    }
+    const std::span<const StateRows> heads = PairUp(batch, states);
+    const int each = params.value_heads;
+    InStagedRuns(
+        batch.size(), each * sizeof(StateRows), [&](int first, int count) {
+          DeltaRuleArgs args = {params, mixed, time_steps, strengths, out};
+          launcher_->Fill(args.heads,
+                          heads.subspan(first * each, count * each));
+          launcher_->Launch(
+              DeltaRuleKernel(params.key_dim),
+              {count * each, CeilDiv(params.value_dim, kDeltaRuleColumns)},
+              args);
+        });
+  }
+
+  void Gate(GateKind kind, Tensor<const float> gates,
+            Tensor<float> x) override {
+    launcher_->Launch(GateKernel(), RowGrid(x.rows, x.cols), {kind, gates, x});
+  }
+
+  void Route(const RoutingRule& rule, const float* choice_bias,
+             Tensor<const float> logits, Tensor<int32_t> experts,
+             Tensor<float> weights) override {
+    launcher_->Launch(RouteKernel(), {logits.rows},
+                      {rule, choice_bias, logits, experts, weights});
+  }
+
+  void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
+               Tensor<const float> weights, float scale,
+               Tensor<float> x) override {
+    const int each = weights.cols;
+    InStagedRuns(x.rows, each * sizeof(int32_t), [&](int first, int count) {
+      CombineArgs args = {parts, weights.Rows(first, count), scale,
+                          x.Rows(first, count)};
+      launcher_->Fill(args.rows, rows.subspan(first * each, count * each));
+      launcher_->Launch(CombineKernel(), RowGrid(count, x.cols), args);
+    });
+  }
+
+  void AddScaled(Tensor<const float> delta, float scale,
+                 Tensor<float> x) override {
+    launcher_->Launch(AddScaledKernel(), RowGrid(x.rows, x.cols),
+                      {delta, scale, x});
+  }
+
+  // Each launch takes as many rows as the scratch can hold the edits of.
+  void Sample(Tensor<float> logits, float scale,
+              std::span<const SampleRequest> requests,
+              Tensor<SampleResult> results) override {
+    auto* const room = reinterpret_cast<LogitEdit*>(scratch_.data());
+    for (int first = 0; first < logits.rows; first += sample_rows_.size()) {
+      sample_rows_.clear();
+      edits_.clear();
+      for (const SampleRequest& it : requests.subspan(first)) {
+        if (!sample_rows_.empty() && !CanJoinLaunch(it)) break;
+        sample_rows_.push_back({room + edits_.size(),
+                                static_cast<int32_t>(it.edits.size()),
+                                it.temperature, it.top_k, it.top_p, it.min_p,
+                                it.uniform, it.forced_token, it.logprobs});
+        edits_.insert(edits_.end(), it.edits.begin(), it.edits.end());
+      }
+      const int count = static_cast<int>(sample_rows_.size());
+      launcher_->Upload(std::as_bytes(std::span(edits_)), room);
+      SampleArgs args = {logits.Rows(first, count), scale, results.Row(first)};
+      launcher_->Fill(args.rows, sample_rows_);
+      launcher_->Launch(SampleKernel(logits.cols), {count}, args);
+    }
+  }
+
+ private:
+  void LacksProducts() {
+    status_.Update(absl::UnimplementedError("CUDA has no products yet"));
+  }
+
+  // Gives each sequence an equal run of `states`.
+  std::span<const StateRows> PairUp(const SequenceBatch& batch,
+                                    std::span<float* const> states) {
+    state_rows_.clear();
+    for (size_t i = 0; i < states.size(); ++i) {
+      const SequenceRows& sequence = batch[i / (states.size() / batch.size())];
+      state_rows_.push_back({states[i], sequence.first_row, sequence.rows,
+                             sequence.first_position == 0});
+    }
+    return state_rows_;
+  }
+
+  bool CanJoinLaunch(const SampleRequest& request) const {
+    return (edits_.size() + request.edits.size()) * sizeof(LogitEdit) <=
+               scratch_.size() &&
+           (sample_rows_.size() + 1) * sizeof(SampleRow) <=
+               Launcher::kMaxStagedBytes;
+  }
+
+  const Buffer scratch_buffer_;  // Outlasts the launcher's queue.
+  const std::span<std::byte> scratch_;
+  const std::unique_ptr<Launcher> launcher_;
+  AttentionRunner attention_;
+  absl::Status status_;
+
+  std::vector<StateRows> state_rows_;
+  std::vector<SampleRow> sample_rows_;
+  std::vector<LogitEdit> edits_;
+};
+
+}  // namespace
+
+std::vector<AnyKernel> StreamKernels() {
+  std::vector<AnyKernel> kernels = {
+      GatherRowsKernel(), CopyColumnsKernel(),
+      NormKernel(1),      RopeKernel(),
+      GateKernel(),       CombineKernel(),
+      AddScaledKernel(),  ConvolveKernel(),
+      DeltaRuleKernel(1), DeltaRuleKernel(kMaxDeltaRuleKeyDim),
+      RouteKernel(),      SampleKernel(1)};
+  std::ranges::copy(AttentionRunner::Kernels(), std::back_inserter(kernels));
+  return kernels;
+}
+
+int64_t StreamDeviceBytes(const OpLimits& limits) {
+  const int64_t scratch = ScratchBytes(limits);
+  return scratch == 0 ? 0 : scratch + Launcher::kRingBytes;
+}
+
+absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu,
+                                                   const OpLimits& limits) {
+  if (limits.head_dim > kMaxHeadDim) {
+    return TooWide("attention", limits.head_dim, kMaxHeadDim);
+  }
+  const bool computes = ScratchBytes(limits) > 0;
+  Buffer scratch;
+  if (computes) {
+    ABSL_ASSIGN_OR_RETURN(scratch, gpu.Allocate(ScratchBytes(limits)));
+  }
+  ABSL_ASSIGN_OR_RETURN(auto launcher, Launcher::Create(gpu, computes));
+  return std::make_unique<CudaStream>(std::move(scratch), limits,
+                                      std::move(launcher));
+}
+
+}  // namespace amoeba::cuda
