@@ -22,18 +22,19 @@ constexpr int64_t kStackBytes = 128 * 1024 + 320;
 constexpr int kVectorBytes = 16;
 
 // swapcontext makes a system call, so it only starts fibers. These builtins
-// save three registers, and have the compiler spill the others.
+// save three registers, and have the compiler spill the others, as long as
+// `noipa` keeps callers from looking inside.
 using Context = std::array<void*, 5>;
 
-[[gnu::noinline, noreturn]] void Resume(Context& context) {
+[[gnu::noipa, noreturn]] void Resume(Context& context) {
   __builtin_longjmp(context.data(), 1);
 }
 
-[[gnu::noinline]] void Switch(Context& from, Context& to) {
+[[gnu::noipa]] void Switch(Context& from, Context& to) {
   if (__builtin_setjmp(from.data()) == 0) Resume(to);
 }
 
-[[gnu::noinline]] void Start(Context& from, const ucontext_t& to) {
+[[gnu::noipa]] void Start(Context& from, const ucontext_t& to) {
   if (__builtin_setjmp(from.data()) == 0) setcontext(&to);
 }
 
