@@ -24,15 +24,37 @@ cc_library(
     srcs = [
         "eviction_policy.cc",
         "load_queue.cc",
+        "routing_history.cc",
         "slot_table.cc",
     ],
     hdrs = [
         "eviction_policy.h",
         "expert_id.h",
         "load_queue.h",
+        "routing_history.h",
         "slot_table.h",
     ],
     deps = [
+        "//base:tensor",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "trace",
+    srcs = [
+        "replay.cc",
+        "trace.cc",
+    ],
+    hdrs = [
+        "replay.h",
+        "trace.h",
+    ],
+    deps = [
+        ":bookkeeping",
+        "//base:json",
+        "//model:model_spec",
         "@conda//:abseil",
         "@conda//:glog",
     ],
@@ -85,9 +107,12 @@ cc_test(
     srcs = [
         "eviction_policy_test.cc",
         "load_queue_test.cc",
+        "trace_test.cc",
     ],
     deps = [
         ":bookkeeping",
+        ":trace",
+        "//base:file",
         "//base:shared_data",
         "@conda//:abseil",
         "@conda//:gtest",

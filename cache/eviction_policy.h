@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cache/expert_id.h"
+#include "cache/routing_history.h"
 
 namespace amoeba {
 
@@ -13,13 +14,13 @@ namespace amoeba {
 // clock and no randomness, so a trace replays exactly. Not thread-safe.
 //
 // Layers come round in a cycle, which is why LRU never hits in a cache smaller
-// than one token's experts. An expert that a visit to its layer uses with
-// chance p is next used after
+// than one token's experts. An expert's next use is expected after
 //
-//   (layers until its own) / (all layers) + (1 / p - 1)  steps,
+//   (layers until its own) / (all layers) + (visits that will skip it)  steps.
 //
-// where p mixes a fast and a slow decayed rate of use. Experts that this worker
-// does not serve go before all others.
+// For the next few visits, its chance of use is the history's forecast, as far
+// as that is confident. For the rest it is a mix of a fast and a slow decayed
+// rate of use. Experts that this worker does not serve go before all others.
 class EvictionPolicy {
  public:
   // `experts` is the most that any layer has. All start as served.
@@ -36,13 +37,14 @@ class EvictionPolicy {
   void SetEvictable(ExpertId id, bool evictable);
 
   // Takes time in proportion to the layers, plus the experts of those layers
-  // that have changed since the last call.
+  // whose forecasts have changed since the last call.
   std::optional<ExpertId> Victim();
 
  private:
   struct Expert {
     float fast_rate = 0;
     float slow_rate = 0;
+    float idle_steps = 0;  // As in `Candidate`.
     bool served = true;
     bool evictable = false;
   };
@@ -54,13 +56,19 @@ class EvictionPolicy {
 
   struct Layer {
     std::vector<Expert> experts;
+    int visits = 0;                    // Counted only while they are few.
+    bool forecast = false;             // Whether each `idle_steps` is current.
     std::optional<Candidate> weakest;  // Empty after any change.
   };
 
+  void Forecast(int layer);
   static Candidate FindWeakest(const Layer& layer);
 
   std::vector<Layer> layers_;
+  RoutingHistory history_;
+  std::vector<float> chances_;  // [visits ahead][expert]
   int current_layer_ = 0;
+  int visits_since_analogues_ = 0;
 };
 
 }  // namespace amoeba

@@ -1,128 +1,70 @@
 #include "cache/eviction_policy.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <fstream>
-#include <list>
 #include <string>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
+#include "base/file.h"
 #include "base/shared_data.h"
-#include "cache/slot_table.h"
+#include "cache/replay.h"
 
 namespace amoeba {
 namespace {
 
-// A trace is the visits to the layers, in order.
-struct Visit {
-  int layer = 0;
-  std::vector<ExpertDemand> demands;
-};
-
-struct Trace {
-  void Add(Visit visit) {
-    layers = std::max(layers, visit.layer + 1);
-    for (const ExpertDemand& demand : visit.demands) {
-      experts = std::max(experts, demand.expert + 1);
-    }
-    uses += std::ssize(visit.demands);
-    visits.push_back(std::move(visit));
-  }
-
-  int layers = 0;
-  int experts = 0;
-  double uses = 0;
-  std::vector<Visit> visits;
-};
-
-// Each line after the first has a list of experts for each layer, in order, and
-// no other lists.
-Trace ReadTrace(const std::filesystem::path& path) {
-  Trace trace;
-  std::ifstream file(path);
-  for (std::string line; std::getline(file, line);) {
-    const std::vector<std::string_view> parts =
-        absl::StrSplit(line, absl::ByAnyChar("[]"));
-    for (size_t i = 1; i < parts.size(); i += 2) {
-      Visit visit = {static_cast<int>(i / 2)};
-      for (const std::string_view id : absl::StrSplit(parts[i], ',')) {
-        EXPECT_TRUE(
-            absl::SimpleAtoi(id, &visit.demands.emplace_back(0, 1).expert));
-      }
-      trace.Add(std::move(visit));
-    }
-  }
-  return trace;
-}
-
-// In both replays, a visit's hits are counted before any of its misses evicts.
-double HitRate(const Trace& trace, int slots) {
-  EvictionPolicy policy(trace.layers, trace.experts);
-  SlotTable table(slots, trace.layers, trace.experts, policy);
-  int hits = 0;
-  for (const auto& [layer, demands] : trace.visits) {
-    policy.Observe(layer, demands);
-    std::vector<ExpertId> misses;
-    for (const ExpertDemand& demand : demands) {
-      const ExpertId id = {layer, demand.expert};
-      table.Contains(id) ? void(++hits) : misses.push_back(id);
-    }
-    for (const ExpertId id : misses) {
-      table.BeginLoad(id);
-      table.FinishLoad(id, true);
-    }
-  }
-  return hits / trace.uses;
-}
-
-double LruHitRate(const Trace& trace, int slots, bool per_layer) {
-  const int pools = per_layer ? trace.layers : 1;
-  std::vector<std::list<int>> orders(pools);  // Oldest first.
-  std::vector<std::optional<std::list<int>::iterator>> places(trace.layers *
-                                                              trace.experts);
-  int hits = 0;
-  for (const auto& [layer, demands] : trace.visits) {
-    std::list<int>& order = orders[layer % pools];
-    for (const ExpertDemand& demand : demands) {
-      const int key = layer * trace.experts + demand.expert;
-      if (places[key]) {
-        ++hits;
-        order.erase(*places[key]);
-      }
-      places[key] = order.insert(order.end(), key);
-    }
-    for (; std::ssize(order) > slots / pools; order.pop_front()) {
-      places[order.front()].reset();
-    }
-  }
-  return hits / trace.uses;
-}
-
 TEST(EvictionPolicyTest, HitsInACacheSmallerThanOneTokensExperts) {
-  Trace trace;
-  for (int i = 0; i < 100 * 16; ++i) trace.Add({i % 16, {{0, 1}, {1, 1}}});
+  Trace trace = {.layers = 16, .experts = 2};
+  for (int i = 0; i < 100 * 16; ++i)
+    trace.visits.push_back({i % 16, {{0, 1}, {1, 1}}});
   EXPECT_EQ(LruHitRate(trace, 16, false), 0);
-  // No policy can keep more than 16 of the 32.
-  EXPECT_GT(HitRate(trace, 16), 0.45);
+  // The visited layer takes two slots, so at most 14 of the 32 can stay.
+  EXPECT_GT(HitRate(trace, 16), 0.42);
 }
 
-TEST(EvictionPolicyTest, IsAtLeastAsGoodAsTheBestLruOnRealTraces) {
+TEST(EvictionPolicyTest, ForeseesARepeatingPhraseOfFourTokens) {
+  // Rates mislead here, since the longest unused expert always comes next.
+  Trace trace = {.layers = 8, .experts = 4};
+  for (int i = 0; i < 300 * 8; ++i)
+    trace.visits.push_back({i % 8, {{i / 8 % 4, 1}}});
+  EXPECT_EQ(LruHitRate(trace, 16, true), 0);
+  EXPECT_GT(HitRate(trace, 16), 0.9 * OptimalHitRate(trace, 16));
+}
+
+TEST(EvictionPolicyTest, ClosesMuchOfTheGapFromLruToTheOptimumOnRealTraces) {
   SKIP_WITHOUT_SHARED_DATA();
+  // Percentages, as means over the traces, for an eighth, a quarter and a half.
+  std::array<double, 3> ours = {};
+  std::array<double, 3> lru = {};
+  std::array<double, 3> optimum = {};
   for (const std::string name :
        {"gptoss_code", "gptoss_dialogue", "gptoss_prose", "granite_code",
         "granite_prose", "olmoe_prose"}) {
-    const Trace trace = ReadTrace(SharedData("traces/" + name + ".jsonl"));
-    ASSERT_EQ(std::ssize(trace.visits), 512 * trace.layers) << name;
-    for (const int fraction : {8, 4, 2}) {
-      const int slots = trace.layers * trace.experts / fraction;
-      const double ours = HitRate(trace, slots);
-      const double lru = std::max(LruHitRate(trace, slots, false),
-                                  LruHitRate(trace, slots, true));
-      EXPECT_GE(ours, lru) << name << " with " << slots << " slots";
+    const Trace trace =
+        ParseTrace(
+            ReadFile(SharedData("traces/" + name + ".jsonl"), kMaxTraceBytes)
+                .value(),
+            name)
+            .value();
+    for (int i = 0; i < 3; ++i) {
+      const int slots = trace.layers * trace.experts / (8 >> i);
+      const double hit_rate = HitRate(trace, slots);
+      const double best_lru = std::max(LruHitRate(trace, slots, false),
+                                       LruHitRate(trace, slots, true));
+      EXPECT_GE(hit_rate, best_lru) << name << " with " << slots << " slots";
+      ours[i] += 100 * hit_rate / 6;
+      lru[i] += 100 * best_lru / 6;
+      optimum[i] += 100 * OptimalHitRate(trace, slots) / 6;
     }
   }
+  // These come from another implementation of the two.
+  EXPECT_THAT(
+      lru, testing::Pointwise(testing::DoubleNear(0.06), {37.6, 58.1, 83.3}));
+  EXPECT_THAT(optimum, testing::Pointwise(testing::DoubleNear(0.06),
+                                          {57.5, 77.0, 93.1}));
+  const auto sum = [](const auto& it) { return it[0] + it[1] + it[2]; };
+  EXPECT_GT((sum(ours) - sum(lru)) / (sum(optimum) - sum(lru)), 0.45)
+      << testing::PrintToString(ours);
 }
 
 void Offer(EvictionPolicy& policy, std::initializer_list<ExpertId> ids) {
