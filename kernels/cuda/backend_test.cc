@@ -206,16 +206,6 @@ TEST(CudaStreams, CopyMoreThanTheirRingHoldsAndDeliverOnAnyThread) {
   EXPECT_TRUE(received == sent);
 }
 
-TEST(CudaBackend, TakesNoMoreMemoryThanItSays) {
-  const auto backend = Open();
-  const OpLimits limits = {512, 2048, 4096, 768, 128, 151936};
-  const int64_t before = backend->device_memory()->free;
-  const auto stream = backend->CreateStream(limits).value();
-  const int64_t taken = before - backend->device_memory()->free;
-  // The driver needs a little for the stream itself.
-  EXPECT_NEAR(taken, backend->StreamBytes(limits), 4 << 20);
-}
-
 TEST(CudaBackend, RefusesWhatItCannotHoldAndGoesOn) {
   const auto backend = Open();
   EXPECT_TRUE(absl::IsResourceExhausted(

@@ -16,6 +16,9 @@ namespace amoeba::cuda {
 // that an event is done, on any thread, delivers those that came before it.
 class Launcher::Downloads {
  public:
+  explicit Downloads(std::shared_ptr<std::byte> ring)
+      : ring_(std::move(ring)) {}
+
   void Add(const std::byte* from, std::span<std::byte> to) {
     const absl::MutexLock lock(mutex_);
     waiting_.push_back({from, to});
@@ -41,6 +44,7 @@ class Launcher::Downloads {
     std::span<std::byte> to;
   };
 
+  const std::shared_ptr<std::byte> ring_;  // An event may outlast its stream.
   absl::Mutex mutex_;
   std::deque<Copy> waiting_ ABSL_GUARDED_BY(mutex_);
   int64_t delivered_ ABSL_GUARDED_BY(mutex_) = 0;
@@ -73,13 +77,11 @@ class Launcher::DeliveringEvent final : public Event {
   const int64_t earlier_;
 };
 
-Launcher::Launcher(const CudaDevice& device)
-    : device_(device), downloads_(std::make_shared<Downloads>()) {}
-
 absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Create(Gpu& gpu,
                                                            bool stages) {
   std::unique_ptr<Launcher> launcher(new Launcher(gpu.device()));
   ABSL_ASSIGN_OR_RETURN(launcher->pinned_, gpu.AllocatePinned(kRingBytes));
+  launcher->downloads_ = std::make_shared<Downloads>(launcher->pinned_);
   if (stages) {
     ABSL_ASSIGN_OR_RETURN(launcher->mirror_, gpu.Allocate(kRingBytes));
   }

@@ -69,14 +69,14 @@ class Launcher {
   class Downloads;
   class DeliveringEvent;
 
-  explicit Launcher(const CudaDevice& device);
+  explicit Launcher(const CudaDevice& device) : device_(device) {}
 
   const std::byte* StageBytes(std::span<const std::byte> bytes);
   // The offset in the ring of `bytes` that the host may overwrite.
   int64_t Reserve(int64_t bytes);
 
   const CudaDevice& device_;
-  Buffer pinned_;
+  std::shared_ptr<std::byte> pinned_;
   Buffer mirror_;  // On the device. The queue's order protects it.
   std::shared_ptr<Downloads> downloads_;
   std::unique_ptr<Queue> queue_;  // Ends before the memory that it uses.

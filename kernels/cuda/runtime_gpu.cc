@@ -171,13 +171,12 @@ class RuntimeGpu final : public Gpu {
       : device_(device), context_(device.ordinal) {}
 
   absl::Status Open(std::span<const AnyKernel> kernels) {
-    const int64_t resident = ResidentBytes();
     context_.Enter();
     ABSL_RETURN_IF_ERROR(context_.status());
     for (const AnyKernel& kernel : kernels) ABSL_RETURN_IF_ERROR(Load(kernel));
     const DeviceMemory memory = Memory();
     overhead_ = std::min(memory.total - memory.free, kMaxContextBytes);
-    host_overhead_ = std::max<int64_t>(ResidentBytes() - resident, 0);
+    host_overhead_ = ResidentBytes();  // So early, it is mostly the driver.
     return context_.status();
   }
 

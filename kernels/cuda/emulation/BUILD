@@ -14,7 +14,7 @@ cc_library(
     ],
     hdrs = [
         "block.h",
-        "guarded_memory.h",
+        "guarded_pages.h",
         "intrinsics.h",
         "warp_ops.h",
     ],

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/round.h"
-#include "kernels/cuda/emulation/guarded_memory.h"
+#include "kernels/cuda/emulation/guarded_pages.h"
 
 namespace amoeba::cuda::emulation {
 namespace {
@@ -115,8 +115,8 @@ class Scheduler {
     return fiber();
   }
 
-  const GuardedMemory stacks_{kMaxThreads * kStackBytes};
-  const GuardedMemory shared_room_{kMaxSharedBytes};
+  const GuardedPages stacks_{kMaxThreads * kStackBytes};
+  const GuardedPages shared_room_{kMaxSharedBytes};
   std::array<Fiber, kMaxThreads> fibers_;
   int started_ = 0;
   Context host_;

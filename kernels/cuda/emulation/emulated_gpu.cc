@@ -15,7 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "base/round.h"
 #include "kernels/cuda/emulation/block.h"
-#include "kernels/cuda/emulation/guarded_memory.h"
+#include "kernels/cuda/emulation/guarded_pages.h"
 #include "kernels/cuda/gpu.h"
 
 namespace amoeba::cuda {
@@ -223,7 +223,7 @@ class EmulatedGpu final : public Gpu {
       return absl::ResourceExhaustedError(
           absl::StrCat("the GPU has no room for ", bytes, " bytes"));
     }
-    auto memory = std::make_shared<GuardedMemory>(padded);
+    auto memory = std::make_shared<GuardedPages>(padded);
     const std::span<std::byte> pages = memory->bytes();
     Poison(pages);
     if (ProtectsDeviceMemory()) {
@@ -247,7 +247,7 @@ class EmulatedGpu final : public Gpu {
 
   absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) override {
     const absl::MutexLock lock(state_.mutex);
-    auto memory = std::make_shared<GuardedMemory>(bytes);
+    auto memory = std::make_shared<GuardedPages>(bytes);
     std::byte* data = memory->bytes().data();
     state_.pinned[data] = bytes;
     return Buffer(data, [this, memory](std::byte* start) mutable {

@@ -1,5 +1,5 @@
-#ifndef AMOEBA_KERNELS_CUDA_EMULATION_GUARDED_MEMORY_H_
-#define AMOEBA_KERNELS_CUDA_EMULATION_GUARDED_MEMORY_H_
+#ifndef AMOEBA_KERNELS_CUDA_EMULATION_GUARDED_PAGES_H_
+#define AMOEBA_KERNELS_CUDA_EMULATION_GUARDED_PAGES_H_
 
 #include <glog/logging.h>
 #include <sys/mman.h>
@@ -17,9 +17,9 @@ namespace amoeba::cuda::emulation {
 inline constexpr int kPoison = 0xFF;
 
 // At least `size` bytes, in whole pages between two that may not be touched.
-class GuardedMemory {
+class GuardedPages {
  public:
-  explicit GuardedMemory(int64_t size) {
+  explicit GuardedPages(int64_t size) {
     const int64_t usable = RoundUp(size, page_);
     void* start = mmap(nullptr, usable + 2 * page_, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -27,9 +27,9 @@ class GuardedMemory {
     bytes_ = std::span(static_cast<std::byte*>(start) + page_, usable);
     PCHECK(mprotect(bytes_.data(), usable, PROT_READ | PROT_WRITE) == 0);
   }
-  GuardedMemory(const GuardedMemory&) = delete;
-  GuardedMemory& operator=(const GuardedMemory&) = delete;
-  ~GuardedMemory() { munmap(bytes_.data() - page_, bytes_.size() + 2 * page_); }
+  GuardedPages(const GuardedPages&) = delete;
+  GuardedPages& operator=(const GuardedPages&) = delete;
+  ~GuardedPages() { munmap(bytes_.data() - page_, bytes_.size() + 2 * page_); }
 
   std::span<std::byte> bytes() const { return bytes_; }
 
@@ -40,4 +40,4 @@ class GuardedMemory {
 
 }  // namespace amoeba::cuda::emulation
 
-#endif  // AMOEBA_KERNELS_CUDA_EMULATION_GUARDED_MEMORY_H_
+#endif  // AMOEBA_KERNELS_CUDA_EMULATION_GUARDED_PAGES_H_
