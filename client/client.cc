@@ -53,6 +53,8 @@ void Write(const GenerationParams& in, v1::GenerationParams& out) {
   out.set_skip_special_tokens(in.skip_special_tokens);
   if (in.logprobs) out.set_logprobs(*in.logprobs);
   out.set_prompt_logprobs(in.prompt_logprobs);
+  out.set_source_language(in.source_language);
+  out.set_target_language(in.target_language);
   out.set_logits_digests(in.logits_digests);
 }
 
@@ -138,6 +140,7 @@ ServerStatus Read(const v1::StatusResponse& in) {
       .detail = in.detail(),
       .loaded_fraction = in.loaded_fraction(),
       .has_chat_template = in.has_chat_template(),
+      .has_encoder = in.has_encoder(),
       .max_seq_length = in.max_seq_length(),
       .epoch = in.epoch(),
       .placement_version = in.placement_version(),

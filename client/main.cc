@@ -141,6 +141,12 @@ void AddGenerationFlags(CLI::App& verb, GenerationParams& params) {
   verb.add_option("--stop-token-id", params.stop_token_ids,
                   "End the answer at this token; may be repeated")
       ->allow_extra_args(false);
+  verb.add_option("--source-language", params.source_language,
+                  "For a translation model: the prompt's, such as eng_Latn")
+      ->type_name("CODE");
+  verb.add_option("--target-language", params.target_language,
+                  "For a translation model: the answer's, such as fra_Latn")
+      ->type_name("CODE");
   verb.add_flag("--ignore-eos", params.ignore_eos,
                 "Go on past the model's end tokens");
   verb.add_flag_callback(

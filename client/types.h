@@ -42,6 +42,8 @@ struct GenerationParams {
   bool skip_special_tokens = true;
   std::optional<int32_t> logprobs;
   bool prompt_logprobs = false;
+  std::string source_language;
+  std::string target_language;
   bool logits_digests = false;
 };
 
@@ -108,6 +110,7 @@ struct ServerStatus {
   std::string detail;
   float loaded_fraction = 0;
   bool has_chat_template = false;
+  bool has_encoder = false;
   int32_t max_seq_length = 0;
   int64_t epoch = 0;
   int64_t placement_version = 0;

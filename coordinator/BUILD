@@ -19,6 +19,7 @@ cc_library(
     deps = [
         "//base:tensor",
         "//model:control",
+        "//model:model_spec",
         "@conda//:abseil",
         "@conda//:glog",
     ],
@@ -68,6 +69,7 @@ cc_library(
         "chat_format.cc",
         "engine.cc",
         "inbox.cc",
+        "languages.cc",
         "output_builder.cc",
         "request_builder.cc",
         "stop_matcher.cc",
@@ -77,6 +79,7 @@ cc_library(
         "engine.h",
         "generation.h",
         "inbox.h",
+        "languages.h",
         "output_builder.h",
         "request_builder.h",
         "stop_matcher.h",

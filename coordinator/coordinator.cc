@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "coordinator/sharding.h"
 #include "glog/logging.h"
+#include "model/page_layout.h"
 
 namespace amoeba {
 namespace {
@@ -51,8 +52,10 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
       roster_({.build = options_.build,
                .model_fingerprint = spec.fingerprint,
                .founders = options_.workers,
-               .max_seq_length = options_.max_seq_length}),
-      scheduler_(options_.max_batch_size),
+               .max_seq_length = options_.max_seq_length,
+               .state_pages = PageLayout(spec).state_pages,
+               .has_encoder = spec.encoder.has_value()}),
+      scheduler_(options_.max_batch_size, PageLayout(spec)),
       rebalancer_(options_.rebalancing, ExpertsPerLayer(spec)),
       ticked_at_(environment.Now()) {
   for (const int experts : ExpertsPerLayer(spec)) {

@@ -45,6 +45,7 @@ ServerStatus Coordinator::status() const {
   ServerStatus status = {.state = state(),
                          .detail = Detail(),
                          .instruction_set = roster_.instruction_set(),
+                         .has_encoder = roster_.has_encoder(),
                          .max_seq_length = max_seq_length(),
                          .epoch = epoch_.number(),
                          .placement_version = placement_.version,

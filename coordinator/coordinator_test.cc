@@ -18,6 +18,7 @@ using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::SizeIs;
 using Health = FakeCluster::Health;
+using Model = FakeWorker::Model;
 
 constexpr int32_t kPoison = 255;
 
@@ -307,18 +308,23 @@ TEST_F(Recovery, FailsRequestsWhenNoWorkerComes) {
 }
 
 // Faults land between any two messages, those of a formation too.
-void RunSchedule(uint32_t seed, int64_t& preemptions) {
+void RunSchedule(Model model, uint32_t seed, int64_t& preemptions) {
   constexpr int kRequests = 12;
   std::mt19937 random(seed);
+  const bool has_encoder = model == Model::kEncoderDecoder;
   const auto random_worker = [&] {
     FakeWorker worker;
-    worker.loaded.kv_pages = 8;
-    worker.loaded.max_batch_tokens = Draw(random, 4, 64);
+    Loaded& loaded = worker.loaded;
+    loaded.kv_pages = 8 + PageLayout(FakeWorker::Spec(model)).state_pages;
+    // Few rows would let faults come faster than a recurrent state is rebuilt.
+    loaded.max_batch_tokens =
+        Draw(random, model == Model::kDecoder ? 4 : 32, 64);
+    if (has_encoder) loaded.max_seq_length = loaded.max_batch_tokens = 128;
     return worker;
   };
   int started = Draw(random, 1, 4);
   FakeCluster cluster(
-      {.workers = started, .max_batch_size = Draw(random, 1, 10)}, seed);
+      {.workers = started, .max_batch_size = Draw(random, 1, 10)}, seed, model);
   cluster.StartMany(started, random_worker());
   cluster.on_answer = [&](WorkerId, const Command&, Report& report) {
     auto* result = std::get_if<StepResult>(&report);
@@ -330,7 +336,10 @@ void RunSchedule(uint32_t seed, int64_t& preemptions) {
   std::map<SequenceId, size_t> tokens_at_last_kill;
   std::set<SequenceId> hit_twice;  // With no token in between.
   for (int id = 1; id <= kRequests; ++id) {
-    cluster.Submit(RandomRequest(random, 256, 60, 190));
+    SequenceRequest request = has_encoder ? RandomRequest(random, 256, 128, 126)
+                                          : RandomRequest(random, 256, 60, 190);
+    if (has_encoder) UseEncoder(request);
+    cluster.Submit(request);
     for (int n = Draw(random, 0, 80); n > 0; --n) cluster.DeliverOne();
     const int fault = Draw(random, 0, 7);
     if (fault == 0) {
@@ -362,12 +371,33 @@ void RunSchedule(uint32_t seed, int64_t& preemptions) {
 }
 
 TEST(RandomSchedules, GiveSoloOutputsAndLeakNoPage) {
-  int64_t preemptions = 0;
-  for (uint32_t seed = 0; seed < 200; ++seed) {
-    SCOPED_TRACE(seed);
-    RunSchedule(seed, preemptions);
+  for (const Model model :
+       {Model::kDecoder, Model::kEncoderDecoder, Model::kRecurrent}) {
+    SCOPED_TRACE(static_cast<int>(model));
+    int64_t preemptions = 0;
+    for (uint32_t seed = 0; seed < 200; ++seed) {
+      SCOPED_TRACE(seed);
+      RunSchedule(model, seed, preemptions);
+    }
+    EXPECT_GT(preemptions, 100);
   }
-  EXPECT_GT(preemptions, 100);
+}
+
+TEST(Capacity, CountsFixedPagesAndTheRowsOfASourceText) {
+  const auto verdict = [](Model model, int kv_pages, int max_batch_tokens) {
+    FakeCluster cluster({}, 1, model);
+    FakeWorker worker;
+    worker.loaded.kv_pages = kv_pages;
+    worker.loaded.max_batch_tokens = max_batch_tokens;
+    cluster.StartMany(1, worker);
+    return Dismissed(cluster, 1);
+  };
+  EXPECT_EQ(verdict(Model::kRecurrent, 10, 1), "");
+  EXPECT_THAT(verdict(Model::kRecurrent, 9, 1), HasSubstr("9 KV pages"));
+  EXPECT_EQ(verdict(Model::kEncoderDecoder, 16, 256), "");
+  EXPECT_THAT(verdict(Model::kEncoderDecoder, 15, 256),
+              HasSubstr("15 KV pages"));
+  EXPECT_THAT(verdict(Model::kEncoderDecoder, 16, 255), HasSubstr("255 rows"));
 }
 
 }  // namespace

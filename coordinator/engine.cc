@@ -60,10 +60,11 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
   auto job = absl::WrapUnique(new Job(*this, std::move(params)));
   int64_t tokens = 0;
   for (size_t i = 0; i < requests.size(); ++i) {
-    job->outputs_.emplace_back(
-        builder_.tokenizer(), job->params_, requests[i].prompt,
-        std::holds_alternative<Chat>(prompts[i]), arrived_at);
-    tokens += std::ssize(requests[i].prompt);
+    const bool continues =
+        requests[i].source.empty() && !std::holds_alternative<Chat>(prompts[i]);
+    job->outputs_.emplace_back(builder_.tokenizer(), job->params_,
+                               requests[i].input(), continues, arrived_at);
+    tokens += std::ssize(requests[i].input());
   }
 
   const absl::MutexLock lock(mutex_);
@@ -72,7 +73,7 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
   job->unfinished_ = std::ssize(requests);
   for (SequenceRequest& request : requests) {
     request.id = next_sequence_++;
-    open_[request.id] = {&job->inbox_, std::ssize(request.prompt)};
+    open_[request.id] = {&job->inbox_, std::ssize(request.input())};
   }
   open_prompt_tokens_ += tokens;
   coordinator_.Submit(std::move(requests));

@@ -64,12 +64,14 @@ RequestBuilder Builder(std::map<std::string, std::string> templates = {}) {
   return {spec, std::move(text), std::move(format)};
 }
 
-// The prompt's tokens as text, or the error.
+// The tokens of any source text and of the prompt as text, or the error.
 std::string Prepare(const RequestBuilder& builder, const Prompt& prompt,
                     const GenerationParams& params = {}) {
   const auto requests = builder.Build({&prompt, 1}, params, 64);
   if (!requests.ok()) return requests.status().ToString();
-  return {requests->front().prompt.begin(), requests->front().prompt.end()};
+  const SequenceRequest& request = requests->front();
+  return std::string(request.source.begin(), request.source.end())
+      .append(request.prompt.begin(), request.prompt.end());
 }
 
 Chat Hi() { return {.messages = {{.role = "user", .content = "hi"}}}; }
@@ -195,6 +197,51 @@ TEST(RequestBuilder, ServesOnlyIdsWithoutATokenizer) {
   const RequestBuilder builder(FakeWorker::Spec(), {}, ChatFormat({}));
   EXPECT_EQ(Prepare(builder, std::vector<int32_t>{'a'}), "a");
   EXPECT_THAT(Prepare(builder, "a"), HasSubstr("no tokenizer"));
+}
+
+RequestBuilder EncoderBuilder(TextModel text = {}) {
+  text.tokenizer = std::make_unique<ByteTokenizer>();
+  text.eos_tokens = {kEos};
+  ChatFormat format(text);
+  return {FakeWorker::Spec(FakeWorker::Model::kEncoderDecoder), std::move(text),
+          std::move(format)};
+}
+
+TEST(RequestBuilder, GivesAnEncoderThePromptAndItsDecoderAContextOfItsOwn) {
+  const RequestBuilder builder = EncoderBuilder();
+  const Prompt longest = std::vector<int32_t>(64, 'a');
+  const SequenceRequest request = builder.Build({&longest, 1}, {}, 64)->front();
+  EXPECT_THAT(request.source, SizeIs(64));
+  EXPECT_THAT(request.prompt, ElementsAre('>'));
+  EXPECT_EQ(request.max_new_tokens, 63);
+  EXPECT_THAT(Prepare(builder, std::vector<int32_t>(65, 'a')),
+              HasSubstr("has 65 tokens, but the limit is 64"));
+  EXPECT_THAT(Prepare(builder, "hi", {.prompt_logprobs = true}),
+              HasSubstr("has no prompt_logprobs"));
+  EXPECT_THAT(Prepare(builder, Hi()), HasSubstr("has no chat template"));
+}
+
+TEST(RequestBuilder, MarksBothLanguagesAndNamesOneThatIsWrong) {
+  const std::map<std::string, int32_t> languages = {{"en", 'E'}, {"fr", 'F'}};
+  const RequestBuilder builder = EncoderBuilder({.languages = languages});
+  const GenerationParams both = {.source_language = "en",
+                                 .target_language = "fr"};
+  EXPECT_EQ(Prepare(builder, "hi", both), "Ehi$>F");
+  EXPECT_EQ(Prepare(EncoderBuilder({.languages = languages,
+                                    .language_follows_text = true}),
+                    "hi", both),
+            "hi$E>F");
+  EXPECT_EQ(
+      Prepare(builder, std::vector<int32_t>{'a'}, {.target_language = "en"}),
+      "a>E");
+  EXPECT_THAT(
+      Prepare(builder, "hi", {.target_language = "fr"}),
+      AllOf(HasSubstr("source_language is missing"), HasSubstr("en, fr")));
+  EXPECT_THAT(Prepare(builder, "hi", {.source_language = "en"}),
+              HasSubstr("target_language is missing"));
+  EXPECT_THAT(Prepare(builder, "hi", {.source_language = "de"}),
+              HasSubstr("source_language is \"de\""));
+  EXPECT_THAT(Prepare(Builder(), "hi", both), HasSubstr("no language codes"));
 }
 
 TEST(StopMatcher, SendsExactlyWhatPrecedesTheFirstStop) {

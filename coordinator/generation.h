@@ -43,6 +43,8 @@ struct GenerationParams {
   bool ignore_eos = false;
   bool skip_special_tokens = true;
   bool prompt_logprobs = false;
+  std::string source_language;
+  std::string target_language;
 };
 
 struct TokenScore {

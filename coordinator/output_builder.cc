@@ -4,7 +4,7 @@ namespace amoeba {
 
 OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
                              const GenerationParams& params,
-                             std::span<const int32_t> prompt, bool is_chat,
+                             std::span<const int32_t> prompt, bool continues,
                              absl::Time arrived_at)
     : tokenizer_(tokenizer),
       params_(params),
@@ -12,8 +12,8 @@ OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
       arrived_at_(arrived_at),
       usage_{.prompt_tokens = static_cast<int>(prompt.size())} {
   if (tokenizer != nullptr) {
-    detokenizer_ = tokenizer->NewDetokenizer(is_chat ? prompt.first(0) : prompt,
-                                             params.skip_special_tokens);
+    detokenizer_ = tokenizer->NewDetokenizer(
+        continues ? prompt : prompt.first(0), params.skip_special_tokens);
   }
 }
 

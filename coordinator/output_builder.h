@@ -17,10 +17,10 @@ namespace amoeba {
 class OutputBuilder {
  public:
   // `tokenizer` is null for a model that has none; the text then stays empty.
-  // It and `params` outlive the builder. The text continues the prompt's,
-  // unless the prompt is a chat.
+  // It and `params` outlive the builder. The text either `continues` the
+  // prompt's, or is an answer that stands alone.
   OutputBuilder(const Tokenizer* tokenizer, const GenerationParams& params,
-                std::span<const int32_t> prompt, bool is_chat,
+                std::span<const int32_t> prompt, bool continues,
                 absl::Time arrived_at);
 
   // Appends to `part` an update that is no error and was made at `time`. A stop

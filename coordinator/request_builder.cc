@@ -80,11 +80,13 @@ absl::Status CheckMessageCount(size_t messages) {
 RequestBuilder::RequestBuilder(const ModelSpec& spec, TextModel text,
                                ChatFormat chat_format)
     : vocab_size_(spec.vocab_size),
+      languages_(text),
       eos_tokens_(std::move(text.eos_tokens)),
       tokenizer_(std::move(text.tokenizer)),
       chat_format_(std::move(chat_format)) {
   eos_tokens_.insert(eos_tokens_.end(), spec.eos_tokens.begin(),
                      spec.eos_tokens.end());
+  if (spec.encoder) decoder_start_ = spec.encoder->start_token;
 }
 
 absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
@@ -140,8 +142,11 @@ absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
 }
 
 absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
-    const Prompt& prompt, int max_seq_length) const {
-  if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return *ids;
+    const Prompt& prompt, const GenerationParams& params,
+    int max_seq_length) const {
+  const auto* ids = std::get_if<std::vector<int32_t>>(&prompt);
+  ABSL_RETURN_IF_ERROR(languages_.Check(params, /*is_text=*/ids == nullptr));
+  if (ids != nullptr) return *ids;
   if (!tokenizer_) return NoTokenizer("text");
   const auto* chat = std::get_if<Chat>(&prompt);
   std::string rendered;
@@ -157,16 +162,44 @@ absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
                    most, " bytes and ", max_seq_length, " tokens");
   }
   // A chat's template writes the BOS if the model wants one.
-  return tokenizer_->Encode(text, /*add_special_tokens=*/chat == nullptr);
+  const bool add_special_tokens = chat == nullptr && languages_.empty();
+  ABSL_ASSIGN_OR_RETURN(std::vector<int32_t> tokens,
+                        tokenizer_->Encode(text, add_special_tokens));
+  if (!languages_.empty()) languages_.Mark(params.source_language, tokens);
+  return tokens;
+}
+
+absl::Status RequestBuilder::MovePromptToEncoder(
+    const GenerationParams& params, int max_seq_length,
+    SequenceRequest& request) const {
+  if (params.prompt_logprobs) {
+    return Invalid(
+        "An encoder-decoder reads its prompt but does not predict it, so it "
+        "has no prompt_logprobs. Ask for logprobs alone.");
+  }
+  if (std::ssize(request.prompt) > max_seq_length) {
+    return Invalid(
+        "The prompt has ", request.prompt.size(), " tokens, but the limit is ",
+        max_seq_length,
+        ". Shorten the prompt, or raise the server's --max-seq-length.");
+  }
+  request.source = std::exchange(request.prompt, {*decoder_start_});
+  if (!languages_.empty()) {
+    request.prompt.push_back(languages_.Token(params.target_language));
+  }
+  return CheckTokens(request.prompt, "target_language");
 }
 
 absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
     const Prompt& prompt, const GenerationParams& params,
     int max_seq_length) const {
   SequenceRequest request;
-  ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt, max_seq_length));
+  ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt, params, max_seq_length));
   if (request.prompt.empty()) return Invalid("The prompt is empty");
   ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, "The prompt"));
+  if (decoder_start_) {
+    ABSL_RETURN_IF_ERROR(MovePromptToEncoder(params, max_seq_length, request));
+  }
   const int room = max_seq_length - static_cast<int>(request.prompt.size());
   if (room < (params.max_new_tokens == 0 ? 0 : 1)) {
     return Invalid("The prompt has ", request.prompt.size(),

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "coordinator/chat_format.h"
 #include "coordinator/generation.h"
+#include "coordinator/languages.h"
 #include "coordinator/sequence.h"
 #include "coordinator/text/tokenizer.h"
 #include "model/model_spec.h"
@@ -41,12 +43,18 @@ class RequestBuilder {
   absl::Status CheckTokens(std::span<const int32_t> tokens,
                            std::string_view name) const;
   absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt,
+                                              const GenerationParams& params,
                                               int max_seq_length) const;
   absl::StatusOr<SequenceRequest> BuildOne(const Prompt& prompt,
                                            const GenerationParams& params,
                                            int max_seq_length) const;
+  absl::Status MovePromptToEncoder(const GenerationParams& params,
+                                   int max_seq_length,
+                                   SequenceRequest& request) const;
 
   int vocab_size_;
+  std::optional<int32_t> decoder_start_;  // If the model has an encoder.
+  Languages languages_;
   std::vector<int32_t> eos_tokens_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ChatFormat chat_format_;

@@ -78,8 +78,12 @@ absl::Status Roster::CheckCapacity(const Loaded& loaded) const {
                    "--max-seq-length ",
                    loaded.max_seq_length, ".");
   }
-  if (loaded.kv_pages < CeilDiv(max_seq_length_, kPageTokens) ||
-      loaded.max_batch_tokens < 1 || loaded.budget_bytes < 1) {
+  const int longest_source = has_encoder() ? max_seq_length_ : 0;
+  const int pages = CeilDiv(max_seq_length_, kPageTokens) +
+                    CeilDiv(longest_source, kPageTokens) + options_.state_pages;
+  if (loaded.kv_pages < pages ||
+      loaded.max_batch_tokens < std::max(longest_source, 1) ||
+      loaded.budget_bytes < 1) {
     return Refusal("its memory plan cannot run a sequence: it has ",
                    loaded.kv_pages, " KV pages, ", loaded.max_batch_tokens,
                    " rows in a step and ", loaded.budget_bytes, " bytes.");

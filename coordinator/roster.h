@@ -42,6 +42,8 @@ class Roster {
     std::string model_fingerprint;
     int founders = 1;
     int max_seq_length = 0;  // 0 is the most that every founder can hold.
+    int state_pages = 0;     // Of `PageLayout`.
+    bool has_encoder = false;
   };
 
   explicit Roster(Options options) : options_(std::move(options)) {}
@@ -59,6 +61,7 @@ class Roster {
 
   // Empty until every founder has said hello.
   const std::string& instruction_set() const { return instruction_set_; }
+  bool has_encoder() const { return options_.has_encoder; }
   // 0 until every founder has loaded.
   int max_seq_length() const { return max_seq_length_; }
 

@@ -34,6 +34,24 @@ std::vector<int> FairShares(std::span<const int> demands, int total) {
   return shares;
 }
 
+// Tells every rank the rows of all.
+void CountRows(std::span<StepPlan> plans) {
+  std::vector<int32_t> rows(plans.size());
+  std::vector<int32_t> source_rows;
+  for (size_t rank = 0; rank < plans.size(); ++rank) {
+    for (const SequenceChunk& chunk : plans[rank].chunks) {
+      rows[rank] += static_cast<int32_t>(chunk.tokens.size());
+      if (chunk.source.empty()) continue;
+      source_rows.resize(plans.size());
+      source_rows[rank] += chunk.source_length;
+    }
+  }
+  for (StepPlan& plan : plans) {
+    plan.rank_rows = rows;
+    plan.rank_source_rows = source_rows;
+  }
+}
+
 }  // namespace
 
 int Scheduler::Sequence::end() const {
@@ -46,6 +64,10 @@ bool Scheduler::Sequence::suspect() const {
 
 int Scheduler::Sequence::demand() const {
   return (suspect() && computed < proven ? proven : end()) - computed;
+}
+
+int Scheduler::Sequence::source_demand() const {
+  return computed == 0 ? static_cast<int>(request.source.size()) : 0;
 }
 
 void Scheduler::AddHome(WorkerId worker, int32_t kv_pages) {
@@ -103,22 +125,18 @@ std::vector<StepPlan> Scheduler::Plan(int max_rows) {
   if (on_trial != sequences.end()) {
     PlanRows(*on_trial, std::min((*on_trial).demand(), max_rows), plans);
   } else {
-    for (const Sequence& sequence : sequences) {
-      if (sequence.demand() == 1 && max_rows > 0) {
-        PlanRows(sequence, 1, plans);
+    std::vector<const Sequence*> prefills;
+    for (const Sequence* sequence : Runnable(max_rows)) {
+      if (sequence->demand() > 1) {
+        prefills.push_back(sequence);
+      } else if (max_rows > 0) {
+        PlanRows(*sequence, 1, plans);
         --max_rows;
       }
     }
-    PlanPrefills(max_rows, plans);
+    PlanPrefills(prefills, max_rows, plans);
   }
-
-  std::vector<int32_t> rank_rows(plans.size());
-  for (size_t rank = 0; rank < plans.size(); ++rank) {
-    for (const SequenceChunk& chunk : plans[rank].chunks) {
-      rank_rows[rank] += static_cast<int32_t>(chunk.tokens.size());
-    }
-  }
-  for (StepPlan& plan : plans) plan.rank_rows = rank_rows;
+  CountRows(plans);
   return plans;
 }
 
@@ -148,11 +166,12 @@ void Scheduler::AdmitWaiting() {
   while (!waiting_.empty() && running() < max_batch_size_) {
     Sequence& sequence = waiting_.begin()->second;
     const int pages = CeilDiv(sequence.end(), kPageTokens);
+    const int fixed_pages = layout_.FixedPages(sequence.source_demand());
     Home* best = nullptr;
     for (auto& [worker, home] : homes_) {
       // A spare page for each sequence that is there already, or the newcomer
       // would often be preempted as soon as its prefill was paid for.
-      if (home.pool.free() < pages + home.sequences) continue;
+      if (home.pool.free() < pages + fixed_pages + home.sequences) continue;
       if (best == nullptr ||
           std::pair(home.sequences, -home.pool.free()) <
               std::pair(best->sequences, -best->pool.free())) {
@@ -163,25 +182,41 @@ void Scheduler::AdmitWaiting() {
     if (best == nullptr) return;  // Nothing overtakes, so nothing starves.
     ++best->sequences;
     for (int i = 0; i < pages; ++i) sequence.pages.push_back(best->pool.Take());
+    for (int i = 0; i < fixed_pages; ++i) {
+      sequence.fixed_pages.push_back(best->pool.Take());
+    }
     running_.insert(waiting_.extract(waiting_.begin()));
   }
 }
 
+// A source text is encoded whole. Once one has to wait for a later step, so do
+// all that came after it, or short texts could keep a long one out for ever.
+std::vector<const Scheduler::Sequence*> Scheduler::Runnable(
+    int max_source_rows) const {
+  std::vector<const Sequence*> runnable;
+  int64_t source_rows = 0;
+  for (const Sequence& sequence : std::views::values(running_)) {
+    source_rows += sequence.source_demand();
+    if (sequence.source_demand() == 0 || source_rows <= max_source_rows) {
+      runnable.push_back(&sequence);
+    }
+  }
+  return runnable;
+}
+
 // A step lasts as long as its busiest home, so the homes share the rows.
-void Scheduler::PlanPrefills(int max_rows, std::span<StepPlan> plans) {
-  auto prefills =
-      std::views::values(running_) |
-      std::views::filter([](const Sequence& s) { return s.demand() > 1; });
+void Scheduler::PlanPrefills(std::span<const Sequence* const> sequences,
+                             int max_rows, std::span<StepPlan> plans) {
   std::vector<int> demands(plans.size());
-  for (const Sequence& sequence : prefills) {
-    int& demand = demands[RankOf(sequence.home)];
-    demand = std::min(demand + sequence.demand(), max_rows);
+  for (const Sequence* sequence : sequences) {
+    int& demand = demands[RankOf(sequence->home)];
+    demand = std::min(demand + sequence->demand(), max_rows);
   }
   std::vector<int> shares = FairShares(demands, max_rows);
-  for (const Sequence& sequence : prefills) {
-    int& share = shares[RankOf(sequence.home)];
-    const int rows = std::min(sequence.demand(), share);
-    if (rows > 0) PlanRows(sequence, rows, plans);
+  for (const Sequence* sequence : sequences) {
+    int& share = shares[RankOf(sequence->home)];
+    const int rows = std::min(sequence->demand(), share);
+    if (rows > 0) PlanRows(*sequence, rows, plans);
     share -= rows;
   }
 }
@@ -199,6 +234,9 @@ void Scheduler::PlanRows(const Sequence& sequence, int rows,
   chunk.tokens.assign(tokens.begin() + begin, tokens.begin() + end);
   chunk.pages.assign(sequence.pages.begin(),
                      sequence.pages.begin() + CeilDiv(end, kPageTokens));
+  chunk.fixed_pages = sequence.fixed_pages;
+  chunk.source_length = static_cast<int32_t>(request.source.size());
+  if (begin == 0) chunk.source = request.source;
   chunk.sampling = request.sampling;
   if (request.score_prompt) {
     // Proven rows were scored when they first ran.
@@ -265,6 +303,7 @@ void Scheduler::Drop(std::string_view cause) {
     Sequences& holder = running_.contains(slice.id) ? running_ : waiting_;
     const auto it = holder.find(slice.id);
     if (it == holder.end()) continue;
+    if (layout_.state_pages > 0) it->second.computed = 0;
     Record& record = it->second.record;
     ++record.drops;
     if (!homes_.contains(slice.home) && slice.end > it->second.proven) {
@@ -303,8 +342,10 @@ int Scheduler::RankOf(WorkerId worker) const {
 void Scheduler::ReleasePages(Sequence& sequence) {
   Home& home = homes_.at(sequence.home);
   home.pool.Return(sequence.pages);
+  home.pool.Return(sequence.fixed_pages);
   --home.sequences;
   sequence.pages.clear();
+  sequence.fixed_pages.clear();
   sequence.computed = 0;
 }
 

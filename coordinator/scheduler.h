@@ -5,12 +5,14 @@
 #include <map>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "coordinator/page_pool.h"
 #include "coordinator/sequence.h"
 #include "model/control.h"
+#include "model/page_layout.h"
 
 namespace amoeba {
 
@@ -18,10 +20,12 @@ namespace amoeba {
 // step. Not thread-safe.
 //
 // A sequence either waits, or runs on a home worker and holds pages there for
-// all of its tokens. Sequences start in order of arrival and give way in the
-// opposite order. One that gives way, or loses its home, waits again and later
-// recomputes its KV. Only `Commit` advances a sequence, so a step can be
-// dropped.
+// all of its tokens, and the fixed ones of page_layout.h. Sequences start in
+// order of arrival and give way in the opposite order. One that gives way, or
+// loses its home, waits again and later recomputes its KV. Only `Commit`
+// advances a sequence, so a step can be dropped. It may have changed recurrent
+// state all the same, so if the model has any, the sequences of a dropped step
+// start again from position 0.
 //
 // A dropped step counts against each sequence in it until that sequence gets
 // past the rows it had there. One under suspicion tries those rows in a step of
@@ -33,7 +37,8 @@ class Scheduler {
     int32_t pages_used = 0;
   };
 
-  explicit Scheduler(int max_batch_size) : max_batch_size_(max_batch_size) {}
+  Scheduler(int max_batch_size, PageLayout layout)
+      : max_batch_size_(max_batch_size), layout_(std::move(layout)) {}
 
   // A home's rank is its place in the order of ids. Each must have the pages
   // for the longest sequence. Adding a home again changes nothing.
@@ -46,7 +51,8 @@ class Scheduler {
   void FailAll(const absl::Status& status);
 
   // The rows of each rank, at most `max_rows` in all; empty if there is no
-  // work. Each step must end in `Commit` or `Drop` before the next is planned.
+  // work. Source texts have as many rows again, and each must fit in them. Each
+  // step must end in `Commit` or `Drop` before the next is planned.
   std::vector<StepPlan> Plan(int max_rows);
   // `results` has, by rank, one sample for each `LogitRow`.
   void Commit(std::span<StepResult> results);
@@ -81,6 +87,7 @@ class Scheduler {
     int prompt_length = 0;
     WorkerId home = 0;
     std::vector<int32_t> pages;
+    std::vector<int32_t> fixed_pages;
     int computed = 0;  // Tokens whose KV is in `pages`.
     int proven = 0;    // The most that `computed` has ever been.
     Record record;
@@ -90,6 +97,8 @@ class Scheduler {
     bool suspect() const;
     // The rows that it could run now.
     int demand() const;
+    // The rows that its next chunk would take in the encoder.
+    int source_demand() const;
   };
   using Sequences = std::map<SequenceId, Sequence>;
 
@@ -105,13 +114,16 @@ class Scheduler {
   int RankOf(WorkerId worker) const;
   void GrowRunning();
   void AdmitWaiting();
-  void PlanPrefills(int max_rows, std::span<StepPlan> plans);
+  std::vector<const Sequence*> Runnable(int max_source_rows) const;
+  void PlanPrefills(std::span<const Sequence* const> sequences, int max_rows,
+                    std::span<StepPlan> plans);
   void PlanRows(const Sequence& sequence, int rows, std::span<StepPlan> plans);
   void Advance(Sequence& sequence, int end, std::span<SampledToken> samples);
   void ReleasePages(Sequence& sequence);
   void Requeue(SequenceId id);
 
   int max_batch_size_;
+  PageLayout layout_;
   std::map<WorkerId, Home> homes_;
   Sequences waiting_;
   Sequences running_;

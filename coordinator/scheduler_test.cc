@@ -18,6 +18,18 @@ SequenceRequest Request(SequenceId id, int prompt, int max_new_tokens = 100) {
           .max_new_tokens = max_new_tokens};
 }
 
+SequenceRequest SourceRequest(SequenceId id, int source, int prompt = 1) {
+  SequenceRequest request = Request(id, prompt);
+  request.source.resize(source);
+  return request;
+}
+
+PageLayout Layout(int state_pages = 0) {
+  PageLayout layout{ModelSpec()};
+  layout.state_pages = state_pages;
+  return layout;
+}
+
 // Plans and commits a step in which every sample is token 0.
 std::vector<StepPlan> Step(Scheduler& scheduler, int max_rows) {
   std::vector<StepPlan> plans = scheduler.Plan(max_rows);
@@ -52,7 +64,7 @@ TEST(PagePool, HandsOutTheLowestFreePage) {
 }
 
 TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
-  Scheduler scheduler(8);
+  Scheduler scheduler(8, Layout());
   scheduler.AddHome(1, 100);
   scheduler.Add(Request(1, 4));
   scheduler.Add(Request(2, 40));
@@ -65,7 +77,7 @@ TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
 }
 
 TEST(Scheduler, RunsNoMoreThanTheBatchSize) {
-  Scheduler scheduler(3);
+  Scheduler scheduler(3, Layout());
   scheduler.AddHome(1, 100);
   for (int id = 1; id <= 1000; ++id) scheduler.Add(Request(id, 2));
   EXPECT_THAT(Step(scheduler, 64)[0].chunks, SizeIs(3));
@@ -73,7 +85,7 @@ TEST(Scheduler, RunsNoMoreThanTheBatchSize) {
 }
 
 TEST(Scheduler, SpreadsSequencesAndPrefillRowsOverHomes) {
-  Scheduler scheduler(8);
+  Scheduler scheduler(8, Layout());
   for (const WorkerId home : {1, 2, 3}) scheduler.AddHome(home, 100);
   scheduler.Add(Request(1, 200));
   scheduler.Add(Request(2, 200));
@@ -82,7 +94,7 @@ TEST(Scheduler, SpreadsSequencesAndPrefillRowsOverHomes) {
 }
 
 TEST(Scheduler, ChoosesAHomeThatHasThePages) {
-  Scheduler scheduler(8);
+  Scheduler scheduler(8, Layout());
   scheduler.AddHome(1, 4);
   scheduler.AddHome(2, 100);
   for (int id = 1; id <= 4; ++id) scheduler.Add(Request(id, 100));
@@ -92,7 +104,7 @@ TEST(Scheduler, ChoosesAHomeThatHasThePages) {
 }
 
 TEST(Scheduler, PreemptsTheYoungestAndDoesNotScoreItsPromptAgain) {
-  Scheduler scheduler(8);
+  Scheduler scheduler(8, Layout());
   scheduler.AddHome(1, 3);
   scheduler.Add(Request(1, 30, 20));
   SequenceRequest scored = Request(2, 30, 20);
@@ -113,7 +125,7 @@ TEST(Scheduler, PreemptsTheYoungestAndDoesNotScoreItsPromptAgain) {
 }
 
 TEST(Scheduler, RecomputesOnlyTheSequencesOfALostHome) {
-  Scheduler scheduler(8);
+  Scheduler scheduler(8, Layout());
   scheduler.AddHome(1, 100);
   scheduler.AddHome(2, 100);
   scheduler.Add(Request(1, 10));
@@ -125,8 +137,35 @@ TEST(Scheduler, RecomputesOnlyTheSequencesOfALostHome) {
   EXPECT_EQ(plan.chunks[0].first_position, 10);
 }
 
+TEST(Scheduler, RestartsOnlyTheRecurrentSequencesOfADroppedStep) {
+  Scheduler scheduler(8, Layout(/*state_pages=*/3));
+  scheduler.AddHome(1, 100);
+  scheduler.Add(Request(1, 10));
+  scheduler.Add(Request(2, 20));
+  Step(scheduler, 64);
+  EXPECT_EQ(scheduler.load(1).pages_used, 8);
+  scheduler.Plan(1);
+  scheduler.Drop("");
+  EXPECT_THAT(Rows(Step(scheduler, 64)[0]), ElementsAre(1, 11));
+}
+
+TEST(Scheduler, EncodesSourceTextsWholeAndInOrder) {
+  Scheduler scheduler(8, Layout());
+  scheduler.AddHome(1, 100);
+  scheduler.AddHome(2, 100);
+  scheduler.Add(SourceRequest(1, 40));
+  scheduler.Add(SourceRequest(2, 60, /*prompt=*/2));
+  scheduler.Add(SourceRequest(3, 4));
+  EXPECT_THAT(Step(scheduler, 64)[0].rank_source_rows, ElementsAre(40, 0));
+  const StepPlan second = Step(scheduler, 64)[0];
+  EXPECT_THAT(second.rank_source_rows, ElementsAre(4, 60));
+  EXPECT_THAT(second.rank_rows, ElementsAre(2, 2));
+  EXPECT_THAT(Step(scheduler, 64)[0].rank_source_rows, IsEmpty());
+  EXPECT_EQ(scheduler.load(2).pages_used, 3);
+}
+
 TEST(Scheduler, SkipsASequenceThatWasCancelledInFlight) {
-  Scheduler scheduler(8);
+  Scheduler scheduler(8, Layout());
   scheduler.AddHome(1, 100);
   scheduler.Add(Request(1, 5));
   scheduler.Add(Request(2, 5));

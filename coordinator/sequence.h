@@ -24,6 +24,13 @@ struct SequenceRequest {
   SamplingParams sampling;
   std::vector<int32_t> stop_tokens;
   bool score_prompt = false;
+  // What an encoder reads. `prompt` is then only the start of the answer.
+  std::vector<int32_t> source;
+
+  // The tokens that the client gave.
+  const std::vector<int32_t>& input() const {
+    return source.empty() ? prompt : source;
+  }
 };
 
 // What one step did for a sequence. With `finish` or an error it is the last.

@@ -50,6 +50,7 @@ struct ServerStatus {
   std::string detail;
   float loaded_fraction = 0;
   std::string instruction_set;
+  bool has_encoder = false;
   int max_seq_length = 0;
   int64_t epoch = 0;
   int64_t placement_version = 0;

@@ -36,6 +36,7 @@ Placement Reshard(const Placement& old, std::span<const Shareholder> ranks) {
   Placement placement = {.version = old.version + 1, .owners = old.owners};
   std::vector<double> owed(ranks.size());  // Experts, over the layers so far.
   for (std::vector<int32_t>& owners : placement.owners) {
+    if (owners.empty()) continue;
     for (size_t rank = 0; rank < ranks.size(); ++rank) {
       owed[rank] += static_cast<double>(owners.size()) * ranks[rank].weight /
                     total_weight;

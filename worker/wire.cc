@@ -37,7 +37,10 @@ SequenceChunk Read(const pb::SequenceChunk& from) {
                          .pages = ToVector(from.pages()),
                          .sampling = Read(from.sampling()),
                          .history = ToVector(from.history()),
-                         .prompt_length = from.prompt_length()};
+                         .prompt_length = from.prompt_length(),
+                         .fixed_pages = ToVector(from.fixed_pages()),
+                         .source_length = from.source_length(),
+                         .source = ToVector(from.source())};
   for (const pb::LogitRow& row : from.logit_rows()) {
     LogitRow& to = chunk.logit_rows.emplace_back(row.row());
     if (row.has_forced_token()) to.forced_token = row.forced_token();
@@ -51,6 +54,7 @@ StepPlan Read(const pb::StepPlan& from) {
   for (const pb::SequenceChunk& chunk : from.chunks()) {
     plan.chunks.push_back(Read(chunk));
   }
+  plan.rank_source_rows = ToVector(from.rank_source_rows());
   return plan;
 }
 

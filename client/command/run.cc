@@ -115,6 +115,10 @@ absl::Status Converse(const Client& client, const RunOptions& options) {
 
 absl::Status Run(const RunOptions& options) {
   ABSL_RETURN_IF_ERROR(CheckUtf8(options.system.value_or(""), "--system"));
+  ABSL_RETURN_IF_ERROR(
+      CheckUtf8(options.params.source_language, "--source-language"));
+  ABSL_RETURN_IF_ERROR(
+      CheckUtf8(options.params.target_language, "--target-language"));
   for (const std::string& stop : options.params.stop_strings) {
     ABSL_RETURN_IF_ERROR(CheckUtf8(stop, "--stop"));
   }

@@ -27,7 +27,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     cache)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     ServerStatus, model, state, detail, loaded_fraction, has_chat_template,
-    max_seq_length, epoch, placement_version, running_sequences,
+    has_encoder, max_seq_length, epoch, placement_version, running_sequences,
     queued_sequences, preemptions, steps, step_seconds, worker_seconds, workers)
 
 namespace {
@@ -60,9 +60,10 @@ void PrintStatus(const ServerStatus& status) {
   std::cout << status.model << ": " << status.state;
   if (!status.detail.empty()) std::cout << " (" << status.detail << ')';
   std::cout << absl::StrFormat(
-      "\nepoch %d, placement %d, context of %d tokens\n"
+      "\nepoch %d, placement %d, context of %d tokens%s\n"
       "sequences: %d running, %d queued, %d preempted so far\n\n",
       status.epoch, status.placement_version, status.max_seq_length,
+      status.has_encoder ? " each for encoder and decoder" : "",
       status.running_sequences, status.queued_sequences, status.preemptions);
   std::vector<Row> rows = {{"RANK", "HOST", "PID", "STATE", "DEVICE", "THREADS",
                             "BUDGET", "EXPERTS", "SLOTS", "HITS", "READ",

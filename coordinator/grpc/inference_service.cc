@@ -66,6 +66,8 @@ GenerationParams FromProto(const v1::GenerationParams& from) {
     to.skip_special_tokens = from.skip_special_tokens();
   }
   to.prompt_logprobs = from.prompt_logprobs();
+  to.source_language = from.source_language();
+  to.target_language = from.target_language();
   return to;
 }
 
@@ -138,6 +140,7 @@ void ToProto(const ServerStatus& from, v1::StatusResponse& to) {
   to.set_state(StateName(from.state));
   to.set_detail(ToValidUtf8(from.detail));
   to.set_loaded_fraction(from.loaded_fraction);
+  to.set_has_encoder(from.has_encoder);
   to.set_max_seq_length(from.max_seq_length);
   to.set_epoch(from.epoch);
   to.set_placement_version(from.placement_version);

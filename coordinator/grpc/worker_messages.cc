@@ -87,6 +87,9 @@ void Write(const SequenceChunk& from, wire::SequenceChunk& to) {
   Write(from.sampling, *to.mutable_sampling());
   Append(from.history, to.mutable_history());
   to.set_prompt_length(from.prompt_length);
+  Append(from.fixed_pages, to.mutable_fixed_pages());
+  to.set_source_length(from.source_length);
+  Append(from.source, to.mutable_source());
 }
 
 void Write(const Welcome& welcome, wire::Command& command) {
@@ -125,6 +128,7 @@ void Write(const StepPlan& plan, wire::Command& command) {
   to.set_step(plan.step);
   to.set_placement_version(plan.placement_version);
   Append(plan.rank_rows, to.mutable_rank_rows());
+  Append(plan.rank_source_rows, to.mutable_rank_source_rows());
   for (const SequenceChunk& chunk : plan.chunks) Write(chunk, *to.add_chunks());
 }
 

@@ -23,15 +23,19 @@ T PopFront(std::deque<T>& queue) {
 
 }  // namespace
 
-FakeCluster::FakeCluster(Coordinator::Options options, uint32_t seed)
-    : random_(seed),
-      coordinator_(FakeWorker::Spec(), WithBuild(std::move(options)), *this) {
+FakeCluster::FakeCluster(Coordinator::Options options, uint32_t seed,
+                         FakeWorker::Model model)
+    : model_(model),
+      random_(seed),
+      coordinator_(FakeWorker::Spec(model), WithBuild(std::move(options)),
+                   *this) {
   FLAGS_minloglevel = google::GLOG_ERROR;
 }
 
 WorkerId FakeCluster::Start(FakeWorker worker) {
   const WorkerId id = std::ssize(nodes_) + 1;
   worker.hello.pid = id;
+  worker.model = model_;
   nodes_[id].worker = std::move(worker);
   coordinator_.OnReport(id, node(id).worker.hello);
   return id;

@@ -36,7 +36,8 @@ class FakeCluster : private Coordinator::Environment {
     std::optional<absl::Status> dismissal;
   };
 
-  explicit FakeCluster(Coordinator::Options options = {}, uint32_t seed = 1);
+  explicit FakeCluster(Coordinator::Options options = {}, uint32_t seed = 1,
+                       FakeWorker::Model model = FakeWorker::Model::kDecoder);
 
   // Its pid is its id. Workers are numbered from 1.
   WorkerId Start(FakeWorker worker = {});
@@ -70,6 +71,7 @@ class FakeCluster : private Coordinator::Environment {
   void Send(WorkerId worker, const Command& command) override;
   void Send(WorkerId worker, const Abort& abort) override;
 
+  FakeWorker::Model model_;
   std::mt19937 random_;
   absl::Time now_;
   std::map<WorkerId, Node> nodes_;

@@ -5,12 +5,14 @@
 #include <variant>
 
 #include "absl/algorithm/container.h"
+#include "base/round.h"
 #include "glog/logging.h"
 
 namespace amoeba {
 namespace {
 
 constexpr int kVocabSize = 256;
+constexpr int kStatePages = 2;
 
 SampledToken Sample(std::span<const int32_t> context, uint64_t seed,
                     std::optional<int32_t> forced) {
@@ -21,22 +23,54 @@ SampledToken Sample(std::span<const int32_t> context, uint64_t seed,
           .logits_digest = hash};
 }
 
-void RunChunk(const SequenceChunk& chunk, std::vector<int32_t>& kv,
+// Stores `tokens` from position `first` on, and returns all up to their end.
+std::vector<int32_t> Extend(std::span<const int32_t> pages, int first,
+                            std::span<const int32_t> tokens,
+                            std::vector<int32_t>& kv) {
+  std::vector<int32_t> all(first + tokens.size());
+  CHECK_EQ(std::ssize(pages), CeilDiv(std::ssize(all), kPageTokens));
+  for (int i = 0; i < std::ssize(all); ++i) {
+    int32_t& cell =
+        kv.at(pages[i / kPageTokens] * kPageTokens + i % kPageTokens);
+    if (i >= first) cell = tokens[i - first];
+    all[i] = cell;
+  }
+  return all;
+}
+
+// A recurrent state is the count of the rows that it has seen.
+void AdvanceStates(const SequenceChunk& chunk, std::vector<int32_t>& kv) {
+  CHECK_EQ(std::ssize(chunk.fixed_pages), kStatePages);
+  for (const int32_t page : chunk.fixed_pages) {
+    int32_t& seen = kv.at(static_cast<size_t>(page) * kPageTokens);
+    if (chunk.first_position == 0) seen = 0;
+    CHECK_EQ(seen, chunk.first_position);
+    seen += static_cast<int32_t>(chunk.tokens.size());
+  }
+}
+
+void RunChunk(const SequenceChunk& chunk, FakeWorker& worker,
               std::vector<SampledToken>& samples) {
   CHECK(!chunk.tokens.empty());
-  std::vector<int32_t> context(chunk.first_position + chunk.tokens.size());
-  for (int i = 0; i < std::ssize(context); ++i) {
-    int32_t& cell =
-        kv.at(chunk.pages.at(i / kPageTokens) * kPageTokens + i % kPageTokens);
-    if (i >= chunk.first_position)
-      cell = chunk.tokens[i - chunk.first_position];
-    context[i] = cell;
+  CHECK_EQ(std::ssize(chunk.source),
+           chunk.first_position == 0 ? chunk.source_length : 0);
+  std::vector<int32_t> context;
+  if (worker.model == FakeWorker::Model::kRecurrent) {
+    AdvanceStates(chunk, worker.kv);
+  } else {
+    context = Extend(chunk.fixed_pages,
+                     chunk.source.empty() ? chunk.source_length : 0,
+                     chunk.source, worker.kv);
   }
+  const std::vector<int32_t> tokens =
+      Extend(chunk.pages, chunk.first_position, chunk.tokens, worker.kv);
+  context.insert(context.end(), tokens.begin(), tokens.end());
   for (const LogitRow& row : chunk.logit_rows) {
     CHECK(row.forced_token || !chunk.sampling.has_penalties() ||
-          chunk.history == context);
+          chunk.history == tokens);
     samples.push_back(
-        Sample(std::span(context).first(chunk.first_position + row.row + 1),
+        Sample(std::span(context).first(chunk.source_length +
+                                        chunk.first_position + row.row + 1),
                chunk.sampling.seed, row.forced_token));
   }
 }
@@ -48,27 +82,44 @@ StepResult RunStep(const StepPlan& plan, FakeWorker& worker) {
   const int rows = std::reduce(plan.rank_rows.begin(), plan.rank_rows.end());
   CHECK(rows > 0 && rows <= worker.loaded.max_batch_tokens);
   StepResult result = {.epoch = plan.epoch, .step = plan.step};
+  CHECK_LE(
+      std::reduce(plan.rank_source_rows.begin(), plan.rank_source_rows.end()),
+      worker.loaded.max_batch_tokens);
   int own_rows = 0;
+  int source_rows = 0;
   for (const SequenceChunk& chunk : plan.chunks) {
-    RunChunk(chunk, worker.kv, result.samples);
+    RunChunk(chunk, worker, result.samples);
     own_rows += static_cast<int>(chunk.tokens.size());
+    source_rows += static_cast<int>(chunk.source.size());
   }
-  CHECK_EQ(own_rows, plan.rank_rows[worker.formation.rank]);
+  const int rank = worker.formation.rank;
+  CHECK_EQ(own_rows, plan.rank_rows[rank]);
+  CHECK_EQ(source_rows,
+           plan.rank_source_rows.empty() ? 0 : plan.rank_source_rows.at(rank));
   return result;
 }
 
 }  // namespace
 
-ModelSpec FakeWorker::Spec() {
+ModelSpec FakeWorker::Spec(Model model) {
   ModelSpec spec = {.fingerprint = "weights", .vocab_size = kVocabSize};
   spec.layers.resize(2);
   for (LayerSpec& layer : spec.layers) layer.ffn.experts.resize(8);
+  LayerSpec& last = spec.layers.emplace_back();
+  if (model == Model::kEncoderDecoder)
+    spec.encoder = {.layers = 1, .start_token = '>'};
+  if (model == Model::kRecurrent) {
+    // A page has room for one head.
+    last.mixer =
+        DeltaNetSpec{.value_heads = kStatePages, .key_dim = 1, .value_dim = 1};
+  }
   return spec;
 }
 
 Outcome FakeWorker::Solo(const SequenceRequest& request) {
   Outcome outcome = {.finish = FinishReason::kLength};
-  std::vector<int32_t> tokens = request.prompt;
+  std::vector<int32_t> tokens = request.source;
+  tokens.insert(tokens.end(), request.prompt.begin(), request.prompt.end());
   for (size_t i = 1; request.score_prompt && i < tokens.size(); ++i) {
     outcome.prompt_scores.push_back(
         Sample(std::span(tokens).first(i), 0, tokens[i]));

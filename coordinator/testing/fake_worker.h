@@ -14,16 +14,19 @@ namespace amoeba {
 
 // A worker whose model is a hash. It stores tokens in its KV pages and reads
 // the whole context back for each sample, so a wrong page or a missing row
-// changes the output. It CHECKs that commands keep the protocol. Not
-// thread-safe.
+// changes the output. It CHECKs that commands keep the protocol, and that a
+// recurrent state sees each row once. Not thread-safe.
 struct FakeWorker {
-  // Two layers of eight experts, and 256 tokens.
-  static ModelSpec Spec();
+  enum class Model : uint8_t { kDecoder, kEncoderDecoder, kRecurrent };
+
+  // Two layers of eight experts, one of none, and 256 tokens.
+  static ModelSpec Spec(Model model = Model::kDecoder);
   // What `request` must come to, worked out without pages or steps.
   static Outcome Solo(const SequenceRequest& request);
 
   std::optional<Report> Handle(const Command& command);
 
+  Model model = Model::kDecoder;
   Hello hello = {.host = "host",
                  .threads = 1,
                  .build = "build",

@@ -28,6 +28,12 @@ SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
   return request;
 }
 
+void UseEncoder(SequenceRequest& request) {
+  request.source = request.prompt;
+  request.prompt.resize(1 + request.source.size() % 2);
+  request.score_prompt = false;
+}
+
 std::ostream& operator<<(std::ostream& out, const Outcome& outcome) {
   out << outcome.status << ", " << outcome.prompt_scores.size()
       << " prompt scores, tokens/digests";

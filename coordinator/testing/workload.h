@@ -19,6 +19,9 @@ int Draw(std::mt19937& random, int least, int most);
 SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
                               int max_prompt, int max_new_tokens);
 
+// Makes its prompt a source text, and starts the answer with one token or two.
+void UseEncoder(SequenceRequest& request);
+
 // All the updates of one sequence.
 struct Outcome {
   std::vector<SampledToken> prompt_scores;

@@ -92,6 +92,15 @@ absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
   for (const auto& [name, token] : config.named_tokens) {
     text.special_tokens[name] = token.content;
   }
+  if (config.tokenizer_class == "NllbTokenizer") {
+    // All its other special tokens are spelled like <mask>.
+    for (const AddedToken& token : pipeline.added_tokens) {
+      if (token.special && !token.content.starts_with('<')) {
+        text.languages[token.content] = token.id;
+      }
+    }
+    text.language_follows_text = config.language_follows_text;
+  }
   ABSL_ASSIGN_OR_RETURN(text.tokenizer,
                         InFile(path, MakeTokenizer(std::move(pipeline))));
   return text;

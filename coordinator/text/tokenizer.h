@@ -56,6 +56,10 @@ struct TextModel {
   std::map<std::string, std::string> special_tokens;
   // Those that the tokenizer's files name; `ModelSpec::eos_tokens` has more.
   std::vector<int32_t> eos_tokens;
+  // A translation model's tokens for its languages, by code. A source text has
+  // one at its start or, in the older form, after its end token.
+  std::map<std::string, int32_t> languages;
+  bool language_follows_text = false;
 };
 
 // Reads a Hugging Face folder or a GGUF file. Needs no weights. Fails with

@@ -30,6 +30,7 @@ constexpr struct {
     {"LlamaTokenizer", "bos_token", "<s>"},
     {"LlamaTokenizer", "eos_token", "</s>"},
     {"LlamaTokenizer", "unk_token", "<unk>"},
+    {"NllbTokenizer", "eos_token", "</s>"},
     {"Qwen2Tokenizer", "eos_token", "<|endoftext|>"},
     {"Qwen2Tokenizer", "pad_token", "<|endoftext|>"},
     {"Qwen2Tokenizer", "unk_token", "<|endoftext|>"},
@@ -111,6 +112,7 @@ void ReadMainFile(JsonView root, TokenizerConfig& config) {
   config.add_eos_token = flag("add_eos_token");
   config.add_prefix_space = flag("add_prefix_space");
   config.legacy = root["legacy"].Bool(false);
+  config.language_follows_text = root["legacy_behaviour"].Bool(false);
   for (const JsonView token : root["added_tokens_decoder"].Members()) {
     int32_t id = 0;
     if (!absl::SimpleAtoi(token.name(), &id)) {

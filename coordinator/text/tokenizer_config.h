@@ -22,6 +22,7 @@ struct TokenizerConfig {
   std::optional<bool> add_prefix_space;
   // The prefix space also goes after each added token.
   bool legacy = false;
+  bool language_follows_text = false;
 
   std::vector<AddedToken> added_tokens;
   // These two give no ids. The first is by name, such as "bos_token".
