@@ -25,7 +25,9 @@ cc_library(
     srcs = ["block_decode.cc"],
     hdrs = ["block_decode.h"],
     visibility = [
+        "//cache:__pkg__",
         "//kernels:__subpackages__",
+        "//tests:__pkg__",
         "//worker:__subpackages__",
     ],
     deps = ["//base:tensor"],

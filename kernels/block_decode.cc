@@ -1,7 +1,10 @@
 #include "kernels/block_decode.h"
 
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 
 #include "base/half.h"
 
@@ -26,6 +29,39 @@ int Nibble(const uint8_t* bytes, int count, int i) {
 int FiveBits(const uint8_t* bytes, int i) {
   const int fifth = static_cast<int>(Read<uint32_t>(bytes) >> i) & 1;
   return Nibble(bytes + 4, 16, i) | fifth << 4;
+}
+
+// Of each 32 bytes, the lowest two bits come first, then the next two, and so
+// on.
+int BitPair(const uint8_t* bytes, int i) {
+  return bytes[i / 128 * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+}
+
+// Q2_K: a byte of 4-bit scale and minimum for each of 16 groups; 64 bytes of
+// bit pairs; half-precision factors for the scales and for the minimums.
+void DecodeTwoBits(const uint8_t* block, float* out) {
+  const float factor = Half(block + 80);
+  const float minimum_factor = Half(block + 82);
+  for (int i = 0; i < 256; ++i) {
+    const auto scale = static_cast<float>(block[i / 16] & 15);
+    const auto minimum = static_cast<float>(block[i / 16] >> 4);
+    out[i] = factor * scale * static_cast<float>(BitPair(block + 16, i)) -
+             minimum_factor * minimum;
+  }
+}
+
+// Q3_K: 32 bytes of third bits; 64 of bit pairs; the nibbles and then the upper
+// bit pairs of a scale for each of 16 groups; a half-precision factor.
+void DecodeThreeBits(const uint8_t* block, float* out) {
+  const float factor = Half(block + 108);
+  for (int i = 0; i < 256; ++i) {
+    const int g = i / 16;
+    const int scale =
+        Nibble(block + 96, 8, g) | (block[104 + g % 4] >> (g / 4 * 2) & 3) << 4;
+    const int q = BitPair(block + 32, i) | (block[i % 32] >> (i / 32) & 1) << 2;
+    out[i] =
+        factor * static_cast<float>(scale - 32) * static_cast<float>(q - 4);
+  }
 }
 
 // Q4_K and Q5_K: two half-precision factors, then 12 bytes with a 6-bit scale
@@ -56,9 +92,28 @@ void DecodeSixBits(const uint8_t* block, float* out) {
   for (int i = 0; i < 256; ++i) {
     const int half = i / 128;
     const int low = Nibble(block + half * 64, 64, i % 128);
-    const int high = block[128 + half * 32 + i % 32] >> (i % 128 / 32 * 2) & 3;
+    const int high = BitPair(block + 128, i);
     const auto scale = static_cast<float>(Read<int8_t>(block + 192 + i / 16));
     out[i] = factor * scale * static_cast<float>((low | high << 4) - 32);
+  }
+}
+
+// 16 bytes of nibbles, each of which picks one of `levels`.
+void DecodeLevels(const std::array<int8_t, 16>& levels, float scale,
+                  const uint8_t* nibbles, float* out) {
+  for (int i = 0; i < 32; ++i) {
+    out[i] = scale * static_cast<float>(levels[Nibble(nibbles, 16, i)]);
+  }
+}
+
+// IQ4_XS: a half-precision factor; the upper bit pairs and then the nibbles of
+// a scale for each of 8 groups; each group's nibbles.
+void DecodeGroupedLevels(const uint8_t* block, float* out) {
+  for (int g = 0; g < 8; ++g) {
+    const int scale = Nibble(block + 4 + g / 2, 1, g % 2) |
+                      (Read<uint16_t>(block + 2) >> (2 * g) & 3) << 4;
+    DecodeLevels(kIq4Levels, Half(block) * static_cast<float>(scale - 32),
+                 block + 8 + 16 * g, out + 32 * g);
   }
 }
 
@@ -102,12 +157,42 @@ void DecodeBlock(WeightType type, const uint8_t* block, float* out) {
     case WeightType::kQ6_K:
       DecodeSixBits(block, out);
       return;
-    default:
-      __builtin_trap();
+    case WeightType::kQ4_1:
+      DecodeScaled(block, [&](int i) { return Nibble(block + 4, 16, i); }, out);
+      for (int i = 0; i < 32; ++i) out[i] += Half(block + 2);
+      return;
+    case WeightType::kQ2_K:
+      DecodeTwoBits(block, out);
+      return;
+    case WeightType::kQ3_K:
+      DecodeThreeBits(block, out);
+      return;
+    case WeightType::kIQ4_NL:
+      DecodeLevels(kIq4Levels, Half(block), block + 2, out);
+      return;
+    case WeightType::kIQ4_XS:
+      DecodeGroupedLevels(block, out);
+      return;
+    case WeightType::kMXFP4:
+      DecodeLevels(kMxfp4Levels, std::ldexp(0.5f, block[0] - 127), block + 1,
+                   out);
+      return;
+    case WeightType::kFP8:
+      for (int i = 0; i < 128; ++i) {
+        out[i] = Read<float>(block) * Fp8ToFloat(block[4 + i]);
+      }
+      return;
   }
 }
 
 }  // namespace
+
+float Fp8ToFloat(uint8_t bits) {
+  if ((bits & 0x7F) == 0x7F) return std::numeric_limits<float>::quiet_NaN();
+  // The exponent's bias is 7 rather than 127.
+  return std::bit_cast<float>((bits & 0x80U) << 24 | (bits & 0x7FU) << 20) *
+         0x1p120f;
+}
 
 void DecodeBlocks(WeightType type, const std::byte* blocks,
                   std::span<float> out) {

@@ -7,7 +7,10 @@ HIGHWAY_TARGETS = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY
 VECTORISED = [
     "attention.cc",
     "float_matmul.cc",
+    "fp8_matmul.cc",
+    "level_matmul.cc",
     "long_block_matmul.cc",
+    "low_bit_matmul.cc",
     "short_block_matmul.cc",
     "vector_kernels.cc",
 ]

@@ -18,6 +18,7 @@
 // in one fixed way. So every path below gives the same bits.
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
@@ -56,6 +57,15 @@ struct Strip {
         reinterpret_cast<const uint16_t*>(block) +
         ((FieldsOf(kType).words * 2 + index) * kPanelRows + side * kLanes));
   }
+  // The same field, or a block's only byte, as an integer.
+  template <typename Field>
+  U32 Widened(int index) const {
+    const auto* fields = reinterpret_cast<const Field*>(
+        block + FieldsOf(kType).words * 4 * kPanelRows);
+    return hn::PromoteTo(
+        kU32, hn::LoadU(hn::Rebind<Field, hn::ScalableTag<uint32_t>>(),
+                        fields + (index * kPanelRows + side * kLanes)));
+  }
 
   const std::byte* block;
   int side;
@@ -93,6 +103,19 @@ struct Scales {
   std::array<U32, kGroups / 4> scales;
   std::array<U32, kGroups / 4> minimums;
 };
+
+// Weights of the form factor * (quant - offset). Any group scales are left to
+// the caller, who makes them the minimums too.
+template <typename Format>
+HWY_INLINE Scales<Format> Centred(F32 factor, float offset) {
+  return {factor, hn::Mul(factor, hn::Set(kF32, offset))};
+}
+
+// Group scales from the two parts of their six bits, which are offset by 32.
+HWY_INLINE U32 SignedSixBits(U32 low, U32 high) {
+  return hn::BitCast(
+      kU32, hn::Sub(hn::BitCast(kU8, hn::Or(low, high)), hn::Set(kU8, 32)));
+}
 
 // Reads a panel's block as it is packed. Best for one or two inputs.
 template <typename Format>
@@ -232,10 +255,9 @@ HWY_INLINE void AddGroup(const Block& block, int group,
                          I32 (&totals)[kRows][2]) {
   constexpr int kQuads = Format::kGroup / 4;
   // The quads that can be summed before 16 bits might overflow.
-  constexpr int kRun =
-      kQuadProducts ? kQuads
-                    : std::min(kQuads, 32767 / (2 * 127 * Format::kMaxQuant));
-  static_assert(kQuads % kRun == 0);
+  constexpr int kSafe =
+      std::bit_floor(unsigned{32767 / (2 * 127 * Format::kMaxQuant)});
+  constexpr int kRun = kQuadProducts ? kQuads : std::min(kQuads, kSafe);
   I32 sums[kRows][2] = {};
   AMOEBA_UNROLL
   for (int i = 0; i < kQuads; ++i) {

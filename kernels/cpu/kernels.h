@@ -54,9 +54,13 @@ using PanelKernel = void (*)(const std::byte* panel, int cols,
 
 PanelKernel SelectPanelKernel(InstructionSet set, WeightType type);
 
+// Each is a translation unit, and gives null for a type that it lacks.
 PanelKernel FloatPanelKernel(InstructionSet set, WeightType type);
 PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type);
 PanelKernel LongBlockPanelKernel(InstructionSet set, WeightType type);
+PanelKernel LowBitPanelKernel(InstructionSet set, WeightType type);
+PanelKernel LevelPanelKernel(InstructionSet set, WeightType type);
+PanelKernel Fp8PanelKernel(InstructionSet set, WeightType type);
 
 struct VectorKernels {
   int panel_rows;  // Two vectors of floats.

@@ -1,4 +1,5 @@
-// The formats with blocks of 256 weights. block_decode.cc has their layouts.
+// The formats with blocks of 256 weights of four to six bits. block_decode.cc
+// has their layouts.
 
 #include "kernels/cpu/kernels.h"
 

@@ -3,10 +3,12 @@
 namespace amoeba::cpu {
 
 PanelKernel SelectPanelKernel(InstructionSet set, WeightType type) {
-  const int block_values = Int8BlockValues(type);
-  if (block_values == 0) return FloatPanelKernel(set, type);
-  if (block_values == 32) return ShortBlockPanelKernel(set, type);
-  return LongBlockPanelKernel(set, type);
+  for (const auto find :
+       {FloatPanelKernel, ShortBlockPanelKernel, LongBlockPanelKernel,
+        LowBitPanelKernel, LevelPanelKernel, Fp8PanelKernel}) {
+    if (const PanelKernel kernel = find(set, type)) return kernel;
+  }
+  return nullptr;
 }
 
 }  // namespace amoeba::cpu

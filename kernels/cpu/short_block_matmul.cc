@@ -1,4 +1,5 @@
-// The formats with blocks of 32 weights. block_decode.cc has their layouts.
+// The formats with blocks of 32 evenly spaced weights. block_decode.cc has
+// their layouts.
 
 #include "kernels/cpu/kernels.h"
 
@@ -11,12 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
-
-// Weights of the form factor * (quant - offset).
-template <typename Format>
-HWY_INLINE Scales<Format> Centred(F32 factor, float offset) {
-  return {factor, hn::Mul(factor, hn::Set(kF32, offset))};
-}
 
 // A word of fifth bits, then four words of nibbles.
 template <WeightType kType>
@@ -59,6 +54,19 @@ struct Q4 {
   }
 };
 
+struct Q4WithMinimum {
+  static constexpr WeightType kType = WeightType::kQ4_1;
+  static constexpr int kGroup = 32;
+  static constexpr int kMaxQuant = 15;
+
+  static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
+    return hn::BitCast(kU8, ByteField(strip.Word(quad % 4), quad / 4 * 4, 4));
+  }
+  static HWY_INLINE Scales<Q4WithMinimum> ScalesOf(Strip<kType> strip) {
+    return {strip.Half(0), hn::Neg(strip.Half(1))};
+  }
+};
+
 struct Q5 {
   static constexpr WeightType kType = WeightType::kQ5_0;
   static constexpr int kGroup = 32;
@@ -86,7 +94,7 @@ struct Q5WithMinimum {
 };
 
 PanelKernel KernelFor(WeightType type) {
-  return KernelAmong<Q8, Q4, Q5, Q5WithMinimum>(type);
+  return KernelAmong<Q8, Q4, Q4WithMinimum, Q5, Q5WithMinimum>(type);
 }
 
 }  // namespace

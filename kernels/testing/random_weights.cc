@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 #include "base/half.h"
@@ -53,8 +54,32 @@ void FillBlock(WeightType type, float value, std::byte* block) {
     case WeightType::kQ6_K:
       factor(208, 1370);
       break;
-    default:
-      __builtin_trap();
+    case WeightType::kQ4_1:
+      factor(0, 4.6f);
+      factor(2, -0.6f);
+      break;
+    case WeightType::kQ2_K:
+      factor(80, 14);
+      factor(82, 9);
+      break;
+    case WeightType::kQ3_K:
+      factor(108, 43);
+      break;
+    case WeightType::kIQ4_NL:
+      factor(0, 67);
+      break;
+    case WeightType::kIQ4_XS:
+      factor(0, 1240);
+      break;
+    case WeightType::kMXFP4:
+      *block = static_cast<std::byte>(std::max(std::ilogb(value), -100) + 126);
+      break;
+    case WeightType::kFP8:
+      Put(value / 100, block);
+      // No checkpoint holds the two codes that are not numbers.
+      std::replace(block + 4, block + 132, std::byte{0x7F}, std::byte{0x7E});
+      std::replace(block + 4, block + 132, std::byte{0xFF}, std::byte{0xFE});
+      break;
   }
 }
 
