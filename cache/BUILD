@@ -8,12 +8,18 @@ package(default_visibility = [
 
 cc_library(
     name = "weight_reader",
-    srcs = ["weight_reader.cc"],
+    srcs = [
+        "view_gatherer.cc",
+        "view_gatherer.h",
+        "weight_reader.cc",
+    ],
     hdrs = ["weight_reader.h"],
     deps = [
         "//base:tensor",
         "//kernels:backend",
+        "//kernels:block_decode",
         "//model:model_spec",
+        "//model:weight_views",
         "@conda//:abseil",
         "@conda//:glog",
     ],
@@ -91,11 +97,15 @@ cc_library(
 cc_test(
     name = "weight_reader_test",
     size = "small",
-    srcs = ["weight_reader_test.cc"],
+    srcs = [
+        "view_gatherer_test.cc",
+        "weight_reader_test.cc",
+    ],
     deps = [
         ":fake_checkpoint",
         ":weight_reader",
         "//kernels/reference:backend",
+        "//kernels/testing:random_weights",
         "@conda//:glog",
         "@conda//:gtest",
     ],

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cerrno>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
+#include "cache/view_gatherer.h"
 #include "model/dense_visitor.h"
 
 namespace amoeba {
@@ -29,6 +31,20 @@ constexpr int64_t kBlockBytes = 4096;
 constexpr int64_t kAlignmentSlack = 3 * kBlockBytes;
 
 int64_t BlockStart(int64_t offset) { return offset - offset % kBlockBytes; }
+
+std::optional<ViewGatherer> GathererOf(const WeightRef& weights) {
+  if (!weights.view) return std::nullopt;
+  return ViewGatherer(weights, kPieceBytes, kAlignmentSlack);
+}
+
+int64_t StagingBytesOf(const WeightRef& weights) {
+  if (const auto gatherer = GathererOf(weights)) {
+    return gatherer->staging_bytes();
+  }
+  const MatrixShape& shape = weights.shape;
+  const int64_t piece = std::max(kPieceBytes, kPackRows * shape.row_bytes());
+  return std::min(piece, shape.file_bytes()) + kAlignmentSlack;
+}
 
 class FileWeightReader final : public WeightReader {
  public:
@@ -63,25 +79,30 @@ class FileWeightReader final : public WeightReader {
                     PieceSink sink) override {
     const MatrixShape& shape = weights.shape;
     if (shape.rows == 0) return absl::OkStatus();
+    const std::optional<ViewGatherer> gatherer = GathererOf(weights);
     const int64_t room = std::ssize(staging) - kAlignmentSlack;
-    const int64_t piece_rows =
-        shape.file_bytes() <= room
-            ? shape.rows
-            : room / shape.row_bytes() / kPackRows * kPackRows;
+    int64_t piece_rows = shape.rows;
+    if (gatherer) {
+      piece_rows = gatherer->piece_rows();
+    } else if (shape.file_bytes() > room) {
+      piece_rows = room / shape.row_bytes() / kPackRows * kPackRows;
+    }
     CHECK_GT(piece_rows, 0) << "the staging buffer is too small";
-    std::byte* const buffer =
-        staging.data() +
-        -reinterpret_cast<uintptr_t>(staging.data()) % kBlockBytes;
+    const auto read = std::bind_front(&FileWeightReader::ReadInto, this);
 
     MatrixShape piece = shape;
     for (int row = 0; row < shape.rows; row += piece.rows) {
       piece.rows =
           static_cast<int>(std::min<int64_t>(piece_rows, shape.rows - row));
-      const int64_t begin = weights.offset + row * shape.row_bytes();
-      ABSL_RETURN_IF_ERROR(
-          ReadRange(weights.file, begin, begin + piece.file_bytes(), buffer));
-      bytes_read_ += piece.file_bytes();
-      sink(row, piece, buffer + begin % kBlockBytes);
+      const std::byte* bytes = staging.data();
+      if (gatherer) {
+        ABSL_RETURN_IF_ERROR(gatherer->Gather(row, piece.rows, staging, read));
+      } else {
+        ABSL_ASSIGN_OR_RETURN(
+            bytes, read(weights.file, weights.offset + row * shape.row_bytes(),
+                        piece.file_bytes(), staging.data()));
+      }
+      sink(row, piece, bytes);
     }
     return absl::OkStatus();
   }
@@ -89,6 +110,15 @@ class FileWeightReader final : public WeightReader {
   int64_t bytes_read() const override { return bytes_read_; }
 
  private:
+  // `buffer` has `kAlignmentSlack` to spare. Returns where the bytes start.
+  absl::StatusOr<const std::byte*> ReadInto(int file, int64_t offset,
+                                            int64_t bytes, std::byte* buffer) {
+    buffer += -reinterpret_cast<uintptr_t>(buffer) % kBlockBytes;
+    ABSL_RETURN_IF_ERROR(ReadRange(file, offset, offset + bytes, buffer));
+    bytes_read_ += bytes;
+    return buffer + offset % kBlockBytes;
+  }
+
   // The start of `buffer` stands for the start of the block that holds `begin`.
   absl::Status ReadRange(int file, int64_t begin, int64_t end,
                          std::byte* buffer) {
@@ -152,18 +182,17 @@ absl::StatusOr<std::unique_ptr<WeightReader>> WeightReader::Open(
 int64_t WeightReader::StagingBytes(const ModelSpec& spec) {
   int64_t bytes = 0;
   const auto fit = [&bytes](const WeightRef& weights) {
-    const MatrixShape& shape = weights.shape;
-    const int64_t piece = std::max(kPieceBytes, kPackRows * shape.row_bytes());
-    bytes = std::max(bytes, std::min(piece, shape.file_bytes()));
+    bytes = std::max(bytes, StagingBytesOf(weights));
   };
   ForEachDenseWeight(spec, fit, fit);
   for (const LayerSpec& layer : spec.layers) {
     for (const ExpertSpec& expert : layer.ffn.experts) {
-      for (const WeightRef& weights : {expert.gate, expert.up, expert.down})
-        fit(weights);
+      fit(expert.gate);
+      fit(expert.up);
+      fit(expert.down);
     }
   }
-  return bytes + kAlignmentSlack;
+  return bytes;
 }
 
 absl::StatusOr<Matrix> WeightReader::Load(const WeightRef& weights,

@@ -38,12 +38,13 @@ class WeightReader {
       const ModelSpec& spec, const Options& options);
 
   // The size of a staging buffer that suits every matrix of the model: about
-  // 2 MiB, or what `kPackRows` rows need if that is more.
+  // 2 MiB, or what `kPackRows` rows need if that is more. Views take twice
+  // that, and a transposed one up to 32 MiB more.
   static int64_t StagingBytes(const ModelSpec& spec);
 
   virtual ~WeightReader() = default;
 
-  // Receives the rows from `first_row`, as the file holds them.
+  // Receives the rows from `first_row`, as plain blocks of `piece.type`.
   using PieceSink = absl::FunctionRef<void(
       int first_row, const MatrixShape& piece, const std::byte* bytes)>;
 

@@ -86,6 +86,69 @@ cc_library(
 )
 
 cc_library(
+    name = "weight_views",
+    srcs = ["weight_views.cc"],
+    hdrs = ["weight_views.h"],
+    deps = [
+        ":model_spec",
+        "//base:tensor",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "tensor_table",
+    srcs = ["tensor_table.cc"],
+    hdrs = ["tensor_table.h"],
+    deps = [
+        ":binary_reader",
+        ":model_spec",
+        ":weight_views",
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "state_dict",
+    srcs = ["state_dict.cc"],
+    hdrs = ["state_dict.h"],
+    visibility = ["//visibility:private"],
+    deps = ["@conda//:abseil"],
+)
+
+cc_test(
+    name = "state_dict_test",
+    size = "small",
+    srcs = ["state_dict_test.cc"],
+    deps = [
+        ":state_dict",
+        "@conda//:gtest",
+    ],
+)
+
+cc_library(
+    name = "folder_tensors",
+    srcs = [
+        "folder_tensors.cc",
+        "safetensors.cc",
+        "safetensors.h",
+        "torch_archive.cc",
+        "torch_archive.h",
+    ],
+    hdrs = ["folder_tensors.h"],
+    deps = [
+        ":binary_reader",
+        ":settings",
+        ":state_dict",
+        ":tensor_table",
+        "//base:json",
+        "@conda//:abseil",
+        "@conda//:minizip",
+    ],
+)
+
+cc_library(
     name = "load_spec",
     srcs = [
         "fingerprint.cc",
@@ -96,10 +159,6 @@ cc_library(
         "load_spec.cc",
         "place_weights.cc",
         "place_weights.h",
-        "safetensors.cc",
-        "safetensors.h",
-        "tensor_table.cc",
-        "tensor_table.h",
     ],
     hdrs = [
         "hf_checkpoint.h",
@@ -107,9 +166,12 @@ cc_library(
     ],
     deps = [
         ":binary_reader",
+        ":folder_tensors",
         ":gguf_file",
         ":model_spec",
         ":settings",
+        ":tensor_table",
+        ":weight_views",
         "//base:json",
         "//base:tensor",
         "//model/families",

@@ -26,9 +26,7 @@ absl::StatusOr<std::optional<fs::path>> FindGguf(const fs::path& path) {
     const fs::path name = entry->path().filename();
     if (name.string().starts_with('.')) continue;
     if (name.extension() == ".safetensors") return std::nullopt;
-    // An mmproj file holds the vision tower of the model beside it.
-    if (name.extension() == ".gguf" &&
-        !absl::StrContains(name.string(), "mmproj")) {
+    if (IsGgufModelName(name.string())) {
       models.insert(GgufPartPath(name, 0).value_or(name).string());
     }
   }
@@ -38,6 +36,11 @@ absl::StatusOr<std::optional<fs::path>> FindGguf(const fs::path& path) {
   return absl::InvalidArgumentError(
       absl::StrCat(path.string(), " holds several GGUF models: ",
                    absl::StrJoin(models, ", "), ". Name one of them."));
+}
+
+bool IsGgufModelName(std::string_view name) {
+  // An mmproj file holds the vision tower of the model beside it.
+  return name.ends_with(".gguf") && !absl::StrContains(name, "mmproj");
 }
 
 std::optional<fs::path> GgufPartPath(const fs::path& path, int index) {

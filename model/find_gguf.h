@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
@@ -13,6 +14,9 @@ namespace amoeba {
 // nothing for any other folder, and fails if `path` is absent or ambiguous.
 absl::StatusOr<std::optional<std::filesystem::path>> FindGguf(
     const std::filesystem::path& path);
+
+// Whether `name` is that of a model's GGUF file, or of a part of one.
+bool IsGgufModelName(std::string_view name);
 
 // The path of part `index`, from 0, of the split file that has a part at
 // `path`. Returns nothing unless that is named like `x-00001-of-00003.gguf`.

@@ -14,12 +14,19 @@
 #include "base/round.h"
 #include "model/binary_reader.h"
 #include "model/dense_visitor.h"
+#include "model/weight_views.h"
 
 namespace amoeba {
 namespace {
 
 constexpr int64_t kSampleBytes = 4096;
 constexpr int64_t kMaxSampledExperts = 256;
+
+struct Extent {
+  int file;
+  int64_t offset;
+  int64_t bytes;
+};
 
 class Digest {
  public:
@@ -36,7 +43,24 @@ class Digest {
 
   void AddWeights(const WeightRef& weights) {
     AddShape(weights);
-    sampled_.push_back(weights);
+    if (!weights.view) {
+      sampled_.push_back(
+          {weights.file, weights.offset, weights.shape.file_bytes()});
+      return;
+    }
+    // The stored row in the middle of the view, and its scales.
+    const WeightView& view = *weights.view;
+    const int row = view.first_row +
+                    (view.transposed ? weights.shape.cols / 2
+                                     : weights.shape.rows / 2 * view.row_step);
+    const int64_t bytes = StoredRowBytes(view);
+    sampled_.push_back({weights.file, weights.offset + row * bytes, bytes});
+    if (const auto& plane = view.scales) {
+      const int64_t scale_bytes = ScaleRowBytes(view);
+      sampled_.push_back({plane->file,
+                          plane->offset + row / plane->block_rows * scale_bytes,
+                          scale_bytes});
+    }
   }
 
   // Reads the samples file by file, and adds them in an order that does not
@@ -48,7 +72,7 @@ class Digest {
                             BinaryReader::Open(files[file]));
       for (size_t i = 0; i < sampled_.size(); ++i) {
         if (sampled_[i].file != file) continue;
-        const int64_t bytes = sampled_[i].shape.file_bytes();
+        const int64_t bytes = sampled_[i].bytes;
         const int64_t count = std::min(bytes, kSampleBytes);
         // The middle, since the ends of an embedding are often never trained.
         reader.Seek(sampled_[i].offset + (bytes - count) / 2);
@@ -67,7 +91,7 @@ class Digest {
   }
 
   absl::crc32c_t crc_{0};
-  std::vector<WeightRef> sampled_;
+  std::vector<Extent> sampled_;
 };
 
 void AddRope(const RopeSpec& rope, Digest& digest) {

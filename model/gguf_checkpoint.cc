@@ -117,7 +117,7 @@ absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
   const int pairs =
       std::get<AttentionSpec>(spec.layers.front().mixer).head_dim / 2;
   ABSL_ASSIGN_OR_RETURN(const WeightRef divisors,
-                        tensors.TakeVector(kName, pairs));
+                        tensors.TakeTable(kName, 1, pairs));
   const std::string& path = spec.files[divisors.file];
   ABSL_ASSIGN_OR_RETURN(BinaryReader reader, BinaryReader::Open(path));
   reader.Seek(divisors.offset);

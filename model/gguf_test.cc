@@ -169,7 +169,7 @@ TEST_F(GgufTest, NamesEachBadTensor) {
       {"blk.0.attn_k.weight", {{8, 32}, 999}, "type number 999"},
       {"blk.0.attn_q.bias", {{32}}, "attn_q.bias has no place"},
       {"blk.0.ffn_up_shexp.weight", {{32, 32}}, "shexp.weight has no place"},
-      {"output_norm.weight", {{32}, kQ4_0}, "must not be quantised"},
+      {"output_norm.weight", {{32}, kQ4_0}, "is one of F32, F16, BF16"},
       {"rope_freqs.weight", {{4}}, "must hold positive F32 numbers"},
   };
   for (const auto& [name, tensor, message] : cases) {

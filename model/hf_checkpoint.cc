@@ -12,8 +12,8 @@
 #include "absl/strings/str_split.h"
 #include "base/json.h"
 #include "model/families/decoder.h"
+#include "model/folder_tensors.h"
 #include "model/place_weights.h"
-#include "model/safetensors.h"
 #include "model/settings.h"
 
 namespace amoeba {
@@ -115,13 +115,7 @@ absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
   HfOutline outline;
   ABSL_ASSIGN_OR_RETURN(outline.family, FindFamily(&Family::model_type,
                                                    model_type, path.string()));
-  if (config->Has("quantization_config")) {
-    return absl::UnimplementedError(absl::StrCat(
-        path.string(), ": the quantisation \"",
-        config->Name("quantization_config.quant_method", "unnamed"),
-        "\" (quantization_config) is not supported. Use the unquantised model "
-        "or a GGUF file."));
-  }
+  outline.fp8_block = ReadQuantization(*config);
   ModelSpec& spec = outline.spec = outline.family->from_config(*config);
   spec.family = model_type;
   AddEosTokens(config->Ints("eos_token_id"), spec);
@@ -134,7 +128,8 @@ absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
 
 absl::StatusOr<ModelSpec> LoadHfCheckpoint(const fs::path& folder) {
   ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(folder));
-  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadSafetensors(folder));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
+                        ReadFolderTensors(folder, outline.fp8_block));
   const std::string root = FindRoot(tensors);
   const TensorNames names = HfNames(root, *outline.family);
   ABSL_RETURN_IF_ERROR(PlaceWeights(names, tensors, outline.spec));

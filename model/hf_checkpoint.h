@@ -6,12 +6,14 @@
 #include "absl/status/statusor.h"
 #include "model/families/family.h"
 #include "model/model_spec.h"
+#include "model/tensor_table.h"
 
 namespace amoeba {
 
 struct HfOutline {
   const Family* family = nullptr;
   ModelSpec spec;  // Its weights have rows and columns, but no type or place.
+  ScaleBlock fp8_block;
 };
 
 // Reads config.json, and generation_config.json if there is one. Needs no

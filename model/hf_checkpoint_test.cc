@@ -118,6 +118,10 @@ TEST_F(HfCheckpointTest, NamesEachBadSetting) {
       {R"({"rope_parameters": {"rope_type": "su"}})", "rope kind \"su\""},
       {R"({"rope_scaling": {"type": "linear"}})", "factor is missing"},
       {R"({"quantization_config": {"quant_method": "gptq"}})", "\"gptq\""},
+      {R"({"quantization_config": {"quant_method": "fp8"}})",
+       "FP8 without blocks"},
+      {R"({"quantization_config": {"quant_method": "fp8", "fmt": "e5m2"}})",
+       "the FP8 format \"e5m2\""},
       {R"({"intermediate_size": 7})",
        "model.safetensors: tensor model.layers.0.mlp.gate_proj.weight has the "
        "shape [6, 8], but the model's settings call for [7, 8]"},
@@ -132,8 +136,8 @@ TEST_F(HfCheckpointTest, NamesEachBadSetting) {
 TEST_F(HfCheckpointTest, NamesTensorsThatCannotBeUsed) {
   tensors_["model.layers.0.mlp.up_proj.bias"] = {{6}};
   EXPECT_THAT(Error(), HasSubstr("up_proj.bias has no place"));
-  tensors_["lm_head.weight"].dtype = "F8_E4M3";
-  EXPECT_THAT(Error(), HasSubstr("lm_head.weight has the type F8_E4M3"));
+  tensors_["lm_head.weight"].dtype = "F8_E5M2";
+  EXPECT_THAT(Error(), HasSubstr("lm_head.weight has the type F8_E5M2"));
   tensors_["lm_head.weight"].dtype = "F16";
   EXPECT_THAT(Error(), HasSubstr("does not fit its type and shape"));
 }
@@ -148,7 +152,8 @@ TEST_F(HfCheckpointTest, NamesWhatAFolderLacks) {
   fs::remove(weights_);
   EXPECT_THAT(LoadError(folder_), HasSubstr("has no weights"));
   WriteBytes(folder_ / "pytorch_model.bin", "PK");
-  EXPECT_THAT(LoadError(folder_), HasSubstr("has only PyTorch weights"));
+  EXPECT_THAT(LoadError(folder_),
+              HasSubstr("its zip directory cannot be read"));
   WriteBytes(index_, R"({"weight_map": {"a": "one.safetensors"}})");
   EXPECT_THAT(LoadError(folder_), HasSubstr("one.safetensors is missing"));
   WriteBytes(index_, R"({"weight_map": {"a": "../one.safetensors"}})");
@@ -185,6 +190,7 @@ TEST(PublishedModelsTest, OutlinesHaveTheParametersOfTheirModels) {
       {"Mistral-7B-v0.1", 7'241'732'096},
       {"Mixtral-8x7B-v0.1", 46'702'792'704},
       {"Qwen3-30B-A3B", 30'532'122'624},
+      {"Qwen3-30B-A3B-FP8", 30'532'122'624},
       {"granite-3.1-1b-a400m-instruct", 1'334'628'352},
   };
   for (const auto& [name, parameters] : models) {
@@ -197,7 +203,6 @@ TEST(PublishedModelsTest, OutlinesHaveTheParametersOfTheirModels) {
 TEST(PublishedModelsTest, OthersAreRefusedByName) {
   SKIP_WITHOUT_SHARED_DATA();
   const char* models[][2] = {
-      {"Qwen3-30B-A3B-FP8", "the quantisation \"fp8\""},
       {"Llama-3_3-Nemotron-Super-49B-v1", "the architecture \"nemotron-nas\""},
       {"Qwen3.5-35B-A3B", "the architecture \"qwen3_5_moe_text\""},
   };

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "model/weight_views.h"
 
 namespace amoeba {
 namespace {
@@ -27,7 +28,7 @@ class Placer {
   }
 
   void Vector(std::string_view name, WeightRef& weights) {
-    Keep(tensors_.TakeVector(FullName(name), weights.shape.cols), weights);
+    Keep(tensors_.TakeTable(FullName(name), 1, weights.shape.cols), weights);
   }
 
   void Ffn(std::span<const MoeNames> choices, FfnSpec& ffn) {
@@ -56,15 +57,16 @@ class Placer {
     const int stacked = absl::StrContains(name, '#') ? 1 : count;
     const MatrixShape shape = (experts.front().**parts.begin()).shape;
     const int rows = shape.rows * static_cast<int>(parts.size());
-    WeightRef next;
-    for (int i = 0; i < count && status_.ok(); ++i) {
-      if (i % stacked == 0) {
-        Keep(tensors_.Take(FullName(name, i), rows, shape.cols, stacked), next);
-        next.shape.rows = shape.rows;
-      }
-      for (const auto part : parts) {
-        experts[i].*part = next;
-        next.offset += next.shape.file_bytes();
+    for (int first = 0; first < count && status_.ok(); first += stacked) {
+      const auto stack =
+          tensors_.TakeStack(FullName(name, first), stacked, rows, shape.cols);
+      status_.Update(stack.status());
+      for (int i = 0; i < stacked && stack.ok(); ++i) {
+        int row = 0;
+        for (const auto part : parts) {
+          experts[first + i].*part = SliceRows((*stack)[i], row, shape.rows);
+          row += shape.rows;
+        }
       }
     }
   }

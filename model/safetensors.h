@@ -4,14 +4,12 @@
 #include <filesystem>
 
 #include "absl/status/statusor.h"
-#include "model/tensor_table.h"
+#include "model/stored_tensor.h"
 
 namespace amoeba {
 
-// Reads the headers of model.safetensors in `folder`, or else those of the
-// shards that model.safetensors.index.json lists.
-absl::StatusOr<TensorTable> ReadSafetensors(
-    const std::filesystem::path& folder);
+// Reads the header of one safetensors file.
+absl::StatusOr<TensorFile> ReadSafetensors(const std::filesystem::path& path);
 
 }  // namespace amoeba
 

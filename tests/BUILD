@@ -29,6 +29,19 @@ cc_binary(
 )
 
 cc_binary(
+    name = "read_weights",
+    testonly = True,
+    srcs = ["read_weights.cc"],
+    deps = [
+        "//cache:weight_reader",
+        "//kernels:block_decode",
+        "//model:folder_tensors",
+        "//model:weight_views",
+        "@conda//:abseil",
+    ],
+)
+
+cc_binary(
     name = "tokenizer_batch",
     testonly = True,
     srcs = ["tokenizer_batch.cc"],

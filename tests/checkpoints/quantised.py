@@ -1,0 +1,68 @@
+"""Stores a tiny checkpoint as DeepSeek (block FP8) and gpt-oss (MXFP4) are published.
+
+Each function takes a folder with one model.safetensors, and returns two folders that it makes in
+`folder`: the quantised model, and a float32 one with the same values for transformers to run.
+"""
+
+import json
+import re
+import shutil
+
+import gguf
+import numpy as np
+import safetensors.torch
+import torch
+
+FP8_MAX = torch.finfo(torch.float8_e4m3fn).max
+
+
+def store_as_fp8(source, folder, block=(128, 128)):
+    """Quantises every projection, stacked or not."""
+
+    def quantise(name, weights):
+        *stack, rows, cols = weights.shape
+        padded = torch.nn.functional.pad(weights, (0, -cols % block[1], 0, -rows % block[0]))
+        blocks = padded.view(*stack, -1, block[0], padded.shape[-1] // block[1], block[1])
+        scales = blocks.abs().amax(dim=(-3, -1), keepdim=True) / FP8_MAX
+        codes = (blocks / scales).to(torch.float8_e4m3fn)
+        rounded = (codes.float() * scales).view(padded.shape)[..., :rows, :cols]
+        codes = codes.view(padded.shape)[..., :rows, :cols]
+        return {name: codes, name + "_scale_inv": scales.squeeze((-3, -1))}, rounded
+
+    config = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": block}
+    return _store(source, folder, r"_proj(_with_mqa)?(\.weight)?$", quantise, config)
+
+
+def store_as_mxfp4(source, folder):
+    """Quantises stacks of experts, which are [experts, inputs, outputs] in floats."""
+
+    def quantise(name, weights):
+        kind = gguf.GGMLQuantizationType.MXFP4
+        rows = gguf.quants.quantize(weights.mT.contiguous().numpy(), kind)
+        blocks = rows.reshape(*rows.shape[:-1], -1, 17)
+        nibbles = np.concatenate([blocks[..., 1:] & 15, blocks[..., 1:] >> 4], axis=-1)
+        parts = {
+            name + "_blocks": torch.from_numpy(nibbles[..., ::2] | nibbles[..., 1::2] << 4),
+            name + "_scales": torch.from_numpy(blocks[..., 0]),
+        }
+        return parts, torch.from_numpy(gguf.quants.dequantize(rows, kind)).mT
+
+    pattern = r"experts\.(gate_up|down)_proj$"
+    return _store(source, folder, pattern, quantise, {"quant_method": "mxfp4"})
+
+
+def _store(source, folder, pattern, quantise, quantization_config):
+    stored, rounded = {}, {}
+    for name, weights in safetensors.torch.load_file(source / "model.safetensors").items():
+        chosen = re.search(pattern, name)
+        parts, rounded[name] = quantise(name, weights) if chosen else ({name: weights}, weights)
+        stored |= parts
+    folders = folder / "quantised", folder / "rounded"
+    for target, tensors in zip(folders, (stored, rounded), strict=True):
+        shutil.copytree(source, target)
+        tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        safetensors.torch.save_file(tensors, target / "model.safetensors", {"format": "pt"})
+    config = json.loads((source / "config.json").read_text())
+    config["quantization_config"] = quantization_config
+    (folders[0] / "config.json").write_text(json.dumps(config))
+    return folders
