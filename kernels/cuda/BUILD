@@ -28,6 +28,7 @@ cc_library(
         ":host_code",
         ":kernels_gpu",
         ":runtime_gpu",
+        "//kernels/cuda/products:kernels_gpu",
     ] if HAVE_CUDA else []),
 )
 
@@ -39,6 +40,7 @@ cc_library(
         ":host_code",
         ":kernels_emulated",
         "//kernels/cuda/emulation",
+        "//kernels/cuda/products:kernels_emulated",
     ],
 )
 
@@ -59,11 +61,34 @@ cuda_kernels(
 )
 
 cc_library(
+    name = "launch_tuner",
+    srcs = ["launch_tuner.cc"],
+    hdrs = ["launch_tuner.h"],
+    deps = [
+        ":api",
+        "//base:environment",
+        "//base:file",
+        "@conda//:glog",
+    ],
+)
+
+cc_test(
+    name = "launch_tuner_test",
+    size = "small",
+    srcs = ["launch_tuner_test.cc"],
+    deps = [
+        ":launch_tuner",
+        "@conda//:gtest",
+    ],
+)
+
+cc_library(
     name = "gpu",
     hdrs = ["gpu.h"],
     deps = [
         ":api",
         ":device_code",
+        ":launch_tuner",
     ],
 )
 
@@ -102,6 +127,7 @@ cc_library(
         ":launcher",
         "//kernels:packing",
         "//kernels:row_ops",
+        "//kernels/cuda/products",
     ],
 )
 
@@ -122,6 +148,7 @@ cc_test(
     deps = [
         ":backend_tests",
         ":emulated_backend",
+        "//kernels/cuda/products:tests",
     ],
 )
 
@@ -133,5 +160,5 @@ cc_binary(
     deps = [
         ":backend",
         ":backend_tests",
-    ],
+    ] + (["//kernels/cuda/products:tests"] if HAVE_CUDA else []),
 )

@@ -6,6 +6,7 @@
 #include "absl/strings/str_format.h"
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/launcher.h"
+#include "kernels/cuda/products/kernels.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/packing.h"
 
@@ -16,7 +17,9 @@ constexpr int kLeastCapability = 80;
 
 class CudaBackend final : public Backend {
  public:
-  explicit CudaBackend(std::unique_ptr<cuda::Gpu> gpu) : gpu_(std::move(gpu)) {}
+  CudaBackend(std::unique_ptr<cuda::Gpu> gpu,
+              std::unique_ptr<cuda::LaunchTuner> tuner)
+      : gpu_(std::move(gpu)), tuner_(std::move(tuner)) {}
 
   std::optional<DeviceMemory> device_memory() const override {
     DeviceMemory memory = gpu_->Memory();
@@ -38,16 +41,17 @@ class CudaBackend final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& limits) override {
-    return cuda::MakeStream(*gpu_, limits);
+    return cuda::MakeStream(*gpu_, *tuner_, limits);
   }
 
   void PackWeights(const MatrixShape& shape, const std::byte* from,
                    std::byte* to) const override {
-    PackPanels(shape, 16, from, to);
+    PackPanels(shape, cuda::kPanelRows, from, to);
   }
 
  private:
   const std::unique_ptr<cuda::Gpu> gpu_;
+  const std::unique_ptr<cuda::LaunchTuner> tuner_;
 };
 
 }  // namespace
@@ -66,8 +70,13 @@ absl::StatusOr<std::vector<CudaDevice>> ListCudaDevices() {
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(
     const CudaDevice& device) {
-  ABSL_ASSIGN_OR_RETURN(auto gpu, cuda::OpenGpu(device, cuda::StreamKernels()));
-  return std::make_unique<CudaBackend>(std::move(gpu));
+  return cuda::MakeTunedBackend(device, cuda::MakeTunerFor(device));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> cuda::MakeTunedBackend(
+    const CudaDevice& device, std::unique_ptr<LaunchTuner> tuner) {
+  ABSL_ASSIGN_OR_RETURN(auto gpu, OpenGpu(device, StreamKernels()));
+  return std::make_unique<CudaBackend>(std::move(gpu), std::move(tuner));
 }
 
 }  // namespace amoeba

@@ -16,6 +16,7 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/kernel.h"
+#include "kernels/cuda/launch_tuner.h"
 
 namespace amoeba::cuda {
 
@@ -86,6 +87,13 @@ absl::StatusOr<std::vector<CudaDevice>> ListGpus();
 // otherwise look for memory at a kernel's first launch, when none is left.
 absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(
     const CudaDevice& device, std::span<const AnyKernel> kernels);
+
+// The tuner that `MakeCudaBackend` uses.
+std::unique_ptr<LaunchTuner> MakeTunerFor(const CudaDevice& device);
+
+// `MakeCudaBackend`, for tests that choose the variants themselves.
+absl::StatusOr<std::unique_ptr<Backend>> MakeTunedBackend(
+    const CudaDevice& device, std::unique_ptr<LaunchTuner> tuner);
 
 }  // namespace amoeba::cuda
 

@@ -37,6 +37,28 @@ __device__ inline uint32_t PackHalves(float low, float high) {
   return bits;
 }
 
+// Loads global memory that no thread of the launch writes. Unlike `__ldg`, two
+// loads of one address become one, and unlike a plain load, it is never split.
+__device__ inline uint16_t LoadReadOnly(const uint16_t* from) {
+  uint16_t value;
+  asm("ld.global.nc.u16 %0, [%1];" : "=h"(value) : "l"(from));
+  return value;
+}
+
+__device__ inline uint32_t LoadReadOnly(const uint32_t* from) {
+  uint32_t value;
+  asm("ld.global.nc.u32 %0, [%1];" : "=r"(value) : "l"(from));
+  return value;
+}
+
+__device__ inline uint2 LoadReadOnly(const uint2* from) {
+  uint2 value;
+  asm("ld.global.nc.v2.u32 {%0,%1}, [%2];"
+      : "=r"(value.x), "=r"(value.y)
+      : "l"(from));
+  return value;
+}
+
 __device__ inline void PrefetchToL2(const void* from) {
   asm volatile(
       "prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));

@@ -302,4 +302,8 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(
   return gpu;
 }
 
+std::unique_ptr<LaunchTuner> MakeTunerFor(const CudaDevice& device) {
+  return MakeTimingTuner(TuningFileOf(device));
+}
+
 }  // namespace amoeba::cuda

@@ -8,6 +8,7 @@
 #include "kernels/cuda/attention_runner.h"
 #include "kernels/cuda/choice_kernels.h"
 #include "kernels/cuda/launcher.h"
+#include "kernels/cuda/products/products.h"
 #include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/row_kernels.h"
 
@@ -25,7 +26,8 @@ constexpr int kMaxConvolveSlices = 32;
 // The ops take turns with it.
 int64_t ScratchBytes(const OpLimits& limits) {
   const int64_t edits = limits.vocab_size * int64_t{sizeof(LogitEdit)};
-  return RoundUp(std::max({AttentionRunner::ScratchBytes(limits), edits}),
+  return RoundUp(std::max({Products::ScratchBytes(limits),
+                           AttentionRunner::ScratchBytes(limits), edits}),
                  kDevicePageBytes);
 }
 
@@ -38,10 +40,11 @@ absl::Status TooWide(std::string_view op, int head_dim, int most) {
 class CudaStream final : public Stream {
  public:
   CudaStream(Buffer scratch, const OpLimits& limits,
-             std::unique_ptr<Launcher> launcher)
+             std::unique_ptr<Launcher> launcher, LaunchTuner& tuner)
       : scratch_buffer_(std::move(scratch)),
         scratch_(scratch_buffer_.get(), ScratchBytes(limits)),
         launcher_(std::move(launcher)),
+        products_(*launcher_, tuner, limits, scratch_.data()),
         attention_(*launcher_, scratch_) {}
 
   void Upload(std::span<const std::byte> from, void* to) override {
@@ -61,22 +64,22 @@ class CudaStream final : public Stream {
   }
   void* native_handle() override { return launcher_->queue().native_handle(); }
 
-  void Embed(const Matrix& /*table*/, std::span<const int32_t> /*tokens*/,
-             float /*scale*/, Tensor<float> /*out*/) override {
-    LacksProducts();
+  void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
+             Tensor<float> out) override {
+    products_.Embed(table, tokens, scale, out);
   }
-  void MatMul(Tensor<const float> /*x*/,
-              std::span<const Projection> /*projections*/) override {
-    LacksProducts();
+  void MatMul(Tensor<const float> x,
+              std::span<const Projection> projections) override {
+    products_.MatMul(x, projections);
   }
-  void MatMulHeads(Tensor<const float> /*x*/, std::span<const Matrix> /*heads*/,
-                   Tensor<float> /*out*/) override {
-    LacksProducts();
+  void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
+                   Tensor<float> out) override {
+    products_.MatMulHeads(x, heads, out);
   }
-  void RunExperts(const Activation& /*activation*/, Tensor<const float> /*x*/,
-                  std::span<const ExpertGroup> /*groups*/,
-                  Tensor<float> /*out*/) override {
-    LacksProducts();
+  void RunExperts(const Activation& activation, Tensor<const float> x,
+                  std::span<const ExpertGroup> groups,
+                  Tensor<float> out) override {
+    products_.RunExperts(activation, x, groups, out);
   }
 
   void GatherRows(Tensor<const float> x, std::span<const int32_t> rows,
@@ -218,10 +221,6 @@ class CudaStream final : public Stream {
   }
 
  private:
-  void LacksProducts() {
-    status_.Update(absl::UnimplementedError("CUDA has no products yet"));
-  }
-
   // Gives each sequence an equal run of `states`.
   std::span<const StateRows> PairUp(const SequenceBatch& batch,
                                     std::span<float* const> states) {
@@ -244,6 +243,7 @@ class CudaStream final : public Stream {
   const Buffer scratch_buffer_;  // Outlasts the launcher's queue.
   const std::span<std::byte> scratch_;
   const std::unique_ptr<Launcher> launcher_;
+  Products products_;
   AttentionRunner attention_;
   absl::Status status_;
 
@@ -263,6 +263,7 @@ std::vector<AnyKernel> StreamKernels() {
       DeltaRuleKernel(1), DeltaRuleKernel(kMaxDeltaRuleKeyDim),
       RouteKernel(),      SampleKernel(1)};
   std::ranges::copy(AttentionRunner::Kernels(), std::back_inserter(kernels));
+  std::ranges::copy(Products::Kernels(), std::back_inserter(kernels));
   return kernels;
 }
 
@@ -271,7 +272,7 @@ int64_t StreamDeviceBytes(const OpLimits& limits) {
   return scratch == 0 ? 0 : scratch + Launcher::kRingBytes;
 }
 
-absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu,
+absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu, LaunchTuner& tuner,
                                                    const OpLimits& limits) {
   if (limits.head_dim > kMaxHeadDim) {
     return TooWide("attention", limits.head_dim, kMaxHeadDim);
@@ -283,7 +284,7 @@ absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu,
   }
   ABSL_ASSIGN_OR_RETURN(auto launcher, Launcher::Create(gpu, computes));
   return std::make_unique<CudaStream>(std::move(scratch), limits,
-                                      std::move(launcher));
+                                      std::move(launcher), tuner);
 }
 
 }  // namespace amoeba::cuda

@@ -17,7 +17,7 @@ std::vector<AnyKernel> StreamKernels();
 // What `MakeStream` takes of the device.
 int64_t StreamDeviceBytes(const OpLimits& limits);
 
-absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu,
+absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu, LaunchTuner& tuner,
                                                    const OpLimits& limits);
 
 }  // namespace amoeba::cuda

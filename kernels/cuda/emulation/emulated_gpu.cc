@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -171,11 +172,10 @@ class EmulatedQueue final : public Queue {
     return absl::OkStatus();
   }
 
-  // Times mean nothing here. These vary, so that a tuner picks every variant.
   double Seconds(const std::function<void()>& enqueue) override {
     enqueue();
     Record()->Synchronize();
-    return 1e-6 * (1 + ++timings_ * 7 % 11);
+    return 0;
   }
 
   void* native_handle() override { return nullptr; }
@@ -197,7 +197,6 @@ class EmulatedQueue final : public Queue {
 
   State& state_;
   const std::shared_ptr<Backlog> backlog_ = std::make_shared<Backlog>();
-  int timings_ = 0;
 };
 
 class EmulatedGpu final : public Gpu {
@@ -286,6 +285,20 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(
     const CudaDevice& device, std::span<const AnyKernel> kernels) {
   CHECK_LE(device.max_shared_bytes, emulation::kMaxSharedBytes);
   return std::make_unique<emulation::EmulatedGpu>(device, kernels);
+}
+
+// Times mean nothing here. Taking the variants in turn makes every test of same
+// bits cover them.
+std::unique_ptr<LaunchTuner> MakeTunerFor(const CudaDevice& /*device*/) {
+  class RotatingTuner final : public LaunchTuner {
+    int Choose(const std::string& /*work*/, int variants,
+               const std::function<double(int)>& /*seconds*/) override {
+      return turn_++ % variants;
+    }
+
+    std::atomic<int> turn_ = 0;
+  };
+  return std::make_unique<RotatingTuner>();
 }
 
 }  // namespace amoeba::cuda

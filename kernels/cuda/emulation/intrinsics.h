@@ -139,7 +139,15 @@ using emulation::MmaTf32;
 using emulation::PackHalves;
 using emulation::SharedBase;
 
-inline void PrefetchToL2(const void* /*from*/) {}
+template <typename T>
+T LoadReadOnly(const T* from) {
+  return *from;
+}
+
+// Reads, so that an address outside the buffer shows.
+inline void PrefetchToL2(const void* from) {
+  [[maybe_unused]] const char byte = *static_cast<const volatile char*>(from);
+}
 
 template <int kPending>
 void AwaitCopies() {

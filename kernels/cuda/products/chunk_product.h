@@ -1,0 +1,247 @@
+// One warp's product of one chunk of a panel. It decodes the weights once, from
+// global memory straight into registers, and passes tiles of inputs by them.
+// inputs.h says which lane holds what.
+#ifndef AMOEBA_KERNELS_CUDA_PRODUCTS_CHUNK_PRODUCT_H_
+#define AMOEBA_KERNELS_CUDA_PRODUCTS_CHUNK_PRODUCT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/cuda/device_code.h"
+#include "kernels/cuda/products/decoders.h"
+#include "kernels/cuda/products/inputs.h"
+#include "kernels/cuda/products/kernels.h"
+
+namespace amoeba::cuda {
+
+// A chunk of a panel whose rows have `cols` weights. Past their end it repeats
+// their last block, which meets inputs of zero.
+struct PanelChunk {
+  const std::byte* panel;
+  int cols;
+  int chunk;
+};
+
+// A lane's sums for one tile.
+struct alignas(16) TileSums {
+  float of[4];
+
+  __device__ void operator+=(const TileSums& other) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) of[i] += other.of[i];
+  }
+};
+
+template <WeightType kType>
+class QuantChunk {
+ public:
+  __device__ explicit QuantChunk(const PanelChunk& at) {
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      int index = at.chunk * kBlocks + block;
+      if (block > 0) index = min(index, at.cols / kBlockValues<kType> - 1);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        Decode({at.panel, index, {RowPair(), row, Quarter()}}, block, row);
+      }
+    }
+  }
+
+  template <typename Inputs>
+  __device__ TileSums Multiply(const Inputs& inputs, int first_input) const {
+    uint32_t input[16];
+    LoadQuarters(inputs[first_input + RowPair()], input);
+    const InputScales scales[2] = {
+        inputs[first_input + 2 * Quarter()].scales,
+        inputs[first_input + 2 * Quarter() + 1].scales};
+    constexpr int32_t kStart = kSumBias / Inputs::kLanesPerSum;
+    TileSums shares = {};
+#pragma unroll
+    for (int block = 0; block < kBlocks; ++block) {
+      int32_t sums[4] = {kStart, kStart, kStart, kStart};
+      int32_t minimum_sums[4] = {kStart, kStart, kStart, kStart};
+#pragma unroll
+      for (int g = block * kGroups; g < (block + 1) * kGroups; g += 2) {
+        AddTwoGroups<Inputs>(g, input, sums, minimum_sums);
+      }
+      float minimums[4];
+#pragma unroll
+      for (int i = 0; i < 4; i += Inputs::kSumStep) {
+        float sum = factors_[block][i / 2] * ToFloat<Inputs>(sums[i]);
+        if constexpr (Type::kHasMinimums) {
+          // In short blocks `Minimum` is 1, so both rows have the same sum.
+          minimums[i] = kBlocks > 1 && i >= 2
+                            ? minimums[i % 2]
+                            : ToFloat<Inputs>(minimum_sums[i]);
+          sum = fmaf(minimum_factors_[block][i / 2], minimums[i], sum);
+        }
+        shares.of[i] = fmaf(scales[i % 2].of[block], sum, shares.of[i]);
+      }
+    }
+    return shares;
+  }
+
+ private:
+  using Type = Decoder<kType>;
+  static constexpr int kGroups = kBlockValues<kType> / 16;  // Of a block.
+  static constexpr int kBlocks = 16 / kGroups;
+  // Conversions are slow, and short blocks need many. Their sums are under
+  // 2^22, so starting them at the bits of 1.5 * 2^23 leaves only a subtraction.
+  static constexpr int32_t kSumBias = kBlocks > 1 ? 0x4B400000 : 0;
+
+  template <typename Inputs>
+  static __device__ float ToFloat(int32_t part) {
+    const int32_t sum = WarpSum<Inputs::kLanesPerSum>(part);
+    return kSumBias == 0 ? static_cast<float>(sum)
+                         : __int_as_float(sum) - 0x1.8p23f;
+  }
+
+  __device__ void Decode(PackedBlock<kType> from, int block, int row) {
+    factors_[block][row] = Type::Factor(from);
+    if constexpr (Type::kHasMinimums) {
+      minimum_factors_[block][row] = Type::MinimumFactor(from);
+    }
+#pragma unroll
+    for (int g = 0; g < kGroups; ++g) {
+      const int index = block * kGroups + g;
+      quants_[index][row] = Type::Quants(from, g);
+      scales_[index][row] = Type::Scale(from, g);
+      minimums_[index][row] = kEachByte * Type::Minimum(from, g);
+    }
+  }
+
+  // Minimums are multiplied like weights, so inputs need no sums of their own.
+  template <typename Inputs>
+  __device__ void AddTwoGroups(int g, const uint32_t (&input)[16],
+                               int32_t (&sums)[4],
+                               int32_t (&minimum_sums)[4]) const {
+    if constexpr (Type::kHasMinimums) {
+      Dot<Inputs, 2>(minimums_, input, g, minimum_sums);
+    }
+    if constexpr (Type::kScaleGroups == 0) {
+      Dot<Inputs, 2>(quants_, input, g, sums);
+    } else {
+#pragma unroll
+      for (int first = g; first < g + 2; first += Type::kScaleGroups) {
+        int32_t dots[4] = {};
+        Dot<Inputs, Type::kScaleGroups>(quants_, input, first, dots);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i] += scales_[first][i / 2] * dots[i];
+      }
+    }
+  }
+
+  template <typename Inputs, int kCount>
+  static __device__ void Dot(const uint32_t (&weights)[16][2],
+                             const uint32_t (&input)[16], int first,
+                             int32_t (&sums)[4]) {
+    uint32_t a[2 * kCount];
+    uint32_t b[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      a[2 * i] = weights[first + i][0];
+      a[2 * i + 1] = weights[first + i][1];
+      b[i] = input[first + i];
+    }
+    Inputs::template Dot<kCount>(sums, a, b);
+  }
+
+  // By group or block, and by row. What a type does not use takes no register.
+  uint32_t quants_[16][2];
+  int32_t scales_[16][2];
+  uint32_t minimums_[16][2];
+  float factors_[kBlocks][2];
+  float minimum_factors_[kBlocks][2];
+};
+
+// TF32 has the range of a float and 11 bits, so it holds F16, BF16 and E4M3
+// weights exactly. Inputs and F32 weights are cut into two terms of 11 bits.
+template <WeightType kType>
+class FloatChunk {
+ public:
+  __device__ explicit FloatChunk(const PanelChunk& at) {
+    constexpr int kValues = kBlockValues<kType>;
+    const int first = at.chunk * ChunkCols(InputForm::kFloats);
+#pragma unroll
+    for (int g = 0; g < 16; ++g) {
+      const int block = kValues == 1
+                            ? min(first + 4 * g + Quarter(), at.cols - 1)
+                            : first / kValues;
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const PackedBlock<kType> from(at.panel, block,
+                                      {RowPair(), row, Quarter()});
+        values_[g][row] = FloatValue(from, (first & (kValues - 1)) / 4 + g);
+        factors_[row] = FloatFactor(from);
+      }
+    }
+  }
+
+  template <typename Inputs>
+  __device__ TileSums Multiply(const Inputs& inputs, int first_input) const {
+    uint32_t input[16];
+    LoadQuarters(inputs[first_input + RowPair()], input);
+    // Apart, since an MMA drops the bits that lie far below its largest term.
+    float large[4] = {};
+    float small[4] = {};
+#pragma unroll
+    for (int g = 0; g < 16; g += 2) {
+      uint32_t a[2][4];
+      uint32_t b[2][2];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float value = values_[g + i / 2][i % 2];
+        a[0][i] = kIsWide ? HighTerm(value) : __float_as_uint(value);
+        a[1][i] = LowTerm(value);
+      }
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        b[0][i] = HighTerm(__uint_as_float(input[g + i]));
+        b[1][i] = LowTerm(__uint_as_float(input[g + i]));
+      }
+      MmaTf32(large, a[0], b[0]);
+      MmaTf32(small, a[0], b[1]);
+      if constexpr (kIsWide) MmaTf32(small, a[1], b[0]);
+    }
+    TileSums shares;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      shares.of[i] = (large[i] + small[i]) * factors_[i / 2];
+    }
+    return shares;
+  }
+
+ private:
+  static constexpr bool kIsWide = kType == WeightType::kF32;
+
+  static __device__ uint32_t HighTerm(float value) {
+    return __float_as_uint(value) & 0xFFFFE000;
+  }
+  static __device__ uint32_t LowTerm(float value) {
+    return HighTerm(value - __uint_as_float(HighTerm(value)));
+  }
+
+  float values_[16][2];
+  float factors_[2];
+};
+
+// Puts the chunk's shares in `sums`, or adds them. The lane's sums for tile i
+// are sums[i * kWarpLanes].
+template <WeightType kType, typename Inputs>
+__device__ void MultiplyChunk(const PanelChunk& at, const Inputs& inputs,
+                              bool add, TileSums* sums) {
+  const std::conditional_t<kFormOf<kType> == InputForm::kFloats,
+                           FloatChunk<kType>, QuantChunk<kType>>
+      weights(at);
+#pragma unroll 1
+  for (int tile = 0; tile < inputs.tiles(); ++tile, sums += kWarpLanes) {
+    TileSums shares = weights.Multiply(inputs, tile * kTileRows);
+    if (add) shares += *sums;
+    *sums = shares;
+  }
+}
+
+}  // namespace amoeba::cuda
+
+#endif  // AMOEBA_KERNELS_CUDA_PRODUCTS_CHUNK_PRODUCT_H_
