@@ -3,6 +3,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 cc_library(
     name = "layers",
     srcs = [
+        "capacity.cc",
         "dispatch.cc",
         "ffn.cc",
         "forward.cc",
@@ -12,6 +13,7 @@ cc_library(
         "positions.cc",
     ],
     hdrs = [
+        "capacity.h",
         "dispatch.h",
         "ffn.h",
         "forward.h",
@@ -31,8 +33,11 @@ cc_library(
 )
 
 cc_test(
-    name = "dispatch_test",
-    srcs = ["dispatch_test.cc"],
+    name = "layers_test",
+    srcs = [
+        "capacity_test.cc",
+        "dispatch_test.cc",
+    ],
     deps = [
         ":layers",
         "@conda//:gtest",

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "absl/status/status_macros.h"
+#include "worker/layers/capacity.h"
 
 namespace amoeba {
 namespace {
@@ -34,13 +35,14 @@ Ffn::Ffn(const LayerOps& ops, ExpertCache& cache)
   }
 }
 
-absl::Status Ffn::Run(int rows, std::span<const int32_t> rank_rows,
+absl::Status Ffn::Run(int rows, const SequenceBatch& sequences,
+                      std::span<const int32_t> rank_rows,
                       const StepContext& context) {
   if (rows > 0) ops_.NormResidual("FFN", spec().norm, rows);
   if (spec().experts.empty()) {
     RunShared(rows);
   } else {
-    ABSL_RETURN_IF_ERROR(RunRouted(rows, rank_rows, context));
+    ABSL_RETURN_IF_ERROR(RunRouted(rows, sequences, rank_rows, context));
   }
   if (spec().shared && rows > 0) {
     stream_.AddScaled(buffers_.attended.As(rows, ops_.model.hidden),
@@ -70,7 +72,8 @@ void Ffn::RunShared(int rows) {
   }
 }
 
-absl::Status Ffn::RunRouted(int rows, std::span<const int32_t> rank_rows,
+absl::Status Ffn::RunRouted(int rows, const SequenceBatch& sequences,
+                            std::span<const int32_t> rank_rows,
                             const StepContext& context) {
   const Tensor<int32_t> ids =
       buffers_.expert_ids.As(std::reduce(rank_rows.begin(), rank_rows.end()),
@@ -79,6 +82,9 @@ absl::Status Ffn::RunRouted(int rows, std::span<const int32_t> rank_rows,
       ids.Rows(std::reduce(rank_rows.begin(), rank_rows.begin() + context.rank),
                rank_rows[context.rank]);
   Route(rows, own_ids);
+  if (spec().capacity && rows > 0) {
+    ABSL_RETURN_IF_ERROR(SkipOverflow(sequences, own_ids));
+  }
   ABSL_RETURN_IF_ERROR(ShareIds(ids, own_ids, rank_rows, context));
   if (!std::ranges::all_of(host_ids_, [&](int32_t id) {
         return id >= kNoExpert && id < std::ssize(spec().experts);
@@ -127,6 +133,33 @@ void Ffn::Route(int rows, Tensor<int32_t> ids) {
     ones_.assign(rows, 1.0f);
     stream_.Upload(std::as_bytes(std::span(ones_)), shares.data);
   }
+}
+
+absl::Status Ffn::SkipOverflow(const SequenceBatch& sequences,
+                               Tensor<int32_t> ids) {
+  const size_t experts = spec().experts.size();
+  const size_t choices = ids.cols;
+  std::vector<float> logits(ids.rows * experts);
+  std::vector<float> shares(ids.size());
+  host_ids_.resize(ids.size());
+  stream_.Download(buffers_.router_logits.data,
+                   std::as_writable_bytes(std::span(logits)));
+  stream_.Download(buffers_.expert_weights.data,
+                   std::as_writable_bytes(std::span(shares)));
+  stream_.Download(ids.data, std::as_writable_bytes(std::span(host_ids_)));
+  ABSL_RETURN_IF_ERROR(stream_.Synchronize());
+  for (const SequenceRows& text : sequences) {
+    const auto own = [&](auto& values, size_t width) {
+      return std::span(values).subspan(text.first_row * width,
+                                       text.rows * width);
+    };
+    ApplyCapacity(spec(), own(logits, experts), own(host_ids_, choices),
+                  own(shares, choices));
+  }
+  stream_.Upload(std::as_bytes(std::span(shares)),
+                 buffers_.expert_weights.data);
+  stream_.Upload(std::as_bytes(std::span(host_ids_)), ids.data);
+  return absl::OkStatus();
 }
 
 absl::Status Ffn::ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,

@@ -27,8 +27,10 @@ class Ffn {
   Ffn(const LayerOps& ops, ExpertCache& cache);
 
   // Adds the FFN of `ops.layer` to the first `rows` rows of the residual. Those
-  // may be fewer than `rank_rows` has for this rank.
-  absl::Status Run(int rows, std::span<const int32_t> rank_rows,
+  // may be fewer than `rank_rows` has for this rank. In an encoder they are
+  // all, and `sequences` tells their source texts apart.
+  absl::Status Run(int rows, const SequenceBatch& sequences,
+                   std::span<const int32_t> rank_rows,
                    const StepContext& context);
 
   // The rows that each expert has run since the last call, as [layer][expert].
@@ -38,12 +40,16 @@ class Ffn {
   const FfnSpec& spec() const { return ops_.model.layers[ops_.layer].ffn; }
 
   // Adds the routed experts, and meanwhile runs the shared one.
-  absl::Status RunRouted(int rows, std::span<const int32_t> rank_rows,
+  absl::Status RunRouted(int rows, const SequenceBatch& sequences,
+                         std::span<const int32_t> rank_rows,
                          const StepContext& context);
   // Leaves its result in `Activations::attended`.
   void RunShared(int rows);
   // Fills `ids` and the expert weights for this rank.
   void Route(int rows, Tensor<int32_t> ids);
+  // Corrects them both for the experts' capacity.
+  absl::Status SkipOverflow(const SequenceBatch& sequences,
+                            Tensor<int32_t> ids);
   // Gets the ids of every rank into `host_ids_`.
   absl::Status ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
                         std::span<const int32_t> rank_rows,

@@ -63,7 +63,7 @@ absl::Status Forward::RunLayers(int first, int end,
       }
       std::swap(buffers.residual, buffers.normed);
     }
-    ABSL_RETURN_IF_ERROR(ffn_.Run(rows, rank_rows, context));
+    ABSL_RETURN_IF_ERROR(ffn_.Run(rows, batch_.sequences, rank_rows, context));
     ABSL_RETURN_IF_ERROR(context.on_progress());
   }
   ops_.layer = -1;

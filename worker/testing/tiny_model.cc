@@ -119,6 +119,7 @@ class Parts {
         attention.rope = {};
         attention.position_bias = {Table(3, 4), {0, 1, 2, 1, 0}};
         if (index > 0) layer.cross_attention = Attention();
+        if (index == 0) layer.ffn.capacity = {.tokens = 5, .by_score = true};
         break;
       case TinyModel::Kind::kHybrid:
         layer.ffn.shared = Expert();
