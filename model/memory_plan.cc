@@ -1,10 +1,14 @@
 #include "model/memory_plan.h"
 
 #include <algorithm>
+#include <cmath>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/sizes.h"
 #include "base/tensor.h"
 
@@ -20,119 +24,246 @@ constexpr int kBatchTokens = 512;
 // A context of this length comes before a second expert slot.
 constexpr int kUsefulContext = 4096;
 constexpr int kBatchSize = 64;
+constexpr int kMostPages = 1 << 24;
 // Enough to keep a disk's queue filled.
 constexpr int kReaderThreads = 4;
+// When the device holds every expert, each passes through the host only once.
+constexpr int kTransitSlots = 16;
 
-int PagesFor(int tokens) { return CeilDiv(int64_t{tokens}, kPageTokens); }
+// The parts of a plan that lie in one kind of memory.
+struct Usage {
+  int64_t dense_weights = 0;
+  int64_t experts = 0;
+  int64_t kv = 0;
+  int64_t scratch = 0;
+  int64_t runtime = 0;
 
-int64_t ScratchBytes(const Footprint& footprint, const MemoryPlan& plan) {
-  return footprint.scratch(plan.max_batch_tokens) +
-         plan.reader_threads * footprint.reader;
+  int64_t total() const {
+    return dense_weights + experts + kv + scratch + runtime;
+  }
+};
+
+Usage ComputeUsage(const Footprint& footprint, const MemoryPlan& plan) {
+  return {footprint.dense_weights, plan.expert_slots * footprint.expert_slot,
+          plan.kv_pages * footprint.kv_page,
+          footprint.scratch(plan.max_batch_tokens), footprint.runtime};
+}
+
+Usage DeviceUsage(const Footprint& footprint, const MemoryPlan& plan) {
+  return footprint.host ? ComputeUsage(footprint, plan) : Usage{};
+}
+
+Usage HostUsage(const Footprint& footprint, const MemoryPlan& plan) {
+  const std::optional<HostFootprint>& host = footprint.host;
+  Usage usage = host
+                    ? Usage{0, plan.host_slots * footprint.expert_slot,
+                            plan.kv_pages * host->kv_page,
+                            host->scratch(plan.max_batch_tokens), host->runtime}
+                    : ComputeUsage(footprint, plan);
+  usage.scratch += plan.reader_threads * footprint.reader;
+  return usage;
 }
 
 int OrElse(int requested, int otherwise) {
   return requested > 0 ? requested : otherwise;
 }
 
-absl::StatusOr<MemoryPlan> LeastPlan(const Footprint& footprint,
-                                     const MemoryRequest& request) {
-  if (request.max_seq_length > footprint.max_positions) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--max-seq-length is %d, but the model has only %d positions.",
-        request.max_seq_length, footprint.max_positions));
+// The greatest number from `least` to `most` that `holds`, or else `least`.
+int Greatest(int least, int most, const std::function<bool(int)>& holds) {
+  while (least < most) {
+    const int middle = most - (most - least) / 2;
+    if (holds(middle)) {
+      least = middle;
+    } else {
+      most = middle - 1;
+    }
   }
-  const int pages = OrElse(
-      request.kv_pages,
-      PagesFor(OrElse(request.max_seq_length,
-                      std::min(kLeastContext, footprint.max_positions))));
-  if (pages < PagesFor(request.max_seq_length)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "--max-seq-length %d needs %d KV pages, but --kv-pages is %d.",
-        request.max_seq_length, PagesFor(request.max_seq_length), pages));
-  }
-  return MemoryPlan{
-      .max_batch_tokens = OrElse(request.max_batch_tokens, kLeastBatchTokens),
-      .kv_pages = pages,
-      .expert_slots =
-          std::min(OrElse(request.expert_slots, 1), footprint.experts),
-      .reader_threads = 1};
+  return least;
 }
 
-absl::Status Refusal(const Footprint& footprint, const MemoryRequest& request,
-                     const MemoryPlan& least) {
-  constexpr int64_t kMiB = 1 << 20;
-  const int64_t needed = PlannedBytes(footprint, least);
-  const int64_t kv = least.kv_pages * footprint.kv_page;
-  const int workers = request.local_workers;
-  std::string message = absl::StrFormat(
-      "the model needs at least %d MiB of host memory (%sdense weights %s, "
-      "experts %s, KV %s, scratch %s, runtime %s), but --host-memory is %s. "
-      "Raise it",
-      CeilDiv(needed * workers, kMiB),
-      workers > 1 ? absl::StrCat("for each of ", workers, " workers: ") : "",
-      FormatSize(footprint.dense_weights),
-      FormatSize(least.expert_slots * footprint.expert_slot), FormatSize(kv),
-      FormatSize(ScratchBytes(footprint, least)), FormatSize(footprint.runtime),
-      FormatSize(request.budget_bytes * workers));
-  const int64_t pages =
-      (request.budget_bytes - (needed - kv)) / footprint.kv_page;
-  if (pages > 0 && request.kv_pages == 0) {
-    absl::StrAppend(&message, ", or set --max-seq-length to ",
-                    pages * kPageTokens, " or less");
+class Planner {
+ public:
+  Planner(const Footprint& footprint, const MemoryRequest& request)
+      : footprint_(footprint), request_(request) {}
+
+  absl::StatusOr<MemoryPlan> Plan() {
+    ABSL_RETURN_IF_ERROR(CheckRequest());
+    plan_ =
+        LeastPlan(OrElse(request_.max_seq_length,
+                         std::min(kLeastContext, footprint_.max_positions)));
+    if (!Fits(plan_)) return Refusal();
+
+    // Each part now grows from its least, within a share of what is spare.
+    const int longest =
+        OrElse(request_.max_seq_length, footprint_.max_positions);
+    const int useful = std::min(longest, kUsefulContext);
+    Grow(&MemoryPlan::reader_threads, kReaderThreads, 8);
+    GrowSteps(std::max(kBatchTokens, footprint_.has_encoder ? useful : 0));
+    GrowKv(PagesFor(useful), 2);
+    const int64_t full_batch = int64_t{PagesFor(longest)} *
+                               OrElse(request_.max_batch_size, kBatchSize);
+    if (request_.expert_slots == 0) {
+      // Where experts must be offloaded anyway, batches still need some room.
+      if (!Fits(With(&MemoryPlan::expert_slots, footprint_.experts))) {
+        GrowKv(full_batch, 8);
+      }
+      Grow(&MemoryPlan::expert_slots, footprint_.experts, 1);
+    }
+    GrowKv(full_batch, 1);
+    if (footprint_.host) {
+      const bool all_fit = plan_.expert_slots >= footprint_.experts;
+      Grow(&MemoryPlan::host_slots,
+           all_fit ? std::min(kTransitSlots, footprint_.experts)
+                   : footprint_.experts,
+           1);
+    }
+
+    plan_.max_seq_length = Greatest(1, longest, [&](int tokens) {
+      return PagesFor(tokens) <= plan_.kv_pages &&
+             (!footprint_.has_encoder || tokens <= plan_.max_batch_tokens);
+    });
+    return plan_;
   }
-  return absl::ResourceExhaustedError(message + ".");
-}
+
+ private:
+  // What one sequence with a context of `tokens` may hold.
+  int PagesFor(int tokens) const {
+    const auto pages = static_cast<int>(CeilDiv(int64_t{tokens}, kPageTokens));
+    return (footprint_.has_encoder ? 2 : 1) * pages + footprint_.state_pages;
+  }
+
+  absl::Status CheckRequest() const {
+    const int context = request_.max_seq_length;
+    if (context > footprint_.max_positions) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "--max-seq-length is %d, but the model has only %d positions.",
+          context, footprint_.max_positions));
+    }
+    const int pages = PagesFor(OrElse(context, 1));
+    if (OrElse(request_.kv_pages, pages) < pages) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s needs %d KV pages, but --kv-pages is %d.",
+          context > 0 ? absl::StrCat("--max-seq-length ", context)
+                      : "the shortest sequence of this model",
+          pages, request_.kv_pages));
+    }
+    if (footprint_.has_encoder &&
+        OrElse(request_.max_batch_tokens, context) < context) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "this model reads a source text in one step, so --max-seq-length %d "
+          "needs as many --max-batch-tokens, but those are %d.",
+          context, request_.max_batch_tokens));
+    }
+    return absl::OkStatus();
+  }
+
+  MemoryPlan LeastPlan(int context) const {
+    return {
+        .max_batch_tokens = OrElse(
+            request_.max_batch_tokens,
+            std::max(kLeastBatchTokens, footprint_.has_encoder ? context : 0)),
+        .kv_pages = OrElse(request_.kv_pages, PagesFor(context)),
+        .expert_slots =
+            std::max(1, std::min(request_.expert_slots, footprint_.experts)),
+        .reader_threads = 1};
+  }
+
+  MemoryPlan With(int MemoryPlan::* part, int value) const {
+    MemoryPlan plan = plan_;
+    plan.*part = value;
+    return plan;
+  }
+
+  // Whether `plan` takes, of each budget, at most one of `shares` parts of what
+  // `plan_` leaves spare.
+  bool Fits(const MemoryPlan& plan, int shares = 1) const {
+    const auto within = [&](auto usage, int64_t budget) {
+      const int64_t used = usage(footprint_, plan_).total();
+      return usage(footprint_, plan).total() <= used + (budget - used) / shares;
+    };
+    return within(HostUsage, request_.budget_bytes) &&
+           within(DeviceUsage, request_.device_budget_bytes);
+  }
+
+  void Grow(int MemoryPlan::* part, int most, int shares) {
+    plan_.*part = Greatest(plan_.*part, most, [&](int value) {
+      return Fits(With(part, value), shares);
+    });
+  }
+
+  void GrowKv(int64_t most, int shares) {
+    if (request_.kv_pages > 0) return;
+    Grow(&MemoryPlan::kv_pages,
+         static_cast<int>(std::min<int64_t>(most, kMostPages)), shares);
+  }
+
+  // By doubling, since kernels work in tiles of rows.
+  void GrowSteps(int most) {
+    if (request_.max_batch_tokens > 0) return;
+    int tokens = plan_.max_batch_tokens;
+    while (tokens < most) {
+      const int next = std::min(2 * tokens, most);
+      if (!Fits(With(&MemoryPlan::max_batch_tokens, next), 4)) break;
+      tokens = next;
+    }
+    plan_.max_batch_tokens = tokens;
+  }
+
+  absl::Status Refusal() const {
+    std::vector<std::string> needs;
+    const auto check = [&](std::string_view kind, const Usage& usage,
+                           int64_t budget, double sharers) {
+      if (usage.total() <= budget) return;
+      const auto whole = [&](int64_t bytes) {
+        return static_cast<int64_t>(
+            std::ceil(static_cast<double>(bytes) * sharers));
+      };
+      needs.push_back(absl::StrFormat(
+          "%d MiB of %s memory (%sdense weights %s, experts %s, KV %s, scratch "
+          "%s, runtime %s), but --%s-memory is %s",
+          CeilDiv(whole(usage.total()), int64_t{1} << 20), kind,
+          sharers > 1 ? absl::StrCat("for each of ", request_.local_workers,
+                                     " workers: ")
+                      : "",
+          FormatSize(usage.dense_weights), FormatSize(usage.experts),
+          FormatSize(usage.kv), FormatSize(usage.scratch),
+          FormatSize(usage.runtime), kind, FormatSize(whole(budget))));
+    };
+    check("device", DeviceUsage(footprint_, plan_),
+          request_.device_budget_bytes, 1 / request_.device_share);
+    check("host", HostUsage(footprint_, plan_), request_.budget_bytes,
+          request_.local_workers);
+    std::string message = absl::StrCat(
+        "the model needs at least ", absl::StrJoin(needs, ", and at least "),
+        needs.size() > 1 ? ". Raise both" : ". Raise it");
+    const int context =
+        Greatest(0, OrElse(request_.max_seq_length, kLeastContext),
+                 [&](int tokens) { return Fits(LeastPlan(tokens)); });
+    if (context > 0) {
+      absl::StrAppend(&message, ", or set --max-seq-length to ", context,
+                      " or less");
+    }
+    return absl::ResourceExhaustedError(message + ".");
+  }
+
+  const Footprint& footprint_;
+  const MemoryRequest& request_;
+  MemoryPlan plan_;
+};
 
 }  // namespace
 
-int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan) {
-  return footprint.runtime + footprint.dense_weights +
-         ScratchBytes(footprint, plan) + plan.kv_pages * footprint.kv_page +
-         plan.expert_slots * footprint.expert_slot;
-}
-
 absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
                                       const MemoryRequest& request) {
-  ABSL_ASSIGN_OR_RETURN(MemoryPlan plan, LeastPlan(footprint, request));
-  const auto spare = [&] {
-    return request.budget_bytes - PlannedBytes(footprint, plan);
-  };
-  if (spare() < 0) return Refusal(footprint, request, plan);
+  return Planner(footprint, request).Plan();
+}
 
-  // Each part now grows from its least, within a share of what is spare.
-  plan.reader_threads += static_cast<int>(
-      std::min<int64_t>(kReaderThreads - 1, spare() / 8 / footprint.reader));
-  if (request.max_batch_tokens == 0) {
-    const int64_t most = footprint.scratch(kLeastBatchTokens) + spare() / 4;
-    while (plan.max_batch_tokens < kBatchTokens &&
-           footprint.scratch(2 * plan.max_batch_tokens) <= most) {
-      plan.max_batch_tokens *= 2;
-    }
-  }
+int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan) {
+  return HostUsage(footprint, plan).total();
+}
 
-  const int longest = OrElse(request.max_seq_length, footprint.max_positions);
-  const auto grow_kv = [&](int64_t bytes, int64_t most_pages) {
-    if (request.kv_pages > 0) return;
-    plan.kv_pages = static_cast<int>(std::max<int64_t>(
-        plan.kv_pages, std::min({plan.kv_pages + bytes / footprint.kv_page,
-                                 most_pages, int64_t{1} << 24})));
-  };
-  const int64_t full_batch =
-      int64_t{PagesFor(longest)} * OrElse(request.max_batch_size, kBatchSize);
-  grow_kv(spare() / 2, PagesFor(std::min(longest, kUsefulContext)));
-  const int missing =
-      request.expert_slots > 0 ? 0 : footprint.experts - plan.expert_slots;
-  // Where experts must be offloaded anyway, batches still need some room.
-  if (missing * footprint.expert_slot > spare()) {
-    grow_kv(spare() / 8, full_batch);
-  }
-  plan.expert_slots += static_cast<int>(
-      std::min<int64_t>(missing, spare() / footprint.expert_slot));
-  grow_kv(spare(), full_batch);
-
-  plan.max_seq_length = static_cast<int>(
-      std::min<int64_t>(longest, int64_t{plan.kv_pages} * kPageTokens));
-  return plan;
+int64_t PlannedDeviceBytes(const Footprint& footprint, const MemoryPlan& plan) {
+  return DeviceUsage(footprint, plan).total();
 }
 
 std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
@@ -141,18 +272,28 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
     return absl::StrFormat("%-14s %10s%s%s\n", part, FormatSize(bytes),
                            detail.empty() ? "" : "  ", detail);
   };
-  return line("dense weights", footprint.dense_weights) +
-         line("expert cache", plan.expert_slots * footprint.expert_slot,
-              absl::StrFormat("%d of %d experts", plan.expert_slots,
-                              footprint.experts)) +
-         line("KV pages", plan.kv_pages * footprint.kv_page,
-              absl::StrFormat("%d tokens, at most %d in a sequence",
-                              int64_t{plan.kv_pages} * kPageTokens,
-                              plan.max_seq_length)) +
-         line("scratch", ScratchBytes(footprint, plan),
-              absl::StrFormat("%d tokens a step", plan.max_batch_tokens)) +
-         line("runtime", footprint.runtime) +
-         line("total", PlannedBytes(footprint, plan));
+  const auto slots = [&](int count) {
+    return absl::StrFormat("%d of %d experts",
+                           std::min(count, footprint.experts),
+                           footprint.experts);
+  };
+  const Usage host = HostUsage(footprint, plan);
+  const Usage usage = footprint.host ? DeviceUsage(footprint, plan) : host;
+  const std::string parts =
+      line("dense weights", usage.dense_weights) +
+      line("expert cache", usage.experts, slots(plan.expert_slots)) +
+      line("KV pages", usage.kv,
+           absl::StrFormat("%d tokens, at most %d in a sequence",
+                           int64_t{plan.kv_pages} * kPageTokens,
+                           plan.max_seq_length)) +
+      line("scratch", usage.scratch,
+           absl::StrFormat("%d tokens a step", plan.max_batch_tokens)) +
+      line("runtime", usage.runtime);
+  if (!footprint.host) return parts + line("total", usage.total());
+  return parts + line("device total", usage.total()) +
+         line("host cache", host.experts, slots(plan.host_slots)) +
+         line("host runtime", host.total() - host.experts) +
+         line("host total", host.total());
 }
 
 }  // namespace amoeba

@@ -1,9 +1,10 @@
-// Divides one worker's budget among its parts, before anything is allocated.
+// Divides one worker's budgets among its parts, before anything is allocated.
 #ifndef AMOEBA_MODEL_MEMORY_PLAN_H_
 #define AMOEBA_MODEL_MEMORY_PLAN_H_
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -12,14 +13,24 @@ namespace amoeba {
 
 // What the user asked of one worker. A zero leaves the choice to the plan.
 struct MemoryRequest {
-  int64_t budget_bytes = 0;  // Required. Covers the whole process.
+  int64_t budget_bytes = 0;  // Required. All the host memory of the process.
   // The workers that share this machine's --host-memory, for messages.
   int local_workers = 1;
+  int64_t device_budget_bytes = 0;  // Required on a GPU, and otherwise ignored.
+  // This worker's part of this machine's --device-memory, for messages.
+  double device_share = 1;
   int max_seq_length = 0;
   int max_batch_size = 0;    // Sequences that should fit in the KV pool.
   int max_batch_tokens = 0;  // Rows in a step.
   int kv_pages = 0;
   int expert_slots = 0;
+};
+
+// What a worker on a GPU keeps in host memory, besides readers and host slots.
+struct HostFootprint {
+  int64_t runtime = 0;
+  int64_t kv_page = 0;
+  std::function<int64_t(int batch_tokens)> scratch;
 };
 
 // What a model's parts take on a worker, in bytes.
@@ -35,24 +46,29 @@ struct Footprint {
   // A sequence also has pages for a source text of up to `max_seq_length`
   // tokens, which must fit in one step.
   bool has_encoder = false;
-  int64_t reader = 0;  // One thread's staging buffer.
+  int64_t reader = 0;  // One thread's staging buffers, always in host memory.
   std::function<int64_t(int batch_tokens)> scratch;
+  // Set on a GPU, where the other figures are of device memory.
+  std::optional<HostFootprint> host;
 };
 
 struct MemoryPlan {
   int max_seq_length = 0;
   int max_batch_tokens = 0;
   int kv_pages = 0;
-  int expert_slots = 0;
+  int expert_slots = 0;  // In the memory that computes.
   int reader_threads = 0;
+  int host_slots = 1;  // Only on a GPU, between the files and `expert_slots`.
 };
 
-// Keeps every choice of `request`, and makes the others. If the budget is too
+// Keeps every choice of `request`, and makes the others. If a budget is too
 // small, the error gives the least that would do.
 absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
                                       const MemoryRequest& request);
 
+// Of host memory and of a GPU's.
 int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan);
+int64_t PlannedDeviceBytes(const Footprint& footprint, const MemoryPlan& plan);
 
 // A few lines for people.
 std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan);
