@@ -45,7 +45,12 @@ cc_library(
 cc_library(
     name = "deferred_backend",
     testonly = True,
-    srcs = ["deferred_backend.cc"],
+    srcs = [
+        "deferred_backend.cc",
+        "deferred_scheduler.h",
+        "guarded_memory.cc",
+        "guarded_memory.h",
+    ],
     hdrs = ["deferred_backend.h"],
     visibility = [
         "//cache:__subpackages__",
@@ -55,7 +60,9 @@ cc_library(
     ],
     deps = [
         "//kernels:backend",
+        "//kernels:host_stream",
         "@conda//:abseil",
+        "@conda//:glog",
     ],
 )
 

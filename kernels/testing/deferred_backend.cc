@@ -1,107 +1,23 @@
 #include "kernels/testing/deferred_backend.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
-#include <array>
-#include <deque>
 #include <functional>
-#include <mutex>
-#include <random>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "kernels/testing/deferred_scheduler.h"
+#include "kernels/testing/guarded_memory.h"
 
 namespace amoeba {
 namespace {
 
-constexpr std::byte kPoison{0xff};
-
-// The chance, chosen by the seed, that a call runs ops that nothing has forced.
-constexpr std::array kEagerness = {0.0, 0.05, 0.5};
-// The same for `Event::Done`, since a loop that polls it must end.
-constexpr double kPollEagerness = 0.25;
-
-struct Queue {
-  std::deque<std::function<void()>> ops;  // Those that have yet to start.
-  int64_t finished = 0;
-  int64_t pushed = 0;
-};
-
-// Decides when the ops of every stream run. Safe to use from any thread.
-class Scheduler {
- public:
-  explicit Scheduler(uint64_t seed)
-      : eagerness_(kEagerness[seed % kEagerness.size()]), random_(seed) {}
-
-  // The queue lasts as long as the scheduler, since events outlive streams.
-  Queue& AddQueue() {
-    const std::lock_guard lock(mutex_);
-    return queues_.emplace_back();
-  }
-
-  void Push(Queue& queue, std::function<void()> op) {
-    const std::lock_guard lock(mutex_);
-    queue.ops.push_back(std::move(op));
-    ++queue.pushed;
-    MaybeRunEarly();
-  }
-
-  void Force(Queue& queue, int64_t position) {
-    const std::lock_guard lock(mutex_);
-    MaybeRunEarly();
-    RunUntil(queue, position);
-  }
-
-  bool Poll(Queue& queue, int64_t position) {
-    const std::lock_guard lock(mutex_);
-    if (Chance(kPollEagerness)) RunSome(queue);
-    return queue.finished >= position;
-  }
-
-  // Keeps the memory while any op is queued, so that one that still uses it
-  // gets NaN rather than a crash or another buffer's plausible values.
-  void Free(Buffer buffer, int64_t bytes) {
-    const std::lock_guard lock(mutex_);
-    std::fill_n(buffer.get(), bytes, kPoison);
-    freed_.push_back(std::move(buffer));
-    if (std::ranges::all_of(queues_,
-                            [](const Queue& q) { return q.ops.empty(); })) {
-      freed_.clear();
-    }
-  }
-
- private:
-  bool Chance(double p) { return std::bernoulli_distribution(p)(random_); }
-
-  void MaybeRunEarly() {
-    // Inside an op, which is waiting, its own queue must not move on.
-    if (depth_ == 0 && Chance(eagerness_)) {
-      RunSome(queues_[random_() % queues_.size()]);
-    }
-  }
-
-  void RunSome(Queue& queue) {
-    const auto count = static_cast<int64_t>(random_() % (queue.ops.size() + 1));
-    RunUntil(queue, queue.finished + count);
-  }
-
-  void RunUntil(Queue& queue, int64_t position) {
-    ++depth_;
-    for (; queue.finished < position; ++queue.finished) {
-      const std::function<void()> op = std::move(queue.ops.front());
-      queue.ops.pop_front();
-      op();
-    }
-    --depth_;
-  }
-
-  const double eagerness_;
-  std::recursive_mutex mutex_;  // An op that waits forces another queue.
-  std::mt19937_64 random_;
-  std::deque<Queue> queues_;
-  std::vector<Buffer> freed_;
-  int depth_ = 0;
-};
+using deferred::kPoison;
+using deferred::Queue;
+using deferred::Scheduler;
 
 class DeferredEvent final : public Event {
  public:
@@ -117,24 +33,41 @@ class DeferredEvent final : public Event {
   const int64_t position_;
 };
 
-class DeferredStream final : public Stream {
+// The memory of a back end that poses as a device.
+struct Memories {
+  explicit Memories(int64_t capacity) : device(capacity) {}
+
+  GuardedMemory device;
+  GuardedMemory pinned{int64_t{1} << 40};
+  const GuardedMemory::Access pinned_is_open{&pinned};
+};
+
+class DeferredStream final : public Stream, private DeferredHandle {
  public:
-  DeferredStream(Scheduler& scheduler, std::unique_ptr<Stream> inner)
+  DeferredStream(Scheduler& scheduler, const Memories* memories,
+                 std::unique_ptr<Stream> inner)
       : scheduler_(scheduler),
+        memories_(memories),
         queue_(scheduler.AddQueue()),
         inner_(std::move(inner)) {}
 
   ~DeferredStream() override { scheduler_.Force(queue_, queue_.pushed); }
 
   void Upload(std::span<const std::byte> from, void* to) override {
+    CheckOnDevice(to, std::ssize(from));
     Defer(&Stream::Upload, Keep(from), to);
   }
 
   void UploadPinned(std::span<const std::byte> from, void* to) override {
+    CHECK(memories_ == nullptr ||
+          memories_->pinned.Holds(from.data(), std::ssize(from)))
+        << "a copy starts from memory that is not pinned";
+    CheckOnDevice(to, std::ssize(from));
     Defer(&Stream::UploadPinned, from, to);
   }
 
   void Download(const void* from, std::span<std::byte> to) override {
+    CheckOnDevice(from, std::ssize(to));
     std::ranges::fill(to, kPoison);
     Defer(&Stream::Download, from, to);
   }
@@ -151,6 +84,8 @@ class DeferredStream final : public Stream {
     scheduler_.Force(queue_, queue_.pushed);
     return inner_->Synchronize();
   }
+
+  void* native_handle() override { return static_cast<DeferredHandle*>(this); }
 
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
              Tensor<float> out) override {
@@ -235,6 +170,7 @@ class DeferredStream final : public Stream {
                   Tensor<float> out) override {
     const std::span<ExpertGroup> kept = Keep(groups);
     for (ExpertGroup& group : kept) {
+      CheckArgument(group.weights.up);
       group.in_rows = Keep(group.in_rows);
       group.out_rows = Keep(group.out_rows);
     }
@@ -261,6 +197,25 @@ class DeferredStream final : public Stream {
   }
 
  private:
+  void Launch(std::function<void()> kernel) override {
+    scheduler_.Push(queue_, std::move(kernel), /*may_run=*/false);
+  }
+
+  void CheckOnDevice(const void* data, int64_t bytes) const {
+    CHECK(memories_ == nullptr || bytes == 0 ||
+          memories_->device.Holds(data, bytes))
+        << "an op was given memory that is not the device's";
+  }
+
+  template <typename T>
+  void CheckArgument(const Tensor<T>& tensor) const {
+    CheckOnDevice(tensor.data, tensor.bytes());
+  }
+  void CheckArgument(const Matrix& matrix) const {
+    CheckOnDevice(matrix.data, matrix.shape.packed_bytes());
+  }
+  void CheckArgument(const auto& /*other*/) const {}
+
   // A copy that lasts until the next op to be deferred has run.
   template <typename T>
   std::span<T> Keep(std::span<const T> values) {
@@ -277,6 +232,7 @@ class DeferredStream final : public Stream {
 
   template <typename Op, typename... Args>
   void Defer(Op op, Args... args) {
+    (CheckArgument(args), ...);
     scheduler_.Push(queue_,
                     [this, op, args..., kept = std::exchange(kept_, {})] {
                       std::invoke(op, *inner_, args...);
@@ -284,6 +240,7 @@ class DeferredStream final : public Stream {
   }
 
   Scheduler& scheduler_;
+  const Memories* const memories_;  // Null unless it is a device's.
   Queue& queue_;
   const std::unique_ptr<Stream> inner_;
   std::vector<std::shared_ptr<void>> kept_;
@@ -291,17 +248,23 @@ class DeferredStream final : public Stream {
 
 class DeferredBackend final : public Backend {
  public:
-  DeferredBackend(std::unique_ptr<Backend> inner, uint64_t seed)
-      : inner_(std::move(inner)), scheduler_(seed) {}
+  DeferredBackend(std::unique_ptr<Backend> inner, uint64_t seed,
+                  std::unique_ptr<Memories> memories)
+      : inner_(std::move(inner)),
+        memories_(std::move(memories)),
+        scheduler_(seed, memories_ ? &memories_->device : nullptr) {}
+
+  std::optional<DeviceMemory> device_memory() const override {
+    if (!memories_) return std::nullopt;
+    return memories_->device.usage();
+  }
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
-    ABSL_ASSIGN_OR_RETURN(Buffer buffer, inner_->Allocate(bytes));
-    std::fill_n(buffer.get(), bytes, kPoison);
-    return Buffer(
-        buffer.release(),
-        [this, bytes, deleter = buffer.get_deleter()](std::byte* data) {
-          scheduler_.Free(Buffer(data, deleter), bytes);
-        });
+    return Poisoned(&Memories::device, bytes);
+  }
+
+  absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) override {
+    return Poisoned(&Memories::pinned, bytes);
   }
 
   int64_t StreamBytes(const OpLimits& limits) const override {
@@ -312,7 +275,8 @@ class DeferredBackend final : public Backend {
       const OpLimits& limits) override {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream,
                           inner_->CreateStream(limits));
-    return std::make_unique<DeferredStream>(scheduler_, std::move(stream));
+    return std::make_unique<DeferredStream>(scheduler_, memories_.get(),
+                                            std::move(stream));
   }
 
   void PackWeights(const MatrixShape& shape, const std::byte* from,
@@ -321,7 +285,21 @@ class DeferredBackend final : public Backend {
   }
 
  private:
+  absl::StatusOr<Buffer> Poisoned(GuardedMemory Memories::* kind,
+                                  int64_t bytes) {
+    ABSL_ASSIGN_OR_RETURN(Buffer buffer,
+                          memories_ ? (*memories_.*kind).Allocate(bytes)
+                                    : inner_->Allocate(bytes));
+    scheduler_.Poison(buffer, bytes);
+    return Buffer(
+        buffer.release(),
+        [this, bytes, deleter = buffer.get_deleter()](std::byte* data) {
+          scheduler_.Free(Buffer(data, deleter), bytes);
+        });
+  }
+
   const std::unique_ptr<Backend> inner_;
+  const std::unique_ptr<Memories> memories_;  // Null unless it is a device.
   Scheduler scheduler_;
 };
 
@@ -329,7 +307,13 @@ class DeferredBackend final : public Backend {
 
 std::unique_ptr<Backend> MakeDeferredBackend(std::unique_ptr<Backend> inner,
                                              uint64_t seed) {
-  return std::make_unique<DeferredBackend>(std::move(inner), seed);
+  return std::make_unique<DeferredBackend>(std::move(inner), seed, nullptr);
+}
+
+std::unique_ptr<Backend> MakeDeferredDevice(std::unique_ptr<Backend> inner,
+                                            uint64_t seed, int64_t capacity) {
+  return std::make_unique<DeferredBackend>(
+      std::move(inner), seed, std::make_unique<Memories>(capacity));
 }
 
 }  // namespace amoeba

@@ -2,6 +2,7 @@
 #define AMOEBA_KERNELS_TESTING_DEFERRED_BACKEND_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "kernels/backend.h"
@@ -20,6 +21,23 @@ namespace amoeba {
 // Correct code gets the same bits as from `inner`, for every seed.
 std::unique_ptr<Backend> MakeDeferredBackend(std::unique_ptr<Backend> inner,
                                              uint64_t seed);
+
+// The same, posing as a device with `capacity` bytes of its own. The host dies
+// if it touches them, and so does an op that is given host memory in their
+// place, or an `UploadPinned` from memory that is not pinned.
+std::unique_ptr<Backend> MakeDeferredDevice(std::unique_ptr<Backend> inner,
+                                            uint64_t seed,
+                                            int64_t capacity = int64_t{4}
+                                                               << 30);
+
+// What `Stream::native_handle` points to, for a fake of a device's library.
+class DeferredHandle {
+ public:
+  virtual ~DeferredHandle() = default;
+
+  // Queues `kernel`, which may block, and returns without running any op.
+  virtual void Launch(std::function<void()> kernel) = 0;
+};
 
 }  // namespace amoeba
 

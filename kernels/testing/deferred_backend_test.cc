@@ -155,5 +155,21 @@ TEST(DeferredBackendTest, CopiesSpansWithinSpans) {
   EXPECT_EQ(out, (std::vector<float>{100 * 100, -1}));
 }
 
+TEST(DeferredDeviceTest, KeepsItsMemoryAndTheHostsApart) {
+  const auto device = MakeDeferredDevice(MakeReferenceBackend(), 0, 100);
+  const Buffer memory = device->Allocate(60).value();
+  EXPECT_TRUE(absl::IsResourceExhausted(device->Allocate(41).status()));
+  const auto stream = device->CreateStream({}).value();
+  std::vector<float> host = {1};
+  const auto bytes = std::as_bytes(std::span(host));
+  stream->Upload(bytes, memory.get());
+  EXPECT_EQ(Read(*stream, {reinterpret_cast<float*>(memory.get()), 1, 1}), 1);
+
+  EXPECT_DEATH(*memory = std::byte{0}, "");
+  EXPECT_DEATH(stream->UploadPinned(bytes, memory.get()), "not pinned");
+  const Tensor<float> x = {host.data(), 1, 1};
+  EXPECT_DEATH(stream->AddScaled(x, 1, x), "not the device's");
+}
+
 }  // namespace
 }  // namespace amoeba
