@@ -68,8 +68,15 @@ cc_library(
 
 cc_library(
     name = "expert_cache",
-    srcs = ["expert_cache.cc"],
-    hdrs = ["expert_cache.h"],
+    srcs = [
+        "device_cache.cc",
+        "expert_cache.cc",
+    ],
+    hdrs = [
+        "device_cache.h",
+        "expert_cache.h",
+        "slot_layout.h",
+    ],
     deps = [
         ":bookkeeping",
         ":weight_reader",
@@ -132,7 +139,11 @@ cc_test(
 cc_test(
     name = "expert_cache_test",
     size = "small",
-    srcs = ["expert_cache_test.cc"],
+    srcs = [
+        "cache_harness.h",
+        "device_cache_test.cc",
+        "expert_cache_test.cc",
+    ],
     deps = [
         ":expert_cache",
         ":fake_checkpoint",

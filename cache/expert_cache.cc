@@ -3,7 +3,6 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
@@ -18,45 +17,11 @@
 #include "base/round.h"
 #include "cache/eviction_policy.h"
 #include "cache/load_queue.h"
+#include "cache/slot_layout.h"
 #include "cache/slot_table.h"
 
 namespace amoeba {
 namespace {
-
-// When a layer needs more experts than there are slots, a wave takes at most
-// one of this many parts of them, so that readers refill one while the others
-// run.
-constexpr int kWavesPerCache = 4;
-
-// Where each matrix of an expert lies in a slot.
-struct SlotLayout {
-  explicit SlotLayout(const ExpertSpec& expert)
-      : matrices{&expert.gate, &expert.up, &expert.down} {
-    for (int i = 0; i < LoadQueue::kMatrices; ++i) {
-      offsets[i] = bytes;
-      bytes += RoundUp(matrices[i]->shape.packed_bytes(), 64);
-    }
-  }
-
-  ExpertWeights WeightsAt(const std::byte* slot) const {
-    const auto at = [&](int i) {
-      return Matrix{matrices[i]->shape, slot + offsets[i]};
-    };
-    return {matrices[0]->shape.rows > 0 ? at(0) : Matrix{}, at(1), at(2)};
-  }
-
-  std::array<const WeightRef*, LoadQueue::kMatrices> matrices;
-  std::array<int64_t, LoadQueue::kMatrices> offsets{};
-  int64_t bytes = 0;
-};
-
-int MostExperts(const ModelSpec& spec) {
-  size_t most = 0;
-  for (const LayerSpec& layer : spec.layers) {
-    most = std::max(most, layer.ffn.experts.size());
-  }
-  return static_cast<int>(most);
-}
 
 class ThreadedExpertCache final : public ExpertCache {
  public:
@@ -160,10 +125,6 @@ class ThreadedExpertCache final : public ExpertCache {
 
   int layers() const { return static_cast<int>(spec_.layers.size()); }
 
-  SlotLayout LayoutOf(ExpertId id) const {
-    return SlotLayout(spec_.layers[id.layer].ffn.experts[id.expert]);
-  }
-
   std::byte* SlotData(int slot) const {
     return memory_.get() + slot * slot_bytes_;
   }
@@ -208,7 +169,8 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     wave_.clear();
     for (const auto& [id, slot] : std::span(ready_).first(count)) {
-      wave_.push_back({id.expert, LayoutOf(id).WeightsAt(SlotData(slot))});
+      wave_.push_back(
+          {id.expert, SlotLayout(spec_, id).WeightsAt(SlotData(slot))});
     }
     return absl::OkStatus();
   }
@@ -259,7 +221,7 @@ class ThreadedExpertCache final : public ExpertCache {
         continue;
       }
       lock.unlock();
-      const SlotLayout layout = LayoutOf(read->id);
+      const SlotLayout layout(spec_, read->id);
       const WeightRef& weights = *layout.matrices[read->matrix];
       const absl::Status status =
           reader_
@@ -326,8 +288,8 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(
         "the expert cache needs at least one slot and one reader, but has ",
         options.slots, " and ", options.reader_threads));
   }
-  ABSL_ASSIGN_OR_RETURN(Buffer memory,
-                        backend.Allocate(options.slots * SlotBytes(spec)));
+  ABSL_ASSIGN_OR_RETURN(
+      Buffer memory, backend.AllocatePinned(options.slots * SlotBytes(spec)));
   return std::make_unique<ThreadedExpertCache>(spec, reader, backend,
                                                std::move(memory), options);
 }

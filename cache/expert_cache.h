@@ -38,7 +38,8 @@ class ExpertCache {
   // The size of a slot, which holds any expert of the model.
   static int64_t SlotBytes(const ModelSpec& spec);
 
-  // The arguments outlive the cache.
+  // Makes slots in host memory, from which a device that has its own memory can
+  // only copy: see device_cache.h. The arguments outlive the cache.
   static absl::StatusOr<std::unique_ptr<ExpertCache>> Create(
       const ModelSpec& spec, WeightReader& reader, Backend& backend,
       const Options& options);
@@ -60,6 +61,11 @@ class ExpertCache {
   // then the others as they arrive. One slot is enough. After an error, the
   // cache is still usable.
   virtual absl::Status Run(WaveRunner run_wave) = 0;
+
+  // Waits for the last `Run`'s copies to a device, and counts how long they
+  // held it up. Nothing else depends on it, so call it only before blocking
+  // anyway.
+  virtual void AwaitCopies() {}
 
   // Drops any request, and waits until no slot is pinned.
   virtual void Quiesce() = 0;

@@ -5,15 +5,12 @@
 #include <sys/mman.h>
 
 #include <atomic>
-#include <cerrno>
 #include <cstdlib>
-#include <deque>
-#include <numeric>
 #include <random>
 #include <thread>
 
 #include "absl/time/clock.h"
-#include "cache/fake_checkpoint.h"
+#include "cache/cache_harness.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
 
@@ -28,121 +25,12 @@ void* operator new(size_t bytes) {
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t) noexcept { std::free(memory); }
 
-namespace amoeba {
+namespace amoeba::cache_test {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::UnorderedElementsAreArray;
-
-constexpr int kLayers = 3;
-constexpr int kExperts = 12;
-constexpr MatrixShape kShape = {WeightType::kQ5_0, 33, 96};
-constexpr int64_t kExpertBytes = 3 * 33 * 66;
-
-bool Eventually(absl::FunctionRef<bool()> condition) {
-  const absl::Time deadline = absl::Now() + absl::Seconds(20);
-  while (!condition() && absl::Now() < deadline) {
-    absl::SleepFor(absl::Milliseconds(1));
-  }
-  return condition();
-}
-
-std::vector<int> FirstExperts(int count) {
-  std::vector<int> experts(count);
-  std::iota(experts.begin(), experts.end(), 0);
-  return experts;
-}
-
-// Rank 0 owns `count` experts of each layer, from `first`.
-Placement Owning(int first, int count) {
-  std::vector<int32_t> owners(kExperts, 1);
-  std::fill_n(owners.begin() + first, count, 0);
-  return {.owners = {kLayers, owners}};
-}
-
-// A cache whose waves copy their experts out through a stream, as late as the
-// back end likes, so that a slot that is reused too early shows.
-class Harness {
- public:
-  explicit Harness(const ExpertCache::Options& options,
-                   std::unique_ptr<Backend> backend = MakeReferenceBackend())
-      : backend_(std::move(backend)) {
-    WeightReader::Options reader_options;
-    reader_options.system_calls.pread = [this](auto... arguments) -> ssize_t {
-      if (before_read()) return pread(arguments...);
-      errno = EIO;
-      return -1;
-    };
-    reader_ = WeightReader::Open(checkpoint.spec(), reader_options).value();
-    cache = ExpertCache::Create(checkpoint.spec(), *reader_, *backend_, options)
-                .value();
-  }
-
-  void Request(int layer, const std::vector<int>& experts) {
-    layer_ = layer;
-    std::vector<ExpertDemand> demands;
-    for (const int expert : experts) demands.push_back({expert, 1});
-    cache->Request(layer, demands);
-  }
-
-  // Returns the experts in the order that they ran.
-  absl::StatusOr<std::vector<int>> Run() {
-    std::vector<int> order;
-    absl::Status status =
-        cache->Run([&](std::span<const ReadyExpert> wave)
-                       -> absl::StatusOr<std::shared_ptr<Event>> {
-          if (!before_wave(wave)) return absl::AbortedError("wave refused");
-          for (const auto& [expert, weights] : wave) {
-            order.push_back(expert);
-            const ExpertSpec& spec = checkpoint.expert(layer_, expert);
-            Copy(spec.gate, weights.gate);
-            Copy(spec.up, weights.up);
-            Copy(spec.down, weights.down);
-          }
-          return stream_->Record();
-        });
-    if (!status.ok()) return status;
-    return order;
-  }
-
-  std::vector<int> Use(int layer, const std::vector<int>& experts) {
-    Request(layer, experts);
-    return Run().value();
-  }
-
-  void ExpectRightWeightsAndNoLease() {
-    cache->Quiesce();
-    EXPECT_EQ(cache->stats().leased, 0);
-    for (const auto& [weights, bytes] : copies_) {
-      ASSERT_TRUE(checkpoint.Matches(weights, bytes.data()));
-    }
-  }
-
-  const FakeCheckpoint checkpoint{kLayers, kExperts, kShape};
-  // Each returns false to inject a failure.
-  std::function<bool()> before_read = [] { return true; };
-  std::function<bool(std::span<const ReadyExpert>)> before_wave = [](auto) {
-    return true;
-  };
-
- private:
-  void Copy(const WeightRef& weights, const Matrix& matrix) {
-    EXPECT_EQ(matrix.shape, weights.shape);
-    EXPECT_EQ(reinterpret_cast<uintptr_t>(matrix.data) % 64, 0u);
-    stream_->Download(
-        matrix.data, copies_.emplace_back(weights, kShape.file_bytes()).second);
-  }
-
-  std::deque<std::pair<WeightRef, std::vector<std::byte>>> copies_;
-  std::unique_ptr<Backend> backend_;
-  std::unique_ptr<Stream> stream_ = backend_->CreateStream({}).value();
-  std::unique_ptr<WeightReader> reader_;
-  int layer_ = 0;
-
- public:
-  std::unique_ptr<ExpertCache> cache;  // Last, since it uses the rest.
-};
 
 TEST(ExpertCacheTest, OneSlotServesAWholeLayerAndReadsEachExpertOnce) {
   for (int seed = 0; seed < 3; ++seed) {
@@ -277,13 +165,18 @@ TEST(ExpertCacheTest, ASlotIsOnlyAsLargeAsTheLargestExpert) {
 }
 
 TEST(ExpertCacheTest, RandomUseWithFaultsAlwaysRunsTheRightWeights) {
-  for (int seed = 0; seed < 60 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 240 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     std::atomic<int> reads_until_error = 0;
-    const int slots = 1 + random() % (seed % 2 == 0 ? 4 : kLayers * kExperts);
-    Harness h({slots, 1 + seed % 4},
-              MakeDeferredBackend(MakeReferenceBackend(), seed));
+    const auto some_slots = [&] {
+      const int most = random() % 2 == 0 ? 4 : kLayers * kExperts;
+      return static_cast<int>(1 + random() % most);
+    };
+    const ExpertCache::Options options = {some_slots(), 1 + seed % 4};
+    Harness h = seed < 60 ? Harness(options, MakeDeferredBackend(
+                                                 MakeReferenceBackend(), seed))
+                          : OnDevice(some_slots(), options, seed);
     h.before_read = [&] { return --reads_until_error != 0; };
     h.before_wave = [&](auto) { return random() % 40 != 0; };
     int completed = 0;
@@ -315,4 +208,4 @@ TEST(ExpertCacheTest, RandomUseWithFaultsAlwaysRunsTheRightWeights) {
 }
 
 }  // namespace
-}  // namespace amoeba
+}  // namespace amoeba::cache_test

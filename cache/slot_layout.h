@@ -1,0 +1,65 @@
+// What the tiers of the cache agree on.
+#ifndef AMOEBA_CACHE_SLOT_LAYOUT_H_
+#define AMOEBA_CACHE_SLOT_LAYOUT_H_
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/round.h"
+#include "cache/expert_id.h"
+#include "cache/load_queue.h"
+#include "kernels/op_types.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+// When a layer needs more experts than there are slots, a wave takes at most
+// one of this many parts of them, so that one is refilled while the others run.
+inline constexpr int kWavesPerCache = 4;
+
+// Where each matrix of an expert lies in a slot.
+struct SlotLayout {
+  explicit SlotLayout(const ExpertSpec& expert)
+      : matrices{&expert.gate, &expert.up, &expert.down} {
+    for (int i = 0; i < LoadQueue::kMatrices; ++i) {
+      offsets[i] = bytes;
+      bytes += RoundUp(matrices[i]->shape.packed_bytes(), 64);
+    }
+  }
+
+  SlotLayout(const ModelSpec& spec, ExpertId id)
+      : SlotLayout(spec.layers[id.layer].ffn.experts[id.expert]) {}
+
+  ExpertWeights WeightsAt(const std::byte* slot) const {
+    const auto at = [&](int i) {
+      const MatrixShape& shape = matrices[i]->shape;
+      return Matrix{shape, shape.rows > 0 ? slot + offsets[i] : nullptr};
+    };
+    return {at(0), at(1), at(2)};
+  }
+
+  // The used part of the slot that holds `weights`.
+  std::span<const std::byte> BytesOf(const ExpertWeights& weights) const {
+    return {weights.up.data - offsets[1], static_cast<size_t>(bytes)};
+  }
+
+  std::array<const WeightRef*, LoadQueue::kMatrices> matrices;
+  std::array<int64_t, LoadQueue::kMatrices> offsets{};
+  int64_t bytes = 0;
+};
+
+// In any one layer.
+inline int MostExperts(const ModelSpec& spec) {
+  size_t most = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    most = std::max(most, layer.ffn.experts.size());
+  }
+  return static_cast<int>(most);
+}
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_CACHE_SLOT_LAYOUT_H_
