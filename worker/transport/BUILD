@@ -44,12 +44,44 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "nccl",
+    srcs = [
+        "nccl_api.cc",
+        "nccl_transport.cc",
+    ],
+    hdrs = [
+        "nccl_api.h",
+        "nccl_transport.h",
+    ],
+    linkopts = ["-ldl"],
+    deps = [
+        ":transport",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "fake_nccl",
+    testonly = True,
+    srcs = ["fake_nccl.cc"],
+    hdrs = ["fake_nccl.h"],
+    deps = [
+        ":nccl",
+        "//kernels/testing:deferred_backend",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
+
 cc_test(
     name = "transport_test",
     size = "medium",
     srcs = ["transport_test.cc"],
     deps = [
+        ":fake_nccl",
         ":in_process",
+        ":nccl",
         ":ucx",
         "//kernels/reference:backend",
         "//kernels/testing:deferred_backend",

@@ -47,7 +47,13 @@ class Communicator {
   // What is queued on `stream` after this sees the exchange complete.
   virtual absl::Status Finish(Stream& stream) = 0;
 
-  // Makes the running call and all later ones fail promptly.
+  // Where exchanges run on the stream, one that fails after `Finish` leaves
+  // rubbish in its buffers. So what the stream has computed counts only if this
+  // succeeds afterwards.
+  virtual absl::Status Verify() { return absl::OkStatus(); }
+
+  // Makes the running call and all later ones fail promptly, and frees a stream
+  // that waits for a peer. Does not block.
   virtual void Abort() = 0;
 };
 
@@ -61,6 +67,12 @@ class Transport {
 
   // An upper bound on the host memory that the transport takes.
   virtual int64_t OverheadBytes() const = 0;
+  // The same for a device's own memory.
+  virtual int64_t DeviceOverheadBytes() const { return 0; }
+
+  // Grows while a `Connect` rightly takes longer than its timeout. Any thread
+  // may ask.
+  virtual int64_t progress() const { return 0; }
 };
 
 }  // namespace amoeba

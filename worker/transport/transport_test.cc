@@ -16,13 +16,16 @@
 #include "absl/time/clock.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
+#include "worker/transport/fake_nccl.h"
 #include "worker/transport/in_process.h"
+#include "worker/transport/nccl_transport.h"
 #include "worker/transport/ucx_transport.h"
 
 namespace amoeba {
 namespace {
 
 using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using Bytes = std::vector<std::byte>;
 
@@ -51,6 +54,7 @@ struct Rank {
     absl::Status status = communicator->Start(*stream, sends, receives);
     if (status.ok()) status = communicator->Finish(*stream);
     status.Update(stream->Synchronize());
+    status.Update(communicator->Verify());
     return status;
   }
 
@@ -60,7 +64,8 @@ struct Rank {
   std::unique_ptr<Communicator> communicator;
 };
 
-// The parameter is "in_process", or a value for UCX_TLS.
+// The parameter is "in_process", "nccl" over a fake library, or a value for
+// UCX_TLS.
 class TransportTest : public testing::TestWithParam<std::string> {
  protected:
   void Open(int count) {
@@ -106,6 +111,8 @@ class TransportTest : public testing::TestWithParam<std::string> {
   }
 
   InProcessNetwork network_{{.max_delay = absl::Microseconds(200)}};
+  FakeNccl nccl_;
+  absl::Duration setup_timeout_ = kPatience;
   std::vector<Rank> ranks_;
   std::vector<std::string> addresses_;
 
@@ -117,6 +124,10 @@ class TransportTest : public testing::TestWithParam<std::string> {
     rank.stream = rank.backend->CreateStream({}).value();
     if (GetParam() == "in_process") {
       rank.transport = network_.MakeTransport(index);
+    } else if (GetParam() == "nccl") {
+      rank.transport =
+          MakeNcclTransport(nccl_.MakeApi(), *rank.backend,
+                            network_.MakeTransport(index), setup_timeout_);
     } else {
       setenv("UCX_TLS", GetParam().c_str(), 1);
       setenv("UCX_NET_DEVICES", "lo", 1);
@@ -126,7 +137,7 @@ class TransportTest : public testing::TestWithParam<std::string> {
 };
 
 INSTANTIATE_TEST_SUITE_P(All, TransportTest,
-                         testing::Values("in_process", "sysv", "tcp"),
+                         testing::Values("in_process", "nccl", "sysv", "tcp"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(TransportTest, DeliversRandomExchangesInOrder) {
@@ -265,10 +276,13 @@ TEST_P(TransportTest, AnOldEpochCannotReachANewOne) {
   Form(2);
   Bytes stale = Pattern(100, 99);
   const Transfer send = With(0, stale);
-  ASSERT_EQ(old->Start(*ranks_[1].stream, {&send, 1}, {}), absl::OkStatus());
+  // An exchange that runs on a stream would hold up all that follows it there.
+  const auto backend = MakeDeferredBackend(MakeReferenceBackend(), 0);
+  const std::unique_ptr<Stream> stream = backend->CreateStream({}).value();
+  ASSERT_EQ(old->Start(*stream, {&send, 1}, {}), absl::OkStatus());
   ExpectSwap(1);
   old->Abort();
-  EXPECT_TRUE(absl::IsAborted(old->Finish(*ranks_[1].stream)));
+  EXPECT_TRUE(absl::IsAborted(old->Finish(*stream)));
 }
 
 class InProcessTest : public TransportTest {};
@@ -325,6 +339,77 @@ TEST_P(InProcessTest, CatchesMisuse) {
   out[0] = std::byte{1};
   EXPECT_DEATH(ranks_[0].communicator->Finish(*ranks_[0].stream).IgnoreError(),
                "changed while it was being sent");
+}
+
+class NcclTest : public TransportTest {};
+INSTANTIATE_TEST_SUITE_P(Faults, NcclTest, testing::Values("nccl"));
+
+TEST_P(NcclTest, AnAbortFreesAStreamBehindADeadPeer) {
+  Form(2);
+  ranks_[1].communicator.reset();
+  auto& [backend, stream, transport, communicator] = ranks_[0];
+  Bytes in(8);
+  const Transfer receive = With(1, in);
+  ASSERT_EQ(communicator->Start(*stream, {}, {&receive, 1}), absl::OkStatus());
+  ASSERT_EQ(communicator->Finish(*stream), absl::OkStatus());
+  const std::jthread aborter = AbortSoon(0);
+  EXPECT_EQ(stream->Synchronize(), absl::OkStatus());
+  EXPECT_TRUE(absl::IsAborted(communicator->Verify()));
+}
+
+TEST_P(NcclTest, AnErrorOfItsOwnFreesTheStreamToo) {
+  for (const nccl::Result result : {nccl::kRemoteError, nccl::kSystemError}) {
+    Form(2);
+    const std::jthread breaker([&] {
+      absl::SleepFor(absl::Milliseconds(20));
+      nccl_.FailAll(result);
+    });
+    Bytes in(8);
+    const absl::Status status = ranks_[0].Exchange({}, {With(1, in)});
+    EXPECT_EQ(absl::IsAborted(status), result == nccl::kRemoteError);
+    EXPECT_THAT(status.message(), HasSubstr("its cause"));
+  }
+}
+
+TEST_P(NcclTest, ARankThatAnswersOnlyTheRollCallTimesTheOthersOut) {
+  setup_timeout_ = absl::Milliseconds(50);
+  Open(2);
+  const auto transport = network_.MakeTransport(9);
+  const auto impostor = transport->Open().value();
+  constexpr int kId = sizeof(nccl::UniqueId);
+  const std::string roll[] = {addresses_[0].substr(kId), impostor->address()};
+  addresses_[1].resize(kId);
+  addresses_[1] += roll[1];
+  const std::jthread answer(
+      [&] { EXPECT_TRUE(impostor->Connect(1, roll, kPatience).ok()); });
+  EXPECT_THAT(Connect(0).value(), ElementsAre(1));
+  EXPECT_EQ(nccl_.open_communicators(), 0);
+}
+
+TEST_P(NcclTest, EpochsLeaveNoCommunicatorOrSpareIdBehind) {
+  for (int epoch = 0; epoch < 5; ++epoch) Form(3);
+  EXPECT_GT(ranks_[0].transport->progress(), 0);
+  EXPECT_EQ(nccl_.open_communicators(), 3);
+  EXPECT_EQ(nccl_.ids_made(), 5 + 2);
+  ranks_.clear();
+  EXPECT_EQ(nccl_.open_communicators(), 0);
+}
+
+TEST_P(NcclTest, TheFakeCatchesSizesThatDiffer) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto swap_unequal = [&](int r) {
+    Bytes out(8), in(9);
+    ranks_[r].Exchange({With(1 - r, out)}, {With(1 - r, in)}).IgnoreError();
+  };
+  Form(2);
+  EXPECT_DEATH(OnRanks(2, swap_unequal), "differ in size");
+}
+
+TEST(NcclLibrary, OneThatIsMissingOrIsAnotherIsNamed) {
+  EXPECT_THAT(nccl::Load("libabsent.so").status().message(),
+              HasSubstr("libabsent.so"));
+  EXPECT_THAT(nccl::Load("libm.so.6").status().message(),
+              HasSubstr("ncclGetVersion"));
 }
 
 }  // namespace
