@@ -75,6 +75,7 @@ cc_library(
     deps = [
         ":check_plan",
         ":step_runner",
+        "//base:sizes",
         "//worker/transport",
         "@conda//:abseil",
     ],
@@ -134,6 +135,21 @@ cc_test(
         "//kernels/testing:deferred_backend",
         "//worker/testing:solo_runner",
         "//worker/testing:tiny_model",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
+    name = "tiers_test",
+    srcs = ["tiers_test.cc"],
+    deps = [
+        ":worker",
+        "//kernels/reference:backend",
+        "//kernels/testing:deferred_backend",
+        "//worker/layers",
+        "//worker/testing:solo_runner",
+        "//worker/testing:tiny_model",
+        "//worker/transport:in_process",
         "@conda//:gtest",
     ],
 )

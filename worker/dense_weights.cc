@@ -1,6 +1,9 @@
 #include "worker/dense_weights.h"
 
+#include <algorithm>
 #include <cmath>
+#include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -64,7 +67,51 @@ absl::Status LoadTable(const Pending& table, WeightReader& reader,
       });
 }
 
+// One thread's way into a device's own memory. Each copy overlaps the next
+// read.
+struct Uploader {
+  absl::Status Load(const Pending& matrix, WeightReader& reader,
+                    std::span<std::byte> staging) {
+    return reader.Read(
+        *matrix.from, staging,
+        [&](int first_row, const MatrixShape& piece, const std::byte* bytes) {
+          const int64_t row_bytes = piece.row_bytes();
+          const int64_t most = capacity / row_bytes / kPackRows * kPackRows;
+          MatrixShape part = piece;
+          for (int row = 0; row < piece.rows; row += part.rows) {
+            part.rows =
+                static_cast<int>(std::min<int64_t>(most, piece.rows - row));
+            Upload(part, bytes + row * row_bytes,
+                   matrix.to + (first_row + row) * row_bytes);
+          }
+        });
+  }
+
+  void Upload(const MatrixShape& shape, const std::byte* from, std::byte* to) {
+    if (copied != nullptr) copied->Synchronize();
+    backend.PackWeights(shape, from, pinned.get());
+    const std::lock_guard lock(stream_mutex);
+    stream.UploadPinned(std::span(pinned.get(), shape.packed_bytes()), to);
+    copied = stream.Record();
+  }
+
+  const Backend& backend;
+  Stream& stream;
+  std::mutex& stream_mutex;
+  Buffer pinned;
+  int64_t capacity = 0;
+  std::shared_ptr<Event> copied;  // After the last copy from `pinned`.
+};
+
 }  // namespace
+
+int64_t DenseWeights::PinnedBytes(const ModelSpec& spec) {
+  int64_t bytes = 2 << 20;
+  for (const Pending& matrix : Layout(spec, nullptr).matrices) {
+    bytes = std::max(bytes, kPackRows * matrix.from->shape.row_bytes());
+  }
+  return bytes;
+}
 
 int64_t DenseWeights::Bytes(const ModelSpec& spec) {
   return Layout(spec, nullptr).arena.used();
@@ -82,13 +129,27 @@ absl::StatusOr<DenseWeights> DenseWeights::Load(const ModelSpec& spec,
   std::vector staging(threads,
                       std::vector<std::byte>(WeightReader::StagingBytes(spec)));
 
+  std::mutex stream_mutex;
+  std::vector<Uploader> uploaders;
+  if (backend.device_memory()) {
+    const int64_t bytes = PinnedBytes(spec);
+    for (int thread = 0; thread < threads; ++thread) {
+      ABSL_ASSIGN_OR_RETURN(Buffer pinned, backend.AllocatePinned(bytes));
+      uploaders.push_back(
+          {backend, stream, stream_mutex, std::move(pinned), bytes});
+    }
+  }
+
   std::vector<absl::Status> statuses(threads);
   ThreadPool(threads).For(
       static_cast<int>(layout.matrices.size()), [&](int i, int thread) {
         if (!statuses[thread].ok()) return;
-        const auto [from, to] = layout.matrices[i];
+        const Pending& matrix = layout.matrices[i];
         statuses[thread] =
-            reader.Load(*from, backend, staging[thread], to).status();
+            uploaders.empty()
+                ? reader.Load(*matrix.from, backend, staging[thread], matrix.to)
+                      .status()
+                : uploaders[thread].Load(matrix, reader, staging[thread]);
       });
   absl::Status status;
   for (const absl::Status& each : statuses) status.Update(each);

@@ -19,6 +19,9 @@ class DenseWeights {
  public:
   static int64_t Bytes(const ModelSpec& spec);
 
+  // What each thread pins besides, for a device that has its own memory.
+  static int64_t PinnedBytes(const ModelSpec& spec);
+
   // Reads on `threads` threads, each with a staging buffer. `spec` outlives
   // the result.
   static absl::StatusOr<DenseWeights> Load(const ModelSpec& spec,

@@ -4,6 +4,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "cache/device_cache.h"
 #include "worker/check_plan.h"
 
 namespace amoeba {
@@ -21,35 +22,59 @@ constexpr int64_t kHostBytesPerVocabularyEntry = 16;
 
 }  // namespace
 
-Footprint StepRunner::Measure(const ModelSpec& spec, const Backend& backend) {
+Footprint StepRunner::Measure(const ModelSpec& spec, const Backend& backend,
+                              const Backend* miss_backend) {
   int experts = 0;
   for (const LayerSpec& layer : spec.layers) {
     experts += static_cast<int>(layer.ffn.experts.size());
   }
+  const auto device_scratch = [&spec, &backend](int rows) {
+    Arena arena;
+    const Activations buffers(spec, rows, arena);
+    return arena.used() + backend.StreamBytes(buffers.limits);
+  };
+  HostFootprint host = {
+      .runtime = experts * kHostBytesPerExpert +
+                 spec.vocab_size * kHostBytesPerVocabularyEntry,
+      .kv_page = kHostBytesPerPage,
+      .scratch = [&spec](int rows) {
+        Arena arena;
+        const Activations buffers(spec, rows, arena);
+        // The host may copy the logits, and makes the rows' positions.
+        return buffers.logits.bytes() + buffers.residual.bytes() +
+               buffers.limits.expert_rows * kHostBytesPerExpertRow;
+      }};
   const PageLayout pages(spec);
-  return {.max_positions = spec.max_positions,
-          .experts = experts,
-          .runtime = experts * kHostBytesPerExpert +
-                     spec.vocab_size * kHostBytesPerVocabularyEntry,
-          .dense_weights = DenseWeights::Bytes(spec),
-          .expert_slot = ExpertCache::SlotBytes(spec),
-          .kv_page = pages.page_bytes + kHostBytesPerPage,
-          .state_pages = pages.state_pages,
-          .has_encoder = spec.encoder.has_value(),
-          .reader = WeightReader::StagingBytes(spec),
-          .scratch = [&spec, &backend](int rows) {
-            Arena arena;
-            const Activations buffers(spec, rows, arena);
-            // The host may copy the logits, and makes the rows' positions.
-            return arena.used() + backend.StreamBytes(buffers.limits) +
-                   buffers.logits.bytes() + buffers.residual.bytes() +
-                   buffers.limits.expert_rows * kHostBytesPerExpertRow;
-          }};
+  Footprint footprint = {.max_positions = spec.max_positions,
+                         .experts = experts,
+                         .dense_weights = DenseWeights::Bytes(spec),
+                         .expert_slot = ExpertCache::SlotBytes(spec),
+                         .kv_page = pages.page_bytes,
+                         .state_pages = pages.state_pages,
+                         .has_encoder = spec.encoder.has_value(),
+                         .reader = WeightReader::StagingBytes(spec),
+                         .scratch = device_scratch};
+  if (!backend.device_memory()) {
+    footprint.runtime = host.runtime;
+    footprint.kv_page += host.kv_page;
+    footprint.scratch = [device_scratch, host](int rows) {
+      return device_scratch(rows) + host.scratch(rows);
+    };
+    return footprint;
+  }
+  footprint.runtime = backend.StreamBytes({});  // For the cache's copies.
+  footprint.reader += DenseWeights::PinnedBytes(spec);
+  if (miss_backend != nullptr) {
+    footprint.runtime += SplitMisses::DeviceBytes(spec);
+    host.runtime += SplitMisses::HostBytes(spec, *miss_backend);
+  }
+  footprint.host = std::move(host);
+  return footprint;
 }
 
 absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
     const ModelSpec& spec, const MemoryPlan& plan, WeightReader& reader,
-    Backend& backend) {
+    Backend& backend, Backend* miss_backend) {
   Arena counter;
   const OpLimits limits =
       Activations(spec, plan.max_batch_tokens, counter).limits;
@@ -64,21 +89,37 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
   ABSL_ASSIGN_OR_RETURN(
       DenseWeights weights,
       DenseWeights::Load(spec, reader, plan.reader_threads, backend, *stream));
+  const bool tiered = backend.device_memory().has_value();
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<ExpertCache> cache,
       ExpertCache::Create(
           spec, reader, backend,
-          {.slots = plan.expert_slots, .reader_threads = plan.reader_threads}));
-  return absl::WrapUnique(new StepRunner(
-      spec, plan, std::move(scratch), buffers, std::move(kv_pool),
-      std::move(weights), std::move(cache), std::move(stream)));
+          {.slots = tiered ? plan.host_slots : plan.expert_slots,
+           .reader_threads = plan.reader_threads}));
+  std::unique_ptr<SplitMisses> split;
+  if (tiered) {
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<DeviceCache> on_device,
+                          DeviceCache::Create(spec, std::move(cache), backend,
+                                              *stream, plan.expert_slots));
+    if (miss_backend != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(
+          split, SplitMisses::Create(spec, *on_device, backend, *stream,
+                                     *miss_backend));
+    }
+    cache = std::move(on_device);
+  }
+  return absl::WrapUnique(new StepRunner(spec, plan, std::move(scratch),
+                                         buffers, std::move(kv_pool),
+                                         std::move(weights), std::move(stream),
+                                         std::move(cache), std::move(split)));
 }
 
 StepRunner::StepRunner(const ModelSpec& spec, const MemoryPlan& plan,
                        Buffer scratch, const Activations& buffers,
                        Buffer kv_pool, DenseWeights weights,
+                       std::unique_ptr<Stream> stream,
                        std::unique_ptr<ExpertCache> cache,
-                       std::unique_ptr<Stream> stream)
+                       std::unique_ptr<SplitMisses> split)
     : spec_(spec),
       pages_(spec),
       plan_(plan),
@@ -86,9 +127,12 @@ StepRunner::StepRunner(const ModelSpec& spec, const MemoryPlan& plan,
       buffers_(buffers),
       kv_pool_(std::move(kv_pool)),
       weights_(std::move(weights)),
-      cache_(std::move(cache)),
       stream_(std::move(stream)),
-      forward_({spec, weights_, buffers_, *stream_}, kv_pool_.get(), *cache_) {}
+      cache_(std::move(cache)),
+      split_(std::move(split)),
+      forward_({spec, weights_, buffers_, *stream_}, kv_pool_.get(), *cache_) {
+  forward_.ffn().set_split(split_.get());
+}
 
 absl::StatusOr<std::vector<SampledToken>> StepRunner::Run(
     const StepPlan& plan, const StepContext& context) {

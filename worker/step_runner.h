@@ -25,12 +25,15 @@ namespace amoeba {
 class StepRunner {
  public:
   // What `Create` allocates, for the plan.
-  static Footprint Measure(const ModelSpec& spec, const Backend& backend);
+  static Footprint Measure(const ModelSpec& spec, const Backend& backend,
+                           const Backend* miss_backend = nullptr);
 
-  // Loads the dense weights. `spec`, `reader` and `backend` outlive the runner.
+  // Loads the dense weights. If `backend` has its own memory, `miss_backend`
+  // may run some of the experts that it lacks; see split_misses.h. The
+  // arguments, but for `plan`, outlive the runner.
   static absl::StatusOr<std::unique_ptr<StepRunner>> Create(
       const ModelSpec& spec, const MemoryPlan& plan, WeightReader& reader,
-      Backend& backend);
+      Backend& backend, Backend* miss_backend = nullptr);
 
   // Returns a sample for each `LogitRow`, in plan order. Leaves nothing queued
   // and no expert pinned, whatever the result.
@@ -43,8 +46,8 @@ class StepRunner {
  private:
   StepRunner(const ModelSpec& spec, const MemoryPlan& plan, Buffer scratch,
              const Activations& buffers, Buffer kv_pool, DenseWeights weights,
-             std::unique_ptr<ExpertCache> cache,
-             std::unique_ptr<Stream> stream);
+             std::unique_ptr<Stream> stream, std::unique_ptr<ExpertCache> cache,
+             std::unique_ptr<SplitMisses> split);
 
   const ModelSpec& spec_;
   const PageLayout pages_;
@@ -53,8 +56,9 @@ class StepRunner {
   Activations buffers_;
   const Buffer kv_pool_;
   const DenseWeights weights_;
-  const std::unique_ptr<ExpertCache> cache_;
   const std::unique_ptr<Stream> stream_;
+  const std::unique_ptr<ExpertCache> cache_;
+  const std::unique_ptr<SplitMisses> split_;  // May be null.
   Forward forward_;
 };
 

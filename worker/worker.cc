@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "base/sizes.h"
 #include "worker/check_plan.h"
 
 namespace amoeba {
@@ -14,6 +15,9 @@ namespace {
 
 // The program, its libraries, gRPC's buffers and the threads' stacks.
 constexpr int64_t kProcessBytes = 48 << 20;
+
+// A device rounds allocations up, and loads kernels as they are first used.
+constexpr int64_t kDeviceSlackBytes = 64 << 20;
 
 constexpr int kStepsPerLoadReport = 32;
 
@@ -41,7 +45,8 @@ Heartbeat Worker::heartbeat() const {
   const absl::MutexLock lock(mutex_);
   const int64_t bytes_read = reader_ != nullptr ? reader_->bytes_read() : 0;
   if (runner_ != nullptr) {
-    return {work_done_ + bytes_read, 1, runner_->cache().stats()};
+    return {work_done_ + bytes_read + transport_.progress(), 1,
+            runner_->cache().stats()};
   }
   return {bytes_read,
           std::min(1.0f, static_cast<float>(bytes_read) /
@@ -54,30 +59,54 @@ std::optional<Report> Worker::On(const Welcome& welcome) {
   return *std::move(loaded);
 }
 
+absl::StatusOr<Footprint> Worker::Measure() const {
+  Footprint footprint =
+      StepRunner::Measure(spec_, *backend_, options_.miss_backend.get());
+  const int64_t process = kProcessBytes + transport_.OverheadBytes();
+  const std::optional<DeviceMemory> device = backend_->device_memory();
+  if (!device) {
+    footprint.runtime += process;
+    return footprint;
+  }
+  const int64_t budget = options_.memory.device_budget_bytes;
+  if (budget > AvailableBytes(*device)) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "--device-memory gives this worker ", FormatSize(budget),
+        ", but its GPU has only ", FormatSize(AvailableBytes(*device)),
+        " free. Lower it, or end the GPU's other processes."));
+  }
+  footprint.host->runtime += process + device->host_overhead;
+  footprint.runtime +=
+      device->overhead + kDeviceSlackBytes + transport_.DeviceOverheadBytes();
+  return footprint;
+}
+
 absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   ABSL_ASSIGN_OR_RETURN(backend_, options_.make_backend(instruction_set));
-  Footprint footprint = StepRunner::Measure(spec_, *backend_);
-  footprint.runtime += kProcessBytes + transport_.OverheadBytes();
+  ABSL_ASSIGN_OR_RETURN(const Footprint footprint, Measure());
   ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
                         PlanMemory(footprint, options_.memory));
 
+  const int most_slots = std::max(plan.expert_slots, plan.host_slots);
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<WeightReader> reader,
-      options_.open_reader(spec_,
-                           {.direct = plan.expert_slots < footprint.experts}));
+      options_.open_reader(spec_, {.direct = most_slots < footprint.experts}));
   {
     const absl::MutexLock lock(mutex_);
     reader_ = std::move(reader);
   }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<StepRunner> runner,
-                        StepRunner::Create(spec_, plan, *reader_, *backend_));
+                        StepRunner::Create(spec_, plan, *reader_, *backend_,
+                                           options_.miss_backend.get()));
   const absl::MutexLock lock(mutex_);
   runner_ = std::move(runner);
   return Loaded{.kv_pages = plan.kv_pages,
                 .max_seq_length = plan.max_seq_length,
                 .max_batch_tokens = plan.max_batch_tokens,
                 .expert_slots = plan.expert_slots,
-                .budget_bytes = options_.memory.budget_bytes,
+                .budget_bytes =
+                    options_.memory.budget_bytes +
+                    (footprint.host ? options_.memory.device_budget_bytes : 0),
                 .memory_plan = DescribePlan(footprint, plan)};
 }
 
@@ -145,6 +174,12 @@ std::optional<Report> Worker::On(const StepPlan& plan) {
   const absl::Time start = absl::Now();
   StepResult result = {plan.epoch, plan.step};
   result.status = RunStep(plan, result);
+  if (communicator_ != nullptr) {
+    // Whatever came of a broken exchange, an error too, means nothing.
+    if (absl::Status whole = communicator_->Verify(); !whole.ok()) {
+      result.status = std::move(whole);
+    }
+  }
   if (!result.status.ok()) {
     result.samples.clear();
   } else if (++steps_ % kStepsPerLoadReport == 0) {

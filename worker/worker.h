@@ -21,6 +21,12 @@
 
 namespace amoeba {
 
+// The most that a budget on the device may be. A budget counts the overhead
+// too.
+inline int64_t AvailableBytes(const DeviceMemory& memory) {
+  return memory.free + memory.overhead;
+}
+
 // A worker's side of the protocol in model/control.h, with no wire in it.
 //
 // One thread calls `Handle`. Any thread may call `OnAbort` and `heartbeat`.
@@ -29,12 +35,14 @@ class Worker {
   struct Options {
     MemoryRequest memory;
     // Called once, with the instruction set of the coordinator's `Welcome`.
-    std::function<absl::StatusOr<std::unique_ptr<Backend>>(const std::string&)>
+    std::function<absl::StatusOr<std::shared_ptr<Backend>>(const std::string&)>
         make_backend;
     std::function<absl::StatusOr<std::unique_ptr<WeightReader>>(
         const ModelSpec&, const WeightReader::Options&)>
         open_reader = &WeightReader::Open;
     absl::Duration connect_timeout = absl::Seconds(5);
+    // If set, runs a share of the experts that a GPU lacks.
+    std::shared_ptr<Backend> miss_backend;
   };
 
   // `spec` and `transport` outlive the worker.
@@ -55,6 +63,8 @@ class Worker {
   std::optional<Report> On(const Placement& placement);
   std::optional<Report> On(const StepPlan& plan);
 
+  // Of the whole process.
+  absl::StatusOr<Footprint> Measure() const;
   absl::StatusOr<Loaded> Load(const std::string& instruction_set);
   absl::Status RunStep(const StepPlan& plan, StepResult& result);
   // Fails unless `epoch` is the open one and has not been aborted.
@@ -66,7 +76,7 @@ class Worker {
 
   // Guards changes to the four members below, and their use by other threads.
   mutable absl::Mutex mutex_;
-  std::unique_ptr<Backend> backend_;
+  std::shared_ptr<Backend> backend_;
   std::unique_ptr<WeightReader> reader_;
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<Communicator> communicator_;

@@ -9,8 +9,10 @@ cc_library(
         "forward.cc",
         "head.cc",
         "layer_ops.cc",
+        "miss_balance.cc",
         "mixers.cc",
         "positions.cc",
+        "split_misses.cc",
     ],
     hdrs = [
         "capacity.h",
@@ -19,8 +21,10 @@ cc_library(
         "forward.h",
         "head.h",
         "layer_ops.h",
+        "miss_balance.h",
         "mixers.h",
         "positions.h",
+        "split_misses.h",
     ],
     visibility = ["//worker:__pkg__"],
     deps = [

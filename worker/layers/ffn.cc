@@ -176,6 +176,7 @@ absl::Status Ffn::ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
   ABSL_RETURN_IF_ERROR(Exchange(context));
   host_ids_.resize(ids.size());
   stream_.Download(ids.data, std::as_writable_bytes(std::span(host_ids_)));
+  cache_.AwaitCopies();
   return stream_.Synchronize();
 }
 
@@ -204,19 +205,27 @@ void Ffn::PackRows() {
 }
 
 absl::Status Ffn::RunExperts(const StepContext& context) {
-  return cache_.Run([&](std::span<const ReadyExpert> wave)
-                        -> absl::StatusOr<std::shared_ptr<Event>> {
+  const auto group_of = [&](int32_t expert) {
+    const Dispatch::Work& work = dispatch_.work(expert);
+    return ExpertGroup{{},
+                       work.inputs,
+                       work.parts,
+                       ops_.weights.biases(spec().experts[expert])};
+  };
+  const auto run_wave = [&](std::span<const ReadyExpert> wave)
+      -> absl::StatusOr<std::shared_ptr<Event>> {
     ABSL_RETURN_IF_ERROR(context.on_progress());
     groups_.clear();
     for (const auto& [expert, weights] : wave) {
-      const Dispatch::Work& work = dispatch_.work(expert);
-      groups_.push_back({weights, work.inputs, work.parts,
-                         ops_.weights.biases(spec().experts[expert])});
+      groups_.emplace_back(group_of(expert)).weights = weights;
     }
     stream_.RunExperts(spec().activation, buffers_.normed, groups_,
                        buffers_.parts);
     return stream_.Record();
-  });
+  };
+  if (split_ == nullptr) return cache_.Run(run_wave);
+  return split_->Run(spec(), buffers_.normed, buffers_.parts, group_of,
+                     run_wave);
 }
 
 absl::Status Ffn::TradeParts(const StepContext& context) {

@@ -12,6 +12,7 @@
 #include "model/model_spec.h"
 #include "worker/layers/dispatch.h"
 #include "worker/layers/layer_ops.h"
+#include "worker/layers/split_misses.h"
 #include "worker/step_context.h"
 
 namespace amoeba {
@@ -32,6 +33,9 @@ class Ffn {
   absl::Status Run(int rows, const SequenceBatch& sequences,
                    std::span<const int32_t> rank_rows,
                    const StepContext& context);
+
+  // Has `split`, which outlives it, run the cache's experts.
+  void set_split(SplitMisses* split) { split_ = split; }
 
   // The rows that each expert has run since the last call, as [layer][expert].
   std::vector<std::vector<int32_t>> TakeExpertRows();
@@ -66,6 +70,7 @@ class Ffn {
   const Activations& buffers_;
   ExpertCache& cache_;
   Stream& stream_;
+  SplitMisses* split_ = nullptr;
   std::vector<std::vector<int32_t>> expert_rows_;
 
   // Kept only for their capacity.

@@ -8,9 +8,10 @@
 
 namespace amoeba {
 
-absl::StatusOr<SoloRunner> SoloRunner::Create(
-    const ModelSpec& spec, const MemoryPlan& plan,
-    std::unique_ptr<Backend> backend) {
+absl::StatusOr<SoloRunner> SoloRunner::Create(const ModelSpec& spec,
+                                              const MemoryPlan& plan,
+                                              std::unique_ptr<Backend> backend,
+                                              Backend* miss_backend) {
   SoloRunner solo;
   solo.spec_ = &spec;
   for (const LayerSpec& layer : spec.layers) {
@@ -18,9 +19,9 @@ absl::StatusOr<SoloRunner> SoloRunner::Create(
   }
   solo.backend_ = std::move(backend);
   ABSL_ASSIGN_OR_RETURN(solo.reader_, WeightReader::Open(spec, {}));
-  ABSL_ASSIGN_OR_RETURN(
-      solo.runner_,
-      StepRunner::Create(spec, plan, *solo.reader_, *solo.backend_));
+  ABSL_ASSIGN_OR_RETURN(solo.runner_,
+                        StepRunner::Create(spec, plan, *solo.reader_,
+                                           *solo.backend_, miss_backend));
   solo.runner_->cache().SetShard(solo.placement_, 0);
   return solo;
 }

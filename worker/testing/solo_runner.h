@@ -15,10 +15,11 @@ class SoloRunner {
  public:
   using Logits = std::vector<std::vector<float>>;
 
-  // `spec` outlives it.
+  // `spec` and any `miss_backend` outlive it.
   static absl::StatusOr<SoloRunner> Create(const ModelSpec& spec,
                                            const MemoryPlan& plan,
-                                           std::unique_ptr<Backend> backend);
+                                           std::unique_ptr<Backend> backend,
+                                           Backend* miss_backend = nullptr);
 
   // `observer` may be empty.
   absl::StatusOr<Logits> Run(std::vector<SequenceChunk> chunks,
