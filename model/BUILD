@@ -157,8 +157,6 @@ cc_library(
         "gguf_checkpoint.h",
         "hf_checkpoint.cc",
         "load_spec.cc",
-        "place_weights.cc",
-        "place_weights.h",
     ],
     hdrs = [
         "hf_checkpoint.h",
@@ -185,6 +183,7 @@ cc_test(
     srcs = [
         "gguf_test.cc",
         "hf_checkpoint_test.cc",
+        "outline_test.cc",
     ],
     deps = [
         ":gguf_file",

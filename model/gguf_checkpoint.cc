@@ -1,61 +1,26 @@
 #include "model/gguf_checkpoint.h"
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "model/binary_reader.h"
-#include "model/families/decoder.h"
+#include "model/families/decoder_names.h"
 #include "model/families/family.h"
+#include "model/families/parts.h"
 #include "model/find_gguf.h"
 #include "model/gguf_file.h"
-#include "model/place_weights.h"
 #include "model/settings.h"
 #include "model/tensor_table.h"
 
 namespace amoeba {
 namespace {
-
-constexpr MoeNames kMoeNames[] = {
-    {.router = "ffn_gate_inp.weight",
-     .gate = "ffn_gate_exps.weight",
-     .up = "ffn_up_exps.weight",
-     .down = "ffn_down_exps.weight"},
-    {.router = "ffn_gate_inp.weight",
-     .gate = "ffn_gate_up_exps.weight",
-     .up = "ffn_gate_up_exps.weight",
-     .down = "ffn_down_exps.weight"},
-    {.router = "ffn_gate_inp.weight",
-     .gate = "ffn_gate.#.weight",
-     .up = "ffn_up.#.weight",
-     .down = "ffn_down.#.weight"},
-};
-
-TensorNames GgufNames() {
-  return {
-      .embedding = "token_embd.weight",
-      .final_norm = "output_norm.weight",
-      .head = "output.weight",
-      .layers = "blk.",
-      .attention_norm = "attn_norm.weight",
-      .query = "attn_q.weight",
-      .key = "attn_k.weight",
-      .value = "attn_v.weight",
-      .output = "attn_output.weight",
-      .query_norm = "attn_q_norm.weight",
-      .key_norm = "attn_k_norm.weight",
-      .ffn_norm = "ffn_norm.weight",
-      .dense = {.router = "",
-                .gate = "ffn_gate.weight",
-                .up = "ffn_up.weight",
-                .down = "ffn_down.weight"},
-      .routed = kMoeNames,
-  };
-}
 
 // `file` must outlive the result.
 Settings MetadataOf(const GgufFile& file, std::string section) {
@@ -68,6 +33,8 @@ Settings MetadataOf(const GgufFile& file, std::string section) {
             if (const auto value = file.String(key); value.ok()) {
               return std::string(*value);
             }
+            if (const auto list = file.Ints(key); list.ok()) return *list;
+            if (const auto list = file.Bools(key); list.ok()) return *list;
             return Settings::Compound{};
           }};
 }
@@ -113,9 +80,10 @@ absl::StatusOr<TensorTable> ReadParts(const GgufFile& first) {
 // Llama 3's stretching of rope is stored as a divisor for each frequency.
 absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
   constexpr std::string_view kName = "rope_freqs.weight";
-  if (!tensors.Has(kName)) return absl::OkStatus();
-  const int pairs =
-      std::get<AttentionSpec>(spec.layers.front().mixer).head_dim / 2;
+  const auto* first = std::get_if<AttentionSpec>(&spec.layers.front().mixer);
+  if (!tensors.Has(kName) || first == nullptr) return absl::OkStatus();
+  RopeSpec rope = first->rope;
+  const auto pairs = static_cast<int>(rope.frequencies.size());
   ABSL_ASSIGN_OR_RETURN(const WeightRef divisors,
                         tensors.TakeTable(kName, 1, pairs));
   const std::string& path = spec.files[divisors.file];
@@ -128,11 +96,29 @@ absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
       return absl::DataLossError(absl::StrCat(
           path, ": tensor ", kName, " must hold positive F32 numbers"));
     }
-    for (LayerSpec& layer : spec.layers) {
-      std::get<AttentionSpec>(layer.mixer).rope.frequencies[pair] /= divisor;
+    rope.frequencies[pair] /= divisor;
+  }
+  for (LayerSpec& layer : spec.layers) {
+    if (auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
+      attention->rope = rope;
     }
   }
   return absl::OkStatus();
+}
+
+void AddEndTokens(const GgufFile& file, const Family& family,
+                  Settings& metadata, ModelSpec& spec) {
+  for (const char* role : {"eos", "eot", "eom"}) {
+    AddEosTokens(
+        metadata.Ints(absl::StrCat("tokenizer.ggml.", role, "_token_id")),
+        spec);
+  }
+  const auto tokens = file.Strings("tokenizer.ggml.tokens");
+  if (!tokens.ok()) return;  // The tokenizer reports that.
+  for (const std::string_view text : family.gguf_end_tokens) {
+    const auto found = std::ranges::find(*tokens, text);
+    if (found != tokens->end()) AddEosTokens({{found - tokens->begin()}}, spec);
+  }
 }
 
 }  // namespace
@@ -141,29 +127,31 @@ absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
     const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
   ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadParts(file));
-  Settings general = MetadataOf(file, "general");
-  const std::string architecture = general.Name("architecture");
-  ABSL_RETURN_IF_ERROR(general.status());
-  ABSL_ASSIGN_OR_RETURN(
-      const Family* family,
-      FindFamily(&Family::gguf_architecture, architecture, file.path()));
-
-  const TensorNames names = GgufNames();
+  Settings top = MetadataOf(file, "");
+  ABSL_ASSIGN_OR_RETURN(const Family* family, FamilyOfGguf(top));
   ABSL_ASSIGN_OR_RETURN(const int vocab_size,
-                        tensors.Rows(names.embedding, kMaxVocabSize));
-  Settings metadata = MetadataOf(file, architecture);
+                        tensors.Rows("token_embd.weight", kMaxVocabSize));
+
+  Settings metadata = MetadataOf(file, std::string(family->gguf_architecture));
   ModelSpec spec = family->from_gguf(metadata);
   spec.family = family->model_type;
+  spec.files = tensors.files();
   spec.vocab_size = vocab_size;
   spec.embedding = Unplaced(vocab_size, spec.hidden);
-  for (const char* role : {"eos", "eot", "eom"}) {
-    AddEosTokens(
-        metadata.Ints(absl::StrCat("tokenizer.ggml.", role, "_token_id")),
-        spec);
-  }
+  AddEndTokens(file, *family, metadata, spec);
+  const int prediction_layers =
+      metadata.CountOrZero("nextn_predict_layers", kMaxLayers);
   ABSL_RETURN_IF_ERROR(metadata.status());
 
-  ABSL_RETURN_IF_ERROR(PlaceWeights(names, tensors, spec));
+  absl::Status status;
+  const Placer place(tensors, status);
+  if (family->place_gguf != nullptr) {
+    family->place_gguf(place, spec);
+  } else {
+    PlaceGgufDecoder(place, prediction_layers, spec);
+  }
+  ABSL_RETURN_IF_ERROR(status);
+  ABSL_RETURN_IF_ERROR(tensors.CheckNoOverlap());
   ABSL_RETURN_IF_ERROR(DivideFrequencies(tensors, spec));
   ABSL_RETURN_IF_ERROR(tensors.CheckAllTaken(""));
   return spec;

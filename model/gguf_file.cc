@@ -253,6 +253,12 @@ absl::StatusOr<std::vector<int64_t>> GgufFile::Ints(
   return Numbers<int64_t>(value->type, value->bytes);
 }
 
+absl::StatusOr<std::vector<int64_t>> GgufFile::Bools(
+    std::string_view key) const {
+  ABSL_ASSIGN_OR_RETURN(const Value* value, Find(key, Kind::kBoolean, true));
+  return Widen<uint8_t, int64_t>(value->bytes);
+}
+
 absl::StatusOr<std::vector<float>> GgufFile::Floats(
     std::string_view key) const {
   ABSL_ASSIGN_OR_RETURN(const Value* value, Find(key, Kind::kNumber, true));

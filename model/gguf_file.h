@@ -42,6 +42,7 @@ class GgufFile {
       std::string_view key,
       std::optional<std::string_view> fallback = {}) const;
   absl::StatusOr<std::vector<int64_t>> Ints(std::string_view key) const;
+  absl::StatusOr<std::vector<int64_t>> Bools(std::string_view key) const;
   absl::StatusOr<std::vector<float>> Floats(std::string_view key) const;
   absl::StatusOr<std::vector<std::string_view>> Strings(
       std::string_view key) const;

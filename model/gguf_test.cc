@@ -126,6 +126,23 @@ TEST_F(GgufTest, StopsAtEveryEndToken) {
   EXPECT_THAT(Load().eos_tokens, ElementsAre(2, 5, 7));
 }
 
+TEST_F(GgufTest, GptOssStopsAfterAToolCall) {
+  metadata_["tokenizer.ggml.eos_token_id"] = GgufInt(1);
+  metadata_["tokenizer.ggml.tokens"] = GgufStrings({"a", "b", "c", "<|call|>"});
+  EXPECT_THAT(Load().eos_tokens, ElementsAre(1));
+
+  for (const auto& [key, value] : FakeMetadata(metadata_)) {
+    if (key.starts_with("llama.")) metadata_["gpt-oss" + key.substr(5)] = value;
+  }
+  metadata_["general.architecture"] = GgufString("gpt-oss");
+  tensors_["blk.0.attn_sinks.weight"] = {{4}};
+  tensors_["blk.0.ffn_gate_inp.bias"] = {{2}};
+  for (const std::string role : {"gate", "up", "down"}) {
+    tensors_["blk.0.ffn_" + role + "_exps.bias"] = {{2, 32}};
+  }
+  EXPECT_THAT(Load().eos_tokens, ElementsAre(1, 3));
+}
+
 TEST_F(GgufTest, GivesMetadataButNoSpecForAnUnsupportedQuantisation) {
   tensors_["blk.0.attn_v.weight"].gguf_type = kIq2Xs;
   EXPECT_THAT(
@@ -146,8 +163,8 @@ TEST_F(GgufTest, NamesEachBadSetting) {
       {"llama.attention.head_count_kv", GgufInt(3), "must divide the 4"},
       {"llama.attention.value_length", GgufInt(4), "a value length other"},
       {"llama.expert_used_count", GgufInt(3), "must be from 1 to 2"},
-      {"llama.expert_gating_func", GgufInt(2), "other than by softmax"},
-      {"llama.rope.dimension_count", GgufInt(4), "only part of each head"},
+      {"llama.expert_gating_func", GgufInt(3), "other than by softmax"},
+      {"llama.rope.dimension_count", GgufInt(3), "is 3, but must be even"},
       {"llama.rope.scaling.type", GgufString("longrope"), "kind \"longrope\""},
       {"llama.rope.freq_base", GgufString("big"), "must be a number"},
       {"split.count", GgufInt(2), "is the first of 2 parts"},
@@ -167,7 +184,7 @@ TEST_F(GgufTest, NamesEachBadTensor) {
       {"blk.0.attn_k.weight", {{32, 8}}, "[32, 8], but the model's settings"},
       {"blk.0.attn_k.weight", {{8, 32}, kQ4_K}, "do not fill Q4_K blocks"},
       {"blk.0.attn_k.weight", {{8, 32}, 999}, "type number 999"},
-      {"blk.0.attn_q.bias", {{32}}, "attn_q.bias has no place"},
+      {"blk.0.attn_norm.bias", {{32}}, "attn_norm.bias has no place"},
       {"blk.0.ffn_up_shexp.weight", {{32, 32}}, "shexp.weight has no place"},
       {"output_norm.weight", {{32}, kQ4_0}, "is one of F32, F16, BF16"},
       {"rope_freqs.weight", {{4}}, "must hold positive F32 numbers"},

@@ -11,9 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/json.h"
-#include "model/families/decoder.h"
+#include "model/families/decoder_names.h"
+#include "model/families/parts.h"
 #include "model/folder_tensors.h"
-#include "model/place_weights.h"
 #include "model/settings.h"
 
 namespace amoeba {
@@ -65,39 +65,6 @@ absl::Status AddEosTokensOf(const fs::path& path, ModelSpec& spec) {
   return settings->status();
 }
 
-// A model that also takes images keeps its decoder under one of the later ones.
-std::string FindRoot(const TensorTable& tensors) {
-  for (const std::string root :
-       {"model.", "model.language_model.", "model.text_model.",
-        "language_model.model."}) {
-    if (tensors.Has(root + "norm.weight")) return root;
-  }
-  return "model.";
-}
-
-TensorNames HfNames(const std::string& root, const Family& family) {
-  return {
-      .embedding = root + "embed_tokens.weight",
-      .final_norm = root + "norm.weight",
-      .head = root.starts_with("model.") ? "lm_head.weight"
-                                         : "language_model.lm_head.weight",
-      .layers = root + "layers.",
-      .attention_norm = "input_layernorm.weight",
-      .query = "self_attn.q_proj.weight",
-      .key = "self_attn.k_proj.weight",
-      .value = "self_attn.v_proj.weight",
-      .output = "self_attn.o_proj.weight",
-      .query_norm = "self_attn.q_norm.weight",
-      .key_norm = "self_attn.k_norm.weight",
-      .ffn_norm = "post_attention_layernorm.weight",
-      .dense = {.router = "",
-                .gate = "mlp.gate_proj.weight",
-                .up = "mlp.up_proj.weight",
-                .down = "mlp.down_proj.weight"},
-      .routed = family.moe_names,
-  };
-}
-
 }  // namespace
 
 absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
@@ -109,15 +76,14 @@ absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
         " is not a model: it has no config.json and no GGUF file"));
   }
   ABSL_RETURN_IF_ERROR(config.status());
-  const std::string model_type = config->Name("model_type");
-  ABSL_RETURN_IF_ERROR(config->status());
 
   HfOutline outline;
-  ABSL_ASSIGN_OR_RETURN(outline.family, FindFamily(&Family::model_type,
-                                                   model_type, path.string()));
+  ABSL_ASSIGN_OR_RETURN(outline.family, FamilyOfConfig(*config));
   outline.fp8_block = ReadQuantization(*config);
+  outline.prediction_layers =
+      config->CountOrZero("num_nextn_predict_layers", kMaxLayers);
   ModelSpec& spec = outline.spec = outline.family->from_config(*config);
-  spec.family = model_type;
+  spec.family = outline.family->model_type;
   AddEosTokens(config->Ints("eos_token_id"), spec);
   ABSL_RETURN_IF_ERROR(config->status());
   // A nested config may list others at its top.
@@ -130,16 +96,19 @@ absl::StatusOr<ModelSpec> LoadHfCheckpoint(const fs::path& folder) {
   ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(folder));
   ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
                         ReadFolderTensors(folder, outline.fp8_block));
-  const std::string root = FindRoot(tensors);
-  const TensorNames names = HfNames(root, *outline.family);
-  ABSL_RETURN_IF_ERROR(PlaceWeights(names, tensors, outline.spec));
-  // Old checkpoints store these, but transformers computes its own.
-  for (size_t i = 0; i < outline.spec.layers.size(); ++i) {
-    tensors.Ignore(
-        absl::StrCat(names.layers, i, ".self_attn.rotary_emb.inv_freq"));
+  const Family& family = *outline.family;
+  ModelSpec& spec = outline.spec;
+  spec.files = tensors.files();
+  absl::Status status;
+  const Placer place(tensors, status);
+  if (family.place_hf != nullptr) {
+    family.place_hf(place, spec);
+  } else {
+    PlaceHfDecoder(place, family.moe_names, outline.prediction_layers, spec);
   }
-  ABSL_RETURN_IF_ERROR(tensors.CheckAllTaken(names.layers));
-  return std::move(outline.spec);
+  ABSL_RETURN_IF_ERROR(status);
+  ABSL_RETURN_IF_ERROR(tensors.CheckNoOverlap());
+  return std::move(spec);
 }
 
 }  // namespace amoeba

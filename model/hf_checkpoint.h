@@ -14,6 +14,7 @@ struct HfOutline {
   const Family* family = nullptr;
   ModelSpec spec;  // Its weights have rows and columns, but no type or place.
   ScaleBlock fp8_block;
+  int prediction_layers = 0;  // Stored after those of `spec`, and not used.
 };
 
 // Reads config.json, and generation_config.json if there is one. Needs no

@@ -111,10 +111,11 @@ TEST_F(HfCheckpointTest, NamesEachBadSetting) {
       {R"({"rms_norm_eps": -1})", "rms_norm_eps is -1"},
       {R"({"eos_token_id": ["</s>"]})", "must be a list of integers"},
       {R"({"rope_theta": 1})", "rope_theta is 1, but must exceed 1"},
-      {R"({"attention_bias": true})", "biases (attention_bias)"},
+      {R"({"attention_bias": true})",
+       "lacks the tensor model.layers.0.self_attn.q_proj.bias"},
       {R"({"hidden_act": "gelu"})", "the activation \"gelu\""},
       {R"({"partial_rotary_factor": 0.5})", "only part of each head"},
-      {R"({"rope_scaling": {"type": "dynamic"}})", "rope kind \"dynamic\""},
+      {R"({"rope_scaling": {"type": "longrope"}})", "rope kind \"longrope\""},
       {R"({"rope_parameters": {"rope_type": "su"}})", "rope kind \"su\""},
       {R"({"rope_scaling": {"type": "linear"}})", "factor is missing"},
       {R"({"quantization_config": {"quant_method": "gptq"}})", "\"gptq\""},
@@ -170,45 +171,6 @@ TEST_F(HfCheckpointTest, SurvivesADamagedConfig) {
   Write();
   const fs::path path = folder_ / "config.json";
   EXPECT_GT(ShareOfDamageRefused(folder_, path, fs::file_size(path)), 0.75);
-}
-
-int64_t Parameters(const ModelSpec& spec) {
-  int64_t count = 0;
-  for (const WeightRef& weights : AllWeights(spec)) {
-    count += int64_t{weights.shape.rows} * weights.shape.cols;
-  }
-  return count;
-}
-
-TEST(PublishedModelsTest, OutlinesHaveTheParametersOfTheirModels) {
-  SKIP_WITHOUT_SHARED_DATA();
-  // As transformers counts them.
-  const std::pair<const char*, int64_t> models[] = {
-      {"Llama-2-7b", 6'738'415'616},
-      {"Llama-3.1-70B-Instruct", 70'553'706'496},
-      {"Llama-3.2-1B-Instruct", 1'235'814'400},
-      {"Mistral-7B-v0.1", 7'241'732'096},
-      {"Mixtral-8x7B-v0.1", 46'702'792'704},
-      {"Qwen3-30B-A3B", 30'532'122'624},
-      {"Qwen3-30B-A3B-FP8", 30'532'122'624},
-      {"granite-3.1-1b-a400m-instruct", 1'334'628'352},
-  };
-  for (const auto& [name, parameters] : models) {
-    const auto outline = ReadHfOutline(SharedData("configs") / name);
-    ASSERT_TRUE(outline.ok()) << outline.status();
-    EXPECT_EQ(Parameters(outline->spec), parameters) << name;
-  }
-}
-
-TEST(PublishedModelsTest, OthersAreRefusedByName) {
-  SKIP_WITHOUT_SHARED_DATA();
-  const char* models[][2] = {
-      {"Llama-3_3-Nemotron-Super-49B-v1", "the architecture \"nemotron-nas\""},
-      {"Qwen3.5-35B-A3B", "the architecture \"qwen3_5_moe_text\""},
-  };
-  for (const auto& [name, message] : models) {
-    EXPECT_THAT(LoadError(SharedData("configs") / name), HasSubstr(message));
-  }
 }
 
 // The shape for the first part of `shapes` that is in `name`.

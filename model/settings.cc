@@ -58,13 +58,39 @@ std::optional<T> Settings::Get(std::string_view key, std::string_view kind,
   return std::nullopt;
 }
 
+int Settings::InRange(std::string_view key, int64_t value, int min, int max) {
+  if (value >= min && value <= max) return static_cast<int>(value);
+  Reject(key,
+         absl::StrCat("is ", value, ", but must be from ", min, " to ", max));
+  return min;
+}
+
 int Settings::Count(std::string_view key, int max,
                     std::optional<int> fallback) {
-  const int64_t count =
-      Get<int64_t>(key, "an integer", !fallback).value_or(fallback.value_or(1));
-  if (count >= 1 && count <= max) return static_cast<int>(count);
-  Reject(key, absl::StrCat("is ", count, ", but must be from 1 to ", max));
-  return 1;
+  return InRange(
+      key,
+      Get<int64_t>(key, "an integer", !fallback).value_or(fallback.value_or(1)),
+      1, max);
+}
+
+int Settings::CountOrZero(std::string_view key, int max, int fallback) {
+  return InRange(key, Get<int64_t>(key, "an integer", false).value_or(fallback),
+                 0, max);
+}
+
+std::vector<int> Settings::Counts(std::string_view key, int size, int max,
+                                  int fallback) {
+  const std::vector<int64_t> listed = Ints(key);
+  std::vector<int> counts(size, fallback);
+  if (listed.empty()) return counts;
+  if (listed.size() > 1 && std::ssize(listed) != size) {
+    Reject(key, absl::StrCat("has ", listed.size(), " values, but must have ",
+                             size));
+  }
+  for (int i = 0; i < size; ++i) {
+    counts[i] = InRange(key, listed[i % listed.size()], 1, max);
+  }
+  return counts;
 }
 
 double Settings::Positive(std::string_view key,

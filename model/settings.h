@@ -29,6 +29,7 @@ class Settings {
   // the top. `file` starts every message.
   Settings(std::string file, std::string section, Source source);
 
+  const std::string& file() const { return file_; }
   const absl::Status& status() const { return status_; }
 
   // Whether `key` has a value other than null.
@@ -40,6 +41,10 @@ class Settings {
   // Each gives `fallback` for a key that is absent or null, and fails if there
   // is none.
   int Count(std::string_view key, int max, std::optional<int> fallback = {});
+  int CountOrZero(std::string_view key, int max, int fallback = 0);
+  // A count for each of `size` items: a list of them, or one for all.
+  std::vector<int> Counts(std::string_view key, int size, int max,
+                          int fallback);
   double Positive(std::string_view key, std::optional<double> fallback = {});
   bool Flag(std::string_view key, bool fallback);
   // Shortened and escaped, so that it can go into a message.
@@ -58,6 +63,8 @@ class Settings {
   template <typename T>
   std::optional<T> Get(std::string_view key, std::string_view kind,
                        bool required);
+  // Fails, and gives `min`, if `value` is out of range.
+  int InRange(std::string_view key, int64_t value, int min, int max);
   std::string FullName(std::string_view key) const;
 
   std::string file_;

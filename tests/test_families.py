@@ -2,9 +2,8 @@
 
 import functools
 import json
+import re
 import shutil
-import subprocess
-import tempfile
 from unittest import mock
 
 import gguf
@@ -14,16 +13,10 @@ import safetensors.torch
 import torch
 
 from tests.checkpoints import FAMILIES, load_reference, make_tiny, write_gguf
-from tests.paths import BIN
-
-BACKENDS = ["reference", "cpu"]
-# The prefill and the decoding each cross a page of the KV cache and pass the sliding window.
-TOKENS, PREFILL = 100, 70
-
-# A logit may be off by 32 roundings of a float16 key or value, relative to the logits' deviation.
-TOLERANCE = 32 * 2**-11
-# No such error may change a token's experts, so inputs avoid choices that are closer than this.
-ROUTING_MARGIN = 0.05
+from tests.checkpoints.quantised import store_as_fp8
+from tests.checkpoints.tiny import COMMON
+from tests.logits import BACKENDS, amoeba_logits, check, reference
+from tests.paths import SHARED_DATA, needs_shared_data
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA3 = {
@@ -34,6 +27,7 @@ LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 FUSED = {"save_options": {"save_original_format": False}}
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1}
 
 
 def rope(parameters, **more):
@@ -69,9 +63,31 @@ MODELS = {family: (family, {}) for family in FAMILIES} | {
     "qwen3_raw_weights": ("qwen3_moe", {"norm_topk_prob": False}),
     "qwen3_dense_layer": ("qwen3_moe", {"mlp_only_layers": [1]}),
     "qwen3_sparse_step": ("qwen3_moe", {"decoder_sparse_step": 2}),
-    "qwen3_window": ("qwen3_moe", {"use_sliding_window": True, "sliding_window": 33}),
+    "qwen3_window": ("qwen3_moe", QWEN_WINDOW),
     "granite_fused": ("granitemoe", FUSED),
     "granite_untied": ("granitemoe", {"tie_word_embeddings": False}),
+    "llama_biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
+    "deepseek_v2_large": (
+        "deepseek_v2",
+        {
+            "q_lora_rank": 40,
+            "topk_method": "group_limited_greedy",
+            "n_group": 4,
+            "topk_group": 2,
+            "routed_scaling_factor": 4.0,
+            "dtype": "bfloat16",
+        },
+    ),
+    "deepseek_v3_fused": ("deepseek_v3", FUSED | {"rope_interleave": False}),
+    "deci_plain_rope": ("deci", {"rope_parameters": None, "max_position_embeddings": 512}),
+    "qwen2_window": ("qwen2", QWEN_WINDOW),
+    "qwen2_moe_window": ("qwen2_moe", QWEN_WINDOW | FUSED),
+    "olmoe_grouped": ("olmoe", {"num_key_value_heads": 2, "norm_topk_prob": True}),
+    "glm_air": ("glm4_moe", {"use_qk_norm": False, "routed_scaling_factor": 1.0}),
+    "qwen3_5_odd_sizes": (
+        "qwen3_5_moe_text",
+        FUSED | {"linear_key_head_dim": 24, "linear_value_head_dim": 40},
+    ),
 }
 
 
@@ -87,66 +103,55 @@ def tiny(tmp_path_factory):
     return make
 
 
-@functools.cache
-def reference(folder):
-    """Seeded tokens with no close choice of experts, and transformers' logits for them."""
-    model = load_reference(folder)
-    margins = []
-
-    def note_margin(router, inputs):
-        scores = (inputs[0].reshape(TOKENS, -1) @ router.weight.T).sort(descending=True).values
-        chosen = model.config.num_experts_per_tok
-        if chosen < scores.shape[1]:
-            margins.append(scores[:, chosen - 1] - scores[:, chosen])
-
-    for name, module in model.named_modules():
-        if name.endswith((".gate", ".router")):
-            module.register_forward_pre_hook(note_margin)
-    generator = torch.Generator().manual_seed(0)
-    tokens = torch.zeros(TOKENS, dtype=torch.long)
-    redraw = torch.ones(TOKENS, dtype=torch.bool)
-    while redraw.any():
-        drawn = torch.randint(model.config.vocab_size, (TOKENS,), generator=generator)
-        tokens = torch.where(redraw, drawn, tokens)
-        margins[:] = [torch.full((TOKENS,), torch.inf)]
-        logits = model(tokens[None]).logits[0]
-        redraw = torch.stack(margins).amin(dim=0) < ROUTING_MARGIN
-    return tokens.tolist(), logits.numpy()
-
-
-def amoeba_logits(model, tokens, backend):
-    with tempfile.NamedTemporaryFile() as output:
-        command = [BIN / "tests" / "dump_logits", model, "--backend", backend]
-        command += ["--tokens", ",".join(map(str, tokens)), "--prefill", str(PREFILL)]
-        subprocess.run([*command, "--output", output.name], check=True)
-        return np.fromfile(output.name, np.float32).reshape(len(tokens), -1)
-
-
-def check(model, folder):
-    """Compares Amoeba's logits for `model` with transformers' for `folder`."""
-    tokens, expected = reference(folder)
-    for backend in BACKENDS:
-        error = np.abs(amoeba_logits(model, tokens, backend) - expected).max() / expected.std()
-        assert error <= TOLERANCE, f"on the {backend} back end"
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_safetensors(name, tiny):
     check(tiny(name), tiny(name))
 
 
 @pytest.mark.parametrize(
-    "name", [*FAMILIES, "own_head_dim", "tied", "rope_linear", "rope_llama3", "rope_yarn"]
+    "name",
+    [
+        # GGUF has no keys for dynamic rope.
+        *(family for family in FAMILIES if family != "deci"),
+        *["deci_plain_rope", "own_head_dim", "tied", "llama_biases", "deepseek_v2_large"],
+        *["glm_air", "qwen3_5_odd_sizes", "rope_linear", "rope_llama3", "rope_yarn"],
+    ],
 )
 def test_gguf(name, tiny, tmp_path):
     check(write_gguf(tiny(name), tmp_path / "model.gguf"), tiny(name))
 
 
 @pytest.mark.parametrize(
-    "layout", [{"experts": "separate"}, {"experts": "fused"}, {"tensors_per_part": 7}], ids=str
+    ("name", "layout"),
+    [
+        ("mixtral", {"experts": "separate"}),
+        ("mixtral", {"experts": "fused"}),
+        ("mixtral", {"tensors_per_part": 7}),
+        ("deepseek_v2", {"early": True}),
+        ("qwen2_moe", {"early": True}),
+        ("gpt_oss", {"early": True}),
+        ("glm4_moe", {"prediction_layer": True}),
+    ],
+    ids=str,
 )
-def test_gguf_layouts(layout, tiny, tmp_path):
-    check(write_gguf(tiny("mixtral"), tmp_path / "model.gguf", **layout), tiny("mixtral"))
+def test_gguf_layouts(name, layout, tiny, tmp_path):
+    check(write_gguf(tiny(name), tmp_path / "model.gguf", **layout), tiny(name))
+
+
+@pytest.mark.parametrize("family", ["deepseek_v3", "qwen3_moe"])
+def test_block_fp8(family, tmp_path):
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 128, "num_hidden_layers": 2}
+    if family == "deepseek_v3":
+        sizes |= {"kv_lora_rank": 128, "v_head_dim": 64}
+    check(*store_as_fp8(make_tiny(family, tmp_path / "model", **sizes), tmp_path))
+
+
+def test_pytorch_archive(tiny, tmp_path):
+    source = tiny("deepseek_v2")
+    model = shutil.copytree(source, tmp_path / "model", ignore=lambda *_: ["model.safetensors"])
+    tensors = safetensors.torch.load_file(source / "model.safetensors")
+    torch.save(tensors, model / "pytorch_model.bin")
+    check(model, source)
 
 
 def logits_with_8_bit_inputs(folder, tokens):
@@ -221,3 +226,62 @@ def test_stored_head_of_a_tied_model(tiny, tmp_path):
         tiny("llama"), tmp_path / "model", lambda config: config | {"tie_word_embeddings": True}
     )
     check(tied, tied)
+
+
+@pytest.mark.parametrize(
+    ("name", "identity"),
+    [
+        ("deci", {"model_type": "deci_lm"}),
+        ("deci", {"architectures": ["DeciLMForCausalLM"]}),
+        ("llama", {"architectures": ["DeciCoderForCausalLM"]}),
+    ],
+    ids=str,
+)
+def test_other_names_of_the_deci_models(name, identity, tiny, tmp_path):
+    def rename(config):
+        del config["model_type"], config["architectures"]
+        return config | identity
+
+    check(with_config(tiny(name), tmp_path / "model", rename), tiny(name))
+
+
+def shrunk(published):
+    """The settings of a published decoder with the sizes of its tiny one, and no quantisation."""
+    tiny = COMMON | FAMILIES[published["model_type"]]
+    kept = ("rope_parameters", "max_position_embeddings", "rms_norm_eps")
+    config = published | {key: value for key, value in tiny.items() if key not in kept}
+    config.pop("quantization_config", None)
+    config.pop("pad_token_id", None)
+    if "layer_types" in config:
+        config["layer_types"] = config["layer_types"][: config["num_hidden_layers"]]
+    return config
+
+
+@needs_shared_data
+@pytest.mark.parametrize(
+    "name",
+    [
+        *["DeepSeek-V2-Lite", "DeepSeek-R1", "Llama-2-7b", "Llama-3.2-1B-Instruct"],
+        *["Mistral-7B-v0.1", "cogito-qwen2.5-14B", "Qwen3-0.6B", "gpt-oss-20b", "Qwen3.5-35B-A3B"],
+    ],
+)
+def test_published_configs_and_the_tensors_that_come_with_them(name, tmp_path):
+    published = json.loads((SHARED_DATA / "configs" / name / "config.json").read_text())
+    nested = "text_config" in published
+    config = shrunk(published["text_config"] if nested else published)
+    settings = {"rope_parameters": None} | config
+    source = make_tiny(settings.pop("model_type"), tmp_path / "source", **settings)
+
+    whole = published | {"text_config": config} if nested else config
+    model = with_config(source, tmp_path / "model", lambda _: whole)
+    tensors = safetensors.torch.load_file(source / "model.safetensors")
+    if nested:
+        tensors = {
+            re.sub(r"^model\.(language_model\.)?", "model.language_model.", key): weights
+            for key, weights in tensors.items()
+        }
+        tensors |= {"model.visual.pos_embed.weight": torch.ones(2), "mtp.fc.weight": torch.ones(2)}
+    if config.get("num_nextn_predict_layers"):
+        tensors[f"model.layers.{config['num_hidden_layers']}.eh_proj.weight"] = torch.ones(2)
+    safetensors.torch.save_file(tensors, model / "model.safetensors")
+    check(model, source)

@@ -5,54 +5,63 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "model/families/placer.h"
 #include "model/model_spec.h"
 #include "model/settings.h"
 
 namespace amoeba {
 
-// One way to name the tensors of a routed FFN, after the layer's prefix. A `#`
-// stands for the expert's number; without one, a tensor stacks all experts. If
-// `gate` equals `up`, each expert's gate rows are followed by its up rows.
+// One way to name the modules of a routed FFN, after its layer's prefix.
 struct MoeNames {
   std::string_view router;
-  std::string_view gate;
-  std::string_view up;
-  std::string_view down;
-};
-
-// As transformers holds most families in memory, and can save them.
-inline constexpr MoeNames kFusedMoeNames = {
-    .router = "mlp.gate.weight",
-    .gate = "mlp.experts.gate_up_proj",
-    .up = "mlp.experts.gate_up_proj",
-    .down = "mlp.experts.down_proj",
+  ExpertNames experts;
 };
 
 // All that is particular to one family of models.
 //
-// Its functions give an outline: a `ModelSpec` whose weights have rows and
-// columns, but no type or place yet. They report errors through the settings.
+// `from_config` and `from_gguf` give an outline: a `ModelSpec` whose weights
+// have rows and columns, but no type or place yet. They report errors through
+// the settings. A family whose tensors are not named as those of decoders are
+// (decoder_names.h) also brings the functions that place them.
 struct Family {
   std::string_view model_type;  // In config.json.
+  // Other values of `model_type`, and classes under `architectures`.
+  std::span<const std::string_view> aliases = {};
   ModelSpec (*from_config)(Settings& config);
-  // In safetensors, with the published form first.
+  // In a Hugging Face folder, if not the usual ones. The published form first.
   std::span<const MoeNames> moe_names = {};
+  void (*place_hf)(const Placer& place, ModelSpec& spec) = nullptr;
+
   // Unset if GGUF files of this family go by another's architecture.
   std::string_view gguf_architecture = {};
+  // Leaves out the vocabulary, whose size only its tensor states reliably.
   ModelSpec (*from_gguf)(Settings& metadata) = nullptr;
+  void (*place_gguf)(const Placer& place, ModelSpec& spec) = nullptr;
+  // Tokens that end a generation, though the metadata does not say so.
+  std::span<const std::string_view> gguf_end_tokens = {};
 };
 
+extern const Family kDeci;
+extern const Family kDeepseek;
+extern const Family kDeepseekV2;
+extern const Family kDeepseekV3;
+extern const Family kGlm4Moe;
+extern const Family kGptOss;
 extern const Family kGraniteMoe;
 extern const Family kLlama;
 extern const Family kMistral;
 extern const Family kMixtral;
+extern const Family kOlmoe;
+extern const Family kQwen2;
+extern const Family kQwen2Moe;
+extern const Family kQwen3;
+extern const Family kQwen35Moe;
 extern const Family kQwen3Moe;
 
-// The family whose `field` is `name`. Otherwise the error names `file` and
-// lists the known values.
-absl::StatusOr<const Family*> FindFamily(std::string_view Family::* field,
-                                         std::string_view name,
-                                         std::string_view file);
+// The family of a config.json, and of GGUF metadata. An error lists the known
+// ones.
+absl::StatusOr<const Family*> FamilyOfConfig(Settings& config);
+absl::StatusOr<const Family*> FamilyOfGguf(Settings& metadata);
 
 }  // namespace amoeba
 

@@ -4,19 +4,21 @@
 
 #include "model/families/decoder.h"
 #include "model/families/family.h"
+#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
 
 constexpr MoeNames kMoeNames[] = {
-    {.router = "block_sparse_moe.router.layer.weight",
-     .gate = "block_sparse_moe.input_linear.weight",
-     .up = "block_sparse_moe.input_linear.weight",
-     .down = "block_sparse_moe.output_linear.weight"},
-    {.router = "block_sparse_moe.router.weight",
-     .gate = "block_sparse_moe.experts.gate_up_proj",
-     .up = "block_sparse_moe.experts.gate_up_proj",
-     .down = "block_sparse_moe.experts.down_proj"},
+    {.router = "block_sparse_moe.router.layer",
+     .experts = {.gate = "block_sparse_moe.input_linear",
+                 .up = "block_sparse_moe.input_linear",
+                 .down = "block_sparse_moe.output_linear"}},
+    {.router = "block_sparse_moe.router",
+     .experts = {.gate = "block_sparse_moe.experts.gate_up_proj",
+                 .up = "block_sparse_moe.experts.gate_up_proj",
+                 .down = "block_sparse_moe.experts.down_proj",
+                 .weight = ""}},
 };
 
 float Multiplier(Settings& settings, std::string_view key) {
@@ -25,20 +27,21 @@ float Multiplier(Settings& settings, std::string_view key) {
 
 ModelSpec FromConfig(Settings& config) {
   ModelSpec spec = DecoderFromConfig(config);
+  if (config.Flag("attention_bias", false)) {
+    AddAttentionBiases(spec, /*output_too=*/true);
+  }
   spec.embedding_scale = Multiplier(config, "embedding_multiplier");
   spec.residual_scale = Multiplier(config, "residual_multiplier");
   spec.logit_scale = 1 / Multiplier(config, "logits_scaling");
-  const FfnSpec ffn = RoutedFfn(config, spec.hidden);
   for (LayerSpec& layer : spec.layers) {
-    std::get<AttentionSpec>(layer.mixer).score_scale =
-        Multiplier(config, "attention_multiplier");
-    layer.ffn = ffn;
+    AttentionOf(layer).score_scale = Multiplier(config, "attention_multiplier");
   }
+  SetFfns(RoutedFfn(config, spec.hidden), spec);
   return spec;
 }
 
 ModelSpec FromGguf(Settings& metadata) {
-  ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/true);
+  ModelSpec spec = kLlama.from_gguf(metadata);
   spec.embedding_scale = Multiplier(metadata, "embedding_scale");
   spec.residual_scale = Multiplier(metadata, "residual_scale");
   spec.logit_scale = 1 / Multiplier(metadata, "logit_scale");

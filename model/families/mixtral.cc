@@ -1,26 +1,23 @@
 #include "model/families/decoder.h"
 #include "model/families/family.h"
+#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
 
 constexpr MoeNames kMoeNames[] = {
-    {.router = "block_sparse_moe.gate.weight",
-     .gate = "block_sparse_moe.experts.#.w1.weight",
-     .up = "block_sparse_moe.experts.#.w3.weight",
-     .down = "block_sparse_moe.experts.#.w2.weight"},
-    kFusedMoeNames,
+    {.router = "block_sparse_moe.gate",
+     .experts = {.gate = "block_sparse_moe.experts.#.w1",
+                 .up = "block_sparse_moe.experts.#.w3",
+                 .down = "block_sparse_moe.experts.#.w2"}},
 };
 
 ModelSpec FromConfig(Settings& config) {
   ModelSpec spec = DecoderFromConfig(
       config, {.rope_theta = 1e6, .norm_epsilon = 1e-5, .kv_heads = 8});
-  const FfnSpec ffn = RoutedFfn(config, spec.hidden);
-  const int window = WindowFromConfig(config, 0);
-  for (LayerSpec& layer : spec.layers) {
-    std::get<AttentionSpec>(layer.mixer).window = window;
-    layer.ffn = ffn;
-  }
+  AddWindows(
+      config, WindowFromConfig(config, 0), [](int) { return true; }, spec);
+  SetFfns(RoutedFfn(config, spec.hidden), spec);
   return spec;
 }
 

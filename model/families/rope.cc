@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "model/families/parts.h"
 
 namespace amoeba {
 namespace {
@@ -21,17 +22,17 @@ double ReadTheta(Settings& settings, std::string_view key, double fallback) {
 }
 
 // Positions per radian. Computed in double so that every libm gives one float.
-float Period(double theta, int pair, int head_dim) {
+float Period(double theta, int pair, int rotated) {
   const float exponent =
-      static_cast<float>(2 * pair) / static_cast<float>(head_dim);
+      static_cast<float>(2 * pair) / static_cast<float>(rotated);
   return static_cast<float>(
       std::pow(double{static_cast<float>(theta)}, double{exponent}));
 }
 
-RopeSpec Linear(double theta, int head_dim, double factor) {
+RopeSpec Linear(double theta, int rotated, double factor) {
   RopeSpec rope;
-  for (int pair = 0; pair < head_dim / 2; ++pair) {
-    rope.frequencies.push_back(1 / Period(theta, pair, head_dim) /
+  for (int pair = 0; pair < rotated / 2; ++pair) {
+    rope.frequencies.push_back(1 / Period(theta, pair, rotated) /
                                static_cast<float>(factor));
   }
   return rope;
@@ -46,9 +47,9 @@ struct Stretch {
   double fast_turns;
 };
 
-RopeSpec Llama3(double theta, int head_dim, const Stretch& stretch) {
+RopeSpec Llama3(double theta, int rotated, const Stretch& stretch) {
   const auto factor = static_cast<float>(stretch.factor);
-  RopeSpec rope = Linear(theta, head_dim, 1);
+  RopeSpec rope = Linear(theta, rotated, 1);
   for (float& frequency : rope.frequencies) {
     const float turns = static_cast<float>(stretch.original_length) /
                         (static_cast<float>(kTurn) / frequency);
@@ -64,28 +65,28 @@ RopeSpec Llama3(double theta, int head_dim, const Stretch& stretch) {
   return rope;
 }
 
-double YarnAmplitude(double factor, double weight = 1) {
-  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+void Lengthen(int& max_positions, double length) {
+  max_positions = static_cast<int>(
+      std::clamp<double>(length, max_positions, kMaxPositions));
 }
 
-RopeSpec Yarn(double theta, int head_dim, const Stretch& stretch, bool truncate,
+RopeSpec Yarn(double theta, int rotated, const Stretch& stretch, bool truncate,
               double amplitude, int& max_positions) {
-  max_positions = static_cast<int>(std::clamp<double>(
-      stretch.original_length * stretch.factor, max_positions, kMaxPositions));
+  Lengthen(max_positions, stretch.original_length * stretch.factor);
   const auto pair_with = [&](double turns) {
-    return head_dim * std::log(stretch.original_length / (turns * kTurn)) /
+    return rotated * std::log(stretch.original_length / (turns * kTurn)) /
            (2 * std::log(theta));
   };
   double first = pair_with(stretch.fast_turns);
   double last = pair_with(stretch.slow_turns);
   first = std::max(truncate ? std::floor(first) : first, 0.0);
-  last = std::min(truncate ? std::ceil(last) : last, head_dim - 1.0);
+  last = std::min(truncate ? std::ceil(last) : last, rotated - 1.0);
   const auto span = static_cast<float>(last == first ? 0.001 : last - first);
 
   RopeSpec rope;
   rope.amplitude = static_cast<float>(amplitude);
-  for (int pair = 0; pair < head_dim / 2; ++pair) {
-    const float period = Period(theta, pair, head_dim);
+  for (int pair = 0; pair < rotated / 2; ++pair) {
+    const float period = Period(theta, pair, rotated);
     const float ramp =
         (static_cast<float>(pair) - static_cast<float>(first)) / span;
     const float kept = 1 - std::clamp(ramp, 0.0f, 1.0f);
@@ -97,10 +98,17 @@ RopeSpec Yarn(double theta, int head_dim, const Stretch& stretch, bool truncate,
 
 }  // namespace
 
-RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
-                        int& max_positions) {
-  const std::string section =
-      config.Has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+double YarnAmplitude(double factor, double weight) {
+  return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
+}
+
+std::string RopeSection(const Settings& config) {
+  return config.Has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+}
+
+RopeSpec RopeFromConfig(Settings& config, int head_dim,
+                        const RopeDefaults& defaults, int& max_positions) {
+  const std::string section = RopeSection(config);
   // The key within the section if it is there, and otherwise `other`.
   const auto key_or = [&](const char* key, const std::string& other) {
     return config.Has(section + key) ? section + key : other;
@@ -108,19 +116,34 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
 
   const std::string partial =
       key_or("partial_rotary_factor", "partial_rotary_factor");
-  if (config.Positive(partial, 1) != 1) {
+  const double share = config.Positive(partial, defaults.rotated_share);
+  const auto rotated = static_cast<int>(head_dim * std::min(share, 1.0));
+  if (share != 1 && defaults.rotated_share == 1) {
     config.Refuse(partial, "rotating only part of each head");
+  } else if (share > 1 || rotated % 2 != 0) {
+    config.Reject(partial, absl::StrCat("is ", share,
+                                        ", but must leave whole pairs of the ",
+                                        head_dim, " values of a head"));
   }
   if (config.Has(section + "full_attention")) {
     config.Refuse(section + "full_attention", "a rope for each kind of layer");
   }
   const double theta =
-      ReadTheta(config, key_or("rope_theta", "rope_theta"), default_theta);
+      ReadTheta(config, key_or("rope_theta", "rope_theta"), defaults.theta);
   const std::string kind_key = key_or("rope_type", section + "type");
   const std::string kind = config.Name(kind_key, "default");
-  if (kind == "default") return Linear(theta, head_dim, 1);
+  if (kind == "default") return Linear(theta, rotated, 1);
   if (kind == "linear") {
-    return Linear(theta, head_dim, config.Positive(section + "factor"));
+    return Linear(theta, rotated, config.Positive(section + "factor"));
+  }
+  if (kind == "dynamic") {
+    const double factor = config.Positive(section + "factor");
+    if (rotated <= 2) config.Refuse(kind_key, "dynamic rope on a single pair");
+    RopeSpec rope = Linear(theta, rotated, 1);
+    rope.dynamic_from = max_positions;
+    rope.dynamic_factor = static_cast<float>(factor);
+    Lengthen(max_positions, max_positions * factor);
+    return rope;
   }
 
   const std::string length_key = "original_max_position_embeddings";
@@ -129,7 +152,7 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
                    kMaxPositions, max_positions);
   if (kind == "llama3") {
     return Llama3(
-        theta, head_dim,
+        theta, rotated,
         {.factor = config.Positive(section + "factor"),
          .original_length = original_length,
          .slow_turns = config.Positive(section + "low_freq_factor"),
@@ -146,7 +169,7 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
           YarnAmplitude(factor, config.Positive(section + "mscale")) /
           YarnAmplitude(factor, config.Positive(section + "mscale_all_dim"));
     }
-    return Yarn(theta, head_dim,
+    return Yarn(theta, rotated,
                 {.factor = factor,
                  .original_length = original_length,
                  .slow_turns = config.Positive(section + "beta_slow", 1),
@@ -159,18 +182,19 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
   return {};
 }
 
-RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions) {
-  if (metadata.Positive("rope.dimension_count", head_dim) != head_dim) {
-    metadata.Refuse("rope.dimension_count", "rotating only part of each head");
+RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
+                      bool default_truncate) {
+  const int rotated =
+      metadata.Count("rope.dimension_count", head_dim, head_dim);
+  if (rotated % 2 != 0) {
+    metadata.Reject("rope.dimension_count",
+                    absl::StrCat("is ", rotated, ", but must be even"));
   }
   for (const char* key :
        {"rope.scaling.attn_factor", "rope.scaling.yarn_ext_factor"}) {
     if (metadata.Positive(key, 1) != 1) {
       metadata.Refuse(key, "this variant of rope");
     }
-  }
-  if (metadata.IsSet("rope.scaling.yarn_log_multiplier")) {
-    metadata.Refuse("rope.scaling.yarn_log_multiplier", "this variant of rope");
   }
 
   const double theta = ReadTheta(metadata, "rope.freq_base", 10000);
@@ -179,18 +203,18 @@ RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions) {
     if (metadata.IsSet(key)) factor = metadata.Positive(key);
   }
   const std::string kind = metadata.Name("rope.scaling.type", "linear");
-  if (kind == "none") return Linear(theta, head_dim, 1);
-  if (kind == "linear") return Linear(theta, head_dim, factor);
+  if (kind == "none") return Linear(theta, rotated, 1);
+  if (kind == "linear") return Linear(theta, rotated, factor);
   if (kind == "yarn") {
     return Yarn(
-        theta, head_dim,
+        theta, rotated,
         {.factor = factor,
          .original_length =
              metadata.Count("rope.scaling.original_context_length",
                             kMaxPositions, max_positions),
          .slow_turns = metadata.Positive("rope.scaling.yarn_beta_slow", 1),
          .fast_turns = metadata.Positive("rope.scaling.yarn_beta_fast", 32)},
-        metadata.Flag("rope.scaling.yarn_truncate", true),
+        metadata.Flag("rope.scaling.yarn_truncate", default_truncate),
         metadata.Positive("rope.scaling.yarn_attn_factor",
                           YarnAmplitude(factor)),
         max_positions);

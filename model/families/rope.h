@@ -4,18 +4,30 @@
 #ifndef AMOEBA_MODEL_FAMILIES_ROPE_H_
 #define AMOEBA_MODEL_FAMILIES_ROPE_H_
 
-#include "model/model_spec.h"
+#include <string>
+
+#include "model/layer_spec.h"
 #include "model/settings.h"
 
 namespace amoeba {
 
-inline constexpr int kMaxPositions = 1 << 30;
+struct RopeDefaults {
+  double theta = 10000;
+  double rotated_share = 1;  // If it is 1, any other is refused.
+};
 
-// Both raise `max_positions` to the length that YaRN was set up for.
-RopeSpec RopeFromConfig(Settings& config, int head_dim, double default_theta,
-                        int& max_positions);
+// Both raise `max_positions` to the length that the scaling was set up for.
+RopeSpec RopeFromConfig(Settings& config, int head_dim,
+                        const RopeDefaults& defaults, int& max_positions);
 // Leaves out the divisors of Llama 3, which GGUF keeps in a tensor.
-RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions);
+RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
+                      bool default_truncate = true);
+
+// The prefix of the keys that describe a config's scaling.
+std::string RopeSection(const Settings& config);
+
+// The factor by which YaRN lengthens vectors, to keep attention as sharp.
+double YarnAmplitude(double factor, double weight = 1);
 
 }  // namespace amoeba
 

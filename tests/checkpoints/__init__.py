@@ -3,4 +3,7 @@
 from tests.checkpoints.tiny import FAMILIES, load_reference, make_tiny
 from tests.checkpoints.to_gguf import write_gguf
 
-__all__ = ["FAMILIES", "load_reference", "make_tiny", "write_gguf"]
+# Every name that `make_tiny` takes. FAMILIES has the decoders.
+ALL_FAMILIES = [*FAMILIES]
+
+__all__ = ["ALL_FAMILIES", "FAMILIES", "load_reference", "make_tiny", "write_gguf"]

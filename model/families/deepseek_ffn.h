@@ -1,0 +1,27 @@
+#ifndef AMOEBA_MODEL_FAMILIES_DEEPSEEK_FFN_H_
+#define AMOEBA_MODEL_FAMILIES_DEEPSEEK_FFN_H_
+
+#include <string_view>
+
+#include "model/model_spec.h"
+#include "model/settings.h"
+
+namespace amoeba {
+
+// What a family's code assumes for keys that its config leaves out.
+struct DeepseekDefaults {
+  std::string_view scoring = "softmax";
+  std::string_view method = "greedy";
+  bool normalize = false;
+  double scale = 1;
+  int dense_layers = 0;
+};
+
+// The FFNs of the DeepSeek models and of those that copy them: first dense
+// ones, and then many narrow experts beside shared ones.
+void SetDeepseekFfns(Settings& config, const DeepseekDefaults& defaults,
+                     ModelSpec& spec);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_FAMILIES_DEEPSEEK_FFN_H_

@@ -1,0 +1,117 @@
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <variant>
+
+#include "absl/strings/str_cat.h"
+#include "model/families/decoder_names.h"
+#include "model/families/parts.h"
+
+namespace amoeba {
+namespace {
+
+constexpr ExpertNames kExpertNames[] = {
+    {.gate = "ffn_gate_exps", .up = "ffn_up_exps", .down = "ffn_down_exps"},
+    {.gate = "ffn_gate_up_exps",
+     .up = "ffn_gate_up_exps",
+     .down = "ffn_down_exps"},
+    {.gate = "ffn_gate.#", .up = "ffn_up.#", .down = "ffn_down.#"},
+};
+
+void PlaceMixer(const Placer& layer, AttentionSpec& attention) {
+  constexpr AttentionNames kNames = {.norm = "attn_norm",
+                                     .query = "attn_q",
+                                     .key = "attn_k",
+                                     .value = "attn_v",
+                                     .output = "attn_output",
+                                     .query_norm = "attn_q_norm",
+                                     .key_norm = "attn_k_norm"};
+  for (const auto& [name, linear] :
+       {std::pair(kNames.query, &attention.query),
+        std::pair(kNames.key, &attention.key),
+        std::pair(kNames.value, &attention.value),
+        std::pair(kNames.output, &attention.output)}) {
+    if (layer.Has(absl::StrCat(name, ".bias"))) AddBias(*linear);
+  }
+  if (!attention.query_norm && layer.Has("attn_q_norm.weight")) {
+    attention.query_norm = attention.key_norm = RmsNorm(attention.head_dim);
+  }
+  layer.Attention(kNames, attention);
+  layer.Table("attn_sinks.weight", attention.sinks);
+}
+
+void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
+  layer.LatentAttention({.norm = "attn_norm",
+                         .query = "attn_q",
+                         .query_down = "attn_q_a",
+                         .query_norm = "attn_q_a_norm",
+                         .query_up = "attn_q_b",
+                         .latent = "attn_kv_a_mqa",
+                         .latent_norm = "attn_kv_a_norm",
+                         .heads = "attn_kv_b",
+                         .key_heads = "attn_k_b",
+                         .value_heads = "attn_v_b",
+                         .output = "attn_output"},
+                        attention);
+}
+
+void PlaceMixer(const Placer& layer, DeltaNetSpec& net) {
+  layer.Norm("attn_norm", net.norm);
+  layer.Linear("attn_qkv", net.mixed);
+  layer.Table("ssm_conv1d.weight", net.convolution);
+  layer.Linear("attn_gate", net.gate);
+  layer.Linear("ssm_beta", net.strength);
+  layer.Matrix("ssm_alpha.weight", net.time_step.weights);
+  layer.Table("ssm_dt.bias", net.time_step.bias);
+  layer.Table("ssm_a", net.decay_rates);
+  layer.Norm("ssm_norm", net.output_norm);
+  layer.Linear("ssm_out", net.output);
+}
+
+void PlaceFfn(const Placer& layer, FfnSpec& ffn) {
+  layer.Norm(layer.Has("post_attention_norm.weight") ? "post_attention_norm"
+                                                     : "ffn_norm",
+             ffn.norm);
+  if (!ffn.router) {
+    ExpertSpec& dense = ffn.shared ? *ffn.shared : ffn.experts.front();
+    if (layer.Has("ffn_up.bias")) AddBiases(dense);
+    layer.Experts({.gate = "ffn_gate", .up = "ffn_up", .down = "ffn_down"},
+                  {&dense, 1});
+    return;
+  }
+  layer.Linear("ffn_gate_inp", ffn.router);
+  if (layer.Has("exp_probs_b.bias")) {
+    ffn.choice_bias = Unplaced(1, ffn.router->outputs());
+    layer.Table("exp_probs_b.bias", ffn.choice_bias);
+  }
+  const auto* stored = std::ranges::find_if(
+      kExpertNames,
+      [&](const ExpertNames& names) { return layer.HasExperts(names); });
+  layer.Experts(stored != std::end(kExpertNames) ? *stored : kExpertNames[0],
+                ffn.experts);
+  if (!ffn.shared) return;
+  layer.Experts({.gate = "ffn_gate_shexp",
+                 .up = "ffn_up_shexp",
+                 .down = "ffn_down_shexp"},
+                {&*ffn.shared, 1});
+  layer.Linear("ffn_gate_inp_shexp", ffn.shared_gate);
+}
+
+}  // namespace
+
+void PlaceGgufDecoder(const Placer& place, int prediction_layers,
+                      ModelSpec& spec) {
+  place.Vocabulary("token_embd.weight", "output.weight", spec);
+  place.Norm("output_norm", spec.final_norm);
+  int index = 0;
+  for (LayerSpec& layer : spec.layers) {
+    const Placer in = place.Under("blk.", index++);
+    std::visit([&](auto& mixer) { PlaceMixer(in, mixer); }, layer.mixer);
+    PlaceFfn(in, layer.ffn);
+  }
+  for (int i = 0; i < prediction_layers; ++i) {
+    place.Under("blk.", index + i).Ignore("");
+  }
+}
+
+}  // namespace amoeba

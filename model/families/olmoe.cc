@@ -1,0 +1,48 @@
+#include "model/families/decoder.h"
+#include "model/families/family.h"
+#include "model/families/ffn.h"
+
+namespace amoeba {
+namespace {
+
+// They span all heads, unlike those of other families.
+void AddQueryAndKeyNorms(ModelSpec& spec) {
+  for (LayerSpec& layer : spec.layers) {
+    AttentionSpec& attention = AttentionOf(layer);
+    attention.query_norm = RmsNorm(attention.query.outputs());
+    attention.key_norm = RmsNorm(attention.key.outputs());
+  }
+}
+
+ModelSpec FromConfig(Settings& config) {
+  if (config.Has("clip_qkv")) {
+    config.Refuse("clip_qkv", "clipping queries, keys and values");
+  }
+  ModelSpec spec = DecoderFromConfig(config, {.norm_epsilon = 1e-5});
+  AddQueryAndKeyNorms(spec);
+  if (config.Flag("attention_bias", false)) {
+    AddAttentionBiases(spec, /*output_too=*/true);
+  }
+  FfnSpec ffn = RoutedFfn(config, spec.hidden);
+  ffn.routing.normalize = config.Flag("norm_topk_prob", false);
+  SetFfns(ffn, spec);
+  return spec;
+}
+
+ModelSpec FromGguf(Settings& metadata) {
+  ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/false);
+  AddQueryAndKeyNorms(spec);
+  SetFfnsFromGguf(metadata, spec, {.normalize = false});
+  return spec;
+}
+
+}  // namespace
+
+constexpr Family kOlmoe = {
+    .model_type = "olmoe",
+    .from_config = FromConfig,
+    .gguf_architecture = "olmoe",
+    .from_gguf = FromGguf,
+};
+
+}  // namespace amoeba

@@ -1,0 +1,146 @@
+// Qwen2 and Qwen3, dense and with experts. The second generation has biases on
+// queries, keys and values, and the third has norms on their heads instead.
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "model/families/decoder.h"
+#include "model/families/family.h"
+#include "model/families/ffn.h"
+
+namespace amoeba {
+namespace {
+
+int Window(Settings& config) {
+  return config.Flag("use_sliding_window", false)
+             ? WindowFromConfig(config, 4096)
+             : 0;
+}
+
+int WindowLayers(Settings& config) {
+  return config.CountOrZero("max_window_layers", kMaxLayers, 28);
+}
+
+ModelSpec Dense(Settings& config, ModelSpec spec) {
+  const int first = WindowLayers(config);
+  AddWindows(config, Window(config), [&](int i) { return i >= first; }, spec);
+  SetFfns(DenseFfn(config, spec.hidden), spec);
+  return spec;
+}
+
+void SetSparseFfns(Settings& config, FfnSpec routed, ModelSpec& spec) {
+  routed.routing.normalize = config.Flag("norm_topk_prob", false);
+  const int step = config.Count("decoder_sparse_step", kMaxLayers, 1);
+  const std::vector<int64_t> dense = config.Ints("mlp_only_layers");
+  SetFfns(
+      config, routed,
+      [&](int i) {
+        return (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
+      },
+      "intermediate_size", spec);
+}
+
+ModelSpec Qwen2(Settings& config) {
+  ModelSpec spec = Dense(config, DecoderFromConfig(config, {.kv_heads = 32}));
+  AddAttentionBiases(spec, /*output_too=*/false);
+  return spec;
+}
+
+ModelSpec Qwen2Moe(Settings& config) {
+  ModelSpec spec = DecoderFromConfig(config, {.kv_heads = 16});
+  if (config.Flag("qkv_bias", true)) {
+    AddAttentionBiases(spec, /*output_too=*/false);
+  }
+  const int end = WindowLayers(config);
+  AddWindows(
+      config, Window(config), [&](int i) { return i % 2 == 0 && i < end; },
+      spec);
+  FfnSpec routed = RoutedFfn(config, spec.hidden, "moe_intermediate_size");
+  AddGatedSharedExpert(
+      spec.hidden, config.Count("shared_expert_intermediate_size", kMaxWidth),
+      routed);
+  SetSparseFfns(config, routed, spec);
+  return spec;
+}
+
+ModelSpec Qwen3Attention(Settings& config, const ConfigDefaults& defaults) {
+  ModelSpec spec = DecoderFromConfig(config, defaults);
+  AddHeadNorms(spec);
+  if (config.Flag("attention_bias", false)) {
+    AddAttentionBiases(spec, /*output_too=*/true);
+  }
+  return spec;
+}
+
+ModelSpec Qwen3(Settings& config) {
+  return Dense(config,
+               Qwen3Attention(config, {.kv_heads = 32, .head_dim = 128}));
+}
+
+ModelSpec Qwen3Moe(Settings& config) {
+  ModelSpec spec = Qwen3Attention(config, {.kv_heads = 4});
+  AddWindows(config, Window(config), [](int) { return true; }, spec);
+  SetSparseFfns(config, RoutedFfn(config, spec.hidden, "moe_intermediate_size"),
+                spec);
+  return spec;
+}
+
+ModelSpec Qwen2FromGguf(Settings& metadata) {
+  ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/false);
+  SetFfnsFromGguf(metadata, spec);
+  return spec;
+}
+
+// Early files have only the shared expert's width, which is that of all the
+// chosen ones together.
+ModelSpec Qwen2MoeFromGguf(Settings& metadata) {
+  ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/false);
+  const int width = metadata.Count("feed_forward_length", kMaxWidth);
+  FfnSpec ffn = RoutedFfnFromGguf(
+      metadata, spec.hidden, {.normalize = false},
+      width / metadata.Count("expert_used_count", kMaxExperts));
+  AddGatedSharedExpert(
+      spec.hidden,
+      metadata.Count("expert_shared_feed_forward_length", kMaxWidth, width),
+      ffn);
+  SetFfns(ffn, spec);
+  return spec;
+}
+
+ModelSpec Qwen3FromGguf(Settings& metadata) {
+  ModelSpec spec = Qwen2FromGguf(metadata);
+  AddHeadNorms(spec);
+  return spec;
+}
+
+}  // namespace
+
+constexpr Family kQwen2 = {
+    .model_type = "qwen2",
+    .from_config = Qwen2,
+    .gguf_architecture = "qwen2",
+    .from_gguf = Qwen2FromGguf,
+};
+
+constexpr Family kQwen2Moe = {
+    .model_type = "qwen2_moe",
+    .from_config = Qwen2Moe,
+    .gguf_architecture = "qwen2moe",
+    .from_gguf = Qwen2MoeFromGguf,
+};
+
+constexpr Family kQwen3 = {
+    .model_type = "qwen3",
+    .from_config = Qwen3,
+    .gguf_architecture = "qwen3",
+    .from_gguf = Qwen3FromGguf,
+};
+
+constexpr Family kQwen3Moe = {
+    .model_type = "qwen3_moe",
+    .from_config = Qwen3Moe,
+    .gguf_architecture = "qwen3moe",
+    .from_gguf = Qwen3FromGguf,
+};
+
+}  // namespace amoeba

@@ -1,0 +1,152 @@
+// The text model of Qwen3.5-MoE. Most of its layers are Gated DeltaNet. Its
+// rope has three axes for images, which all hold the same position for text.
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "model/families/decoder.h"
+#include "model/families/family.h"
+#include "model/families/ffn.h"
+
+namespace amoeba {
+namespace {
+
+constexpr int kMaxTaps = 16;
+
+struct DeltaNetKeys {
+  std::string_view key_heads;
+  std::string_view value_heads;
+  std::string_view key_dim;
+  std::string_view taps;
+};
+
+DeltaNetSpec DeltaNet(Settings& settings, const DeltaNetKeys& keys, int hidden,
+                      int value_dim) {
+  const int key_heads = settings.Count(keys.key_heads, kMaxHeads);
+  const int heads = settings.Count(keys.value_heads, kMaxHeads);
+  if (heads % key_heads != 0) {
+    settings.Reject(keys.key_heads,
+                    absl::StrCat("is ", key_heads, ", but must divide the ",
+                                 heads, " value heads"));
+  }
+  const int key_dim = settings.Count(keys.key_dim, kMaxHeadDim);
+  const int channels = 2 * key_heads * key_dim + heads * value_dim;
+  return {
+      .key_heads = key_heads,
+      .value_heads = heads,
+      .key_dim = key_dim,
+      .value_dim = value_dim,
+      .norm = RmsNorm(hidden),
+      .mixed = Linear(channels, hidden),
+      .convolution = Unplaced(channels, settings.Count(keys.taps, kMaxTaps)),
+      .gate = Linear(heads * value_dim, hidden),
+      .strength = Linear(heads, hidden),
+      .time_step = Linear(heads, hidden, /*bias=*/true),
+      .decay_rates = Unplaced(1, heads),
+      .output_norm = RmsNorm(value_dim),
+      .output = Linear(hidden, heads * value_dim),
+  };
+}
+
+void AddGatesAndHeadNorms(ModelSpec& spec) {
+  AddHeadNorms(spec);
+  for (LayerSpec& layer : spec.layers) {
+    AttentionOf(layer).gated = true;
+    AttentionOf(layer).query.weights.shape.rows *= 2;
+  }
+}
+
+int FullAttentionInterval(Settings& settings) {
+  return settings.Count("full_attention_interval", kMaxLayers, 4);
+}
+
+// All norms but the last of a DeltaNet are stored less one, and the decay rates
+// as logarithms. The GGUF converter undoes both.
+void MarkStoredForms(ModelSpec& spec) {
+  const auto mark = [](NormSpec& norm) {
+    norm.weight.transform = WeightRef::Transform::kPlusOne;
+  };
+  mark(spec.final_norm);
+  for (LayerSpec& layer : spec.layers) {
+    mark(layer.ffn.norm);
+    if (auto* net = std::get_if<DeltaNetSpec>(&layer.mixer)) {
+      mark(net->norm);
+      net->decay_rates.transform = WeightRef::Transform::kNegatedExp;
+      continue;
+    }
+    AttentionSpec& attention = AttentionOf(layer);
+    mark(attention.norm);
+    if (attention.query_norm) mark(*attention.query_norm);
+    if (attention.key_norm) mark(*attention.key_norm);
+  }
+}
+
+ModelSpec FromConfig(Settings& config) {
+  ModelSpec spec = DecoderFromConfig(
+      config, {.kv_heads = 2, .head_dim = 256, .rotated_share = 0.25});
+  AddGatesAndHeadNorms(spec);
+  if (config.Flag("attention_bias", false)) {
+    AddAttentionBiases(spec, /*output_too=*/true);
+  }
+  const DeltaNetSpec net =
+      DeltaNet(config,
+               {.key_heads = "linear_num_key_heads",
+                .value_heads = "linear_num_value_heads",
+                .key_dim = "linear_key_head_dim",
+                .taps = "linear_conv_kernel_dim"},
+               spec.hidden, config.Count("linear_value_head_dim", kMaxHeadDim));
+  const int interval = FullAttentionInterval(config);
+  for (int i = 0; i < std::ssize(spec.layers); ++i) {
+    if (LayerIs(config, i, "linear_attention", (i + 1) % interval != 0)) {
+      spec.layers[i].mixer = net;
+    }
+  }
+  FfnSpec ffn = RoutedFfn(config, spec.hidden, "moe_intermediate_size");
+  AddGatedSharedExpert(
+      spec.hidden, config.Count("shared_expert_intermediate_size", kMaxWidth),
+      ffn);
+  SetFfns(ffn, spec);
+  MarkStoredForms(spec);
+  return spec;
+}
+
+ModelSpec FromGguf(Settings& metadata) {
+  ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/false);
+  AddGatesAndHeadNorms(spec);
+  constexpr DeltaNetKeys kKeys = {.key_heads = "ssm.group_count",
+                                  .value_heads = "ssm.time_step_rank",
+                                  .key_dim = "ssm.state_size",
+                                  .taps = "ssm.conv_kernel"};
+  const int heads = metadata.Count(kKeys.value_heads, kMaxHeads);
+  const int values = metadata.Count("ssm.inner_size", heads * kMaxHeadDim);
+  DeltaNetSpec net =
+      DeltaNet(metadata, kKeys, spec.hidden, CeilDiv(values, heads));
+  net.tiled_heads = true;  // The converter reorders them.
+  const std::vector<int64_t> listed =
+      metadata.Ints("attention.recurrent_layers");
+  const int interval = FullAttentionInterval(metadata);
+  for (int i = 0; i < std::ssize(spec.layers); ++i) {
+    if (i < std::ssize(listed) ? listed[i] != 0 : (i + 1) % interval != 0) {
+      spec.layers[i].mixer = net;
+    }
+  }
+  FfnSpec ffn = RoutedFfnFromGguf(metadata, spec.hidden);
+  AddGatedSharedExpert(
+      spec.hidden,
+      metadata.Count("expert_shared_feed_forward_length", kMaxWidth), ffn);
+  SetFfns(ffn, spec);
+  return spec;
+}
+
+}  // namespace
+
+constexpr Family kQwen35Moe = {
+    .model_type = "qwen3_5_moe_text",
+    .from_config = FromConfig,
+    .gguf_architecture = "qwen35moe",
+    .from_gguf = FromGguf,
+};
+
+}  // namespace amoeba
