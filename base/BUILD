@@ -3,6 +3,16 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 package(default_visibility = ["//visibility:public"])
 
 cc_library(
+    name = "access",
+    srcs = ["access.cc"],
+    hdrs = ["access.h"],
+    deps = [
+        ":file",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
     name = "environment",
     hdrs = ["environment.h"],
 )

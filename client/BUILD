@@ -38,6 +38,7 @@ cc_binary(
         "//worker:amoeba-worker",
     ],
     deps = [
+        "//base:access",
         "//base:logging",
         "//base:version",
         "//client/command:verbs",

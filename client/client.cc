@@ -46,6 +46,7 @@ void Write(const GenerationParams& in, v1::GenerationParams& out) {
   if (in.repetition_penalty) out.set_repetition_penalty(*in.repetition_penalty);
   out.set_presence_penalty(in.presence_penalty);
   out.set_frequency_penalty(in.frequency_penalty);
+  out.mutable_logit_bias()->insert(in.logit_bias.begin(), in.logit_bias.end());
   if (in.seed) out.set_seed(*in.seed);
   for (const std::string& stop : in.stop_strings) out.add_stop_strings(stop);
   for (const int32_t id : in.stop_token_ids) out.add_stop_token_ids(id);
@@ -157,15 +158,19 @@ ServerStatus Read(const v1::StatusResponse& in) {
   return status;
 }
 
-std::shared_ptr<grpc::Channel> NewChannel(const std::string& address) {
+std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
+                                          const std::string& tls_ca) {
   grpc::ChannelArguments arguments;
   // The log-probabilities of a long prompt exceed the default of 4 MB.
   arguments.SetMaxReceiveMessageSize(-1);
   // A proxy that is set for downloads cannot reach this machine's servers.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return grpc::CreateCustomChannel(
+      address,
+      tls_ca.empty() ? grpc::InsecureChannelCredentials()
+                     : grpc::SslCredentials({.pem_root_certs = tls_ca}),
+      arguments);
 }
 
 }  // namespace
@@ -196,13 +201,16 @@ struct Client::Connection {
 
   std::string address;
   std::string api_key;
-  std::unique_ptr<v1::Inference::Stub> stub =
-      v1::Inference::NewStub(NewChannel(address));
+  std::unique_ptr<v1::Inference::Stub> stub;
 };
 
-Client::Client(std::string address, std::string api_key)
+Client::Client(std::string address, std::string api_key,
+               const std::string& tls_ca)
     : connection_(std::make_unique<Connection>(std::move(address),
-                                               std::move(api_key))) {}
+                                               std::move(api_key))) {
+  connection_->stub =
+      v1::Inference::NewStub(NewChannel(connection_->address, tls_ca));
+}
 
 Client::~Client() = default;
 

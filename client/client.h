@@ -18,8 +18,10 @@ namespace amoeba::client {
 // own code and message, or is `kUnavailable` and names the address.
 class Client {
  public:
-  // `address` is HOST:PORT.
-  explicit Client(std::string address, std::string api_key = "");
+  // `address` is HOST:PORT. With `tls_ca`, the PEM text of the certificates to
+  // trust, the connection uses TLS.
+  explicit Client(std::string address, std::string api_key = "",
+                  const std::string& tls_ca = "");
   ~Client();
 
   // One result for each prompt, in order.

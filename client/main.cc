@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "base/access.h"
 #include "base/logging.h"
 #include "base/version.h"
 #include "client/command/verbs.h"
@@ -47,6 +48,24 @@ void AddCount(CLI::App& verb, const std::string& name,
 
 void AddApiKey(CLI::App& verb, std::string& key, const std::string& help) {
   verb.add_option("--api-key", key, help)->envname("AMOEBA_API_KEY");
+  const auto read = [&key](const std::string& path) {
+    const absl::StatusOr<std::string> found = ReadApiKey(path);
+    if (!found.ok()) {
+      throw CLI::ValidationError("--api-key-file",
+                                 std::string(found.status().message()));
+    }
+    key = *found;
+  };
+  verb.add_option_function<std::string>(
+          "--api-key-file", read, "A file with the key, in place of --api-key")
+      ->type_name("FILE");
+}
+
+CLI::Option* AddTlsCa(CLI::App& verb, std::string& path) {
+  return verb
+      .add_option("--tls-ca", path,
+                  "Reach the server by TLS, and trust these PEM certificates")
+      ->type_name("FILE");
 }
 
 void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
@@ -92,9 +111,11 @@ void AddTuningFlags(CLI::App& verb, LaunchOptions& options) {
                        const char* help) {
     verb.add_option("--" + name, options.tuning[name], help)
         ->type_name(type)
-        ->group("Recovery and rebalancing")
+        ->group("Queue, recovery and rebalancing")
         ->excludes("--join");
   };
+  add("max-open-prompts", "N",
+      "Sequences that may run or queue; more are refused");
   add("heartbeat-timeout", "SECONDS",
       "Evict a worker that is silent for this long");
   add("stall-timeout", "SECONDS",
@@ -113,19 +134,36 @@ void AddTuningFlags(CLI::App& verb, LaunchOptions& options) {
 
 CLI::App* AddServe(CLI::App& app, LaunchOptions& options) {
   CLI::App& verb = *app.add_subcommand(
-      "serve", "Serve a model, and print HOST:PORT once it is ready");
+      "serve",
+      "Serve a model, and print its gRPC and HTTP addresses once it is ready");
   verb.add_option("MODEL", options.model, kModelHelp)->required();
   verb.add_option("--host", options.host, "The address to listen on")
       ->capture_default_str();
   verb.add_option("--grpc-port", options.grpc_port, "0 picks a free port")
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();
+  verb.add_option("--http-port", options.http_port, "0 picks a free port")
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
   AddApiKey(verb, options.api_key, "The key that clients must send");
+  verb.add_flag("--no-api-key", options.no_api_key,
+                "Admit every client, even beyond loopback");
+  CLI::Option* certificate =
+      verb.add_option(
+              "--tls-cert", options.tls_cert,
+              "A PEM certificate chain, which turns TLS on for both ports")
+          ->type_name("FILE");
+  certificate->needs(
+      verb.add_option("--tls-key", options.tls_key, "Its PEM private key")
+          ->type_name("FILE")
+          ->needs(certificate));
   AddEngineFlags(verb, options);
   verb.add_option("--join", options.join,
                   "Start only workers, for the server at this address")
       ->type_name("HOST:PORT")
-      ->excludes("--host", "--grpc-port", "--chat-template");
+      ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
+                 "--tls-cert", "--chat-template");
+  AddTlsCa(verb, options.tls_ca)->needs("--join");
   AddTuningFlags(verb, options);
   return &verb;
 }
@@ -185,6 +223,7 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
                             ->type_name("HOST:PORT")
                             ->excludes(model);
   AddApiKey(verb, options.launch.api_key, "The server's key");
+  AddTlsCa(verb, options.launch.tls_ca)->needs(server);
   verb.add_option("--prompt", options.prompt, "The text to answer");
   verb.add_option("--system", options.system, "The chat's system message");
   verb.add_flag("--raw", options.raw,
@@ -214,6 +253,7 @@ CLI::App* AddStatus(CLI::App& app, StatusOptions& options) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   AddApiKey(verb, options.api_key, "The server's key");
+  AddTlsCa(verb, options.tls_ca);
   verb.add_flag("--json", options.json, "Print every figure, as JSON");
   return &verb;
 }

@@ -4,6 +4,7 @@
 #define AMOEBA_CLIENT_TYPES_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -35,6 +36,7 @@ struct GenerationParams {
   std::optional<float> repetition_penalty;
   float presence_penalty = 0;
   float frequency_penalty = 0;
+  std::map<int32_t, float> logit_bias;
   std::optional<uint64_t> seed;
   std::vector<std::string> stop_strings;
   std::vector<int32_t> stop_token_ids;

@@ -64,6 +64,23 @@ cc_library(
 )
 
 cc_library(
+    name = "metrics",
+    srcs = ["metrics.cc"],
+    hdrs = ["metrics.h"],
+    deps = [
+        ":coordinator",
+        "@conda//:abseil",
+        "@conda//:prometheus",
+    ],
+)
+
+cc_library(
+    name = "front_options",
+    hdrs = ["front_options.h"],
+    deps = ["//base:access"],
+)
+
+cc_library(
     name = "engine",
     srcs = [
         "chat_format.cc",
@@ -72,6 +89,7 @@ cc_library(
         "languages.cc",
         "output_builder.cc",
         "request_builder.cc",
+        "request_json.cc",
         "stop_matcher.cc",
     ],
     hdrs = [
@@ -82,10 +100,13 @@ cc_library(
         "languages.h",
         "output_builder.h",
         "request_builder.h",
+        "request_error.h",
+        "request_json.h",
         "stop_matcher.h",
     ],
     deps = [
         ":coordinator",
+        ":metrics",
         ":scheduler",
         "//base:file",
         "//base:json",
@@ -100,13 +121,18 @@ cc_library(
 cc_binary(
     name = "amoeba-coordinator",
     srcs = ["main.cc"],
+    # Optimising CLI11 would triple this file's compile time, for no gain.
+    copts = ["-O0"],
     visibility = ["//visibility:public"],
     deps = [
         ":engine",
+        ":front_options",
+        "//base:access",
         "//base:environment",
         "//base:logging",
         "//base:version",
         "//coordinator/grpc:grpc_front",
+        "//coordinator/http:http_front",
         "//model:load_spec",
         "@conda//:abseil",
         "@conda//:cli11",

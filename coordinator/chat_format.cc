@@ -6,7 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/file.h"
-#include "base/json.h"
+#include "coordinator/request_json.h"
 #include "coordinator/text/jinja/template.h"
 
 namespace amoeba {
@@ -20,7 +20,7 @@ absl::StatusOr<OrderedJson> ParseField(std::string_view text,
                                        OrderedJson::value_t type) {
   OrderedJson empty(type);
   if (text.empty()) return empty;
-  ABSL_ASSIGN_OR_RETURN(OrderedJson value, ParseOrderedJson(text, name));
+  ABSL_ASSIGN_OR_RETURN(OrderedJson value, ParseRequestJson(text, name));
   if (value.is_null()) return empty;
   if (value.type() != type) {
     return absl::InvalidArgumentError(
@@ -53,9 +53,9 @@ absl::StatusOr<OrderedJson> ToJson(const std::vector<ChatMessage>& messages) {
 ChatFormat::ChatFormat(const TextModel& model)
     : special_tokens_(model.special_tokens) {
   for (const auto& [name, source] : model.chat_templates) {
-    templates_.emplace(
-        name, jinja::Template::Parse(source, absl::StrCat("the model's ", name,
-                                                          " chat template")));
+    const std::string title =
+        absl::StrCat("the model's ", name, " chat template");
+    templates_[name] = {source, jinja::Template::Parse(source, title)};
   }
 }
 
@@ -64,25 +64,34 @@ absl::Status ChatFormat::Override(const std::filesystem::path& file) {
                         ReadFile(file, kMaxTemplateBytes));
   ABSL_ASSIGN_OR_RETURN(std::shared_ptr<const jinja::Template> parsed,
                         jinja::Template::Parse(source, file.string()));
-  templates_ = {{"default", std::move(parsed)}};
+  templates_ = {{"default", {source, std::move(parsed)}}};
   return absl::OkStatus();
+}
+
+const ChatFormat::Entry* ChatFormat::Choose(bool has_tools) const {
+  const auto it = templates_.find(
+      has_tools && templates_.contains("tool_use") ? "tool_use" : "default");
+  return it == templates_.end() ? nullptr : &it->second;
+}
+
+std::string_view ChatFormat::Source(bool has_tools) const {
+  const Entry* entry = Choose(has_tools);
+  return entry == nullptr ? std::string_view() : entry->source;
 }
 
 absl::StatusOr<std::string> ChatFormat::Render(const Chat& chat) const {
   ABSL_ASSIGN_OR_RETURN(
       OrderedJson tools,
       ParseField(chat.tools_json, "tools_json", OrderedJson::value_t::array));
-  const auto chosen = templates_.find(
-      !tools.empty() && templates_.contains("tool_use") ? "tool_use"
-                                                        : "default");
-  if (chosen == templates_.end()) {
+  const Entry* chosen = Choose(!tools.empty());
+  if (chosen == nullptr) {
     return absl::FailedPreconditionError(
         "The model has no chat template. Send the prompt as text, or start the "
         "server with --chat-template FILE.");
   }
-  if (!chosen->second.ok()) {
+  if (!chosen->parsed.ok()) {
     return absl::FailedPreconditionError(
-        absl::StrCat(chosen->second.status().message(),
+        absl::StrCat(chosen->parsed.status().message(),
                      ". Start the server with --chat-template FILE."));
   }
 
@@ -100,7 +109,7 @@ absl::StatusOr<std::string> ChatFormat::Render(const Chat& chat) const {
   variables["documents"] = nullptr;
   variables["add_generation_prompt"] = true;
   variables.update(given);
-  return (*chosen->second)->Render(variables);
+  return (*chosen->parsed)->Render(variables);
 }
 
 }  // namespace amoeba

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "coordinator/generation.h"
@@ -30,10 +31,18 @@ class ChatFormat {
   absl::StatusOr<std::string> Render(const Chat& chat) const;
 
   bool has_template() const { return !templates_.empty(); }
+  // Of the template that such a chat gets. Empty if there is none.
+  std::string_view Source(bool has_tools) const;
 
  private:
-  std::map<std::string, absl::StatusOr<std::shared_ptr<const jinja::Template>>>
-      templates_;
+  struct Entry {
+    std::string source;
+    absl::StatusOr<std::shared_ptr<const jinja::Template>> parsed;
+  };
+
+  const Entry* Choose(bool has_tools) const;
+
+  std::map<std::string, Entry> templates_;
   std::map<std::string, std::string> special_tokens_;
 };
 

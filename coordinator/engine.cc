@@ -49,22 +49,35 @@ Engine::~Engine() {
 absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
     std::span<const Prompt> prompts, GenerationParams params) {
   const absl::Time arrived_at = SteadyNow();
-  int max_seq_length = 0;
+  auto job = absl::WrapUnique(new Job(*this, std::move(params)));
+  if (open_requests_ > options_.max_open_requests) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "The server already has its limit of ", options_.max_open_requests,
+        " open requests. Try again later, or put several prompts in one."));
+  }
   {
     const absl::MutexLock lock(mutex_);
     ABSL_RETURN_IF_ERROR(CheckRoom(1, 1));  // Before the cost of tokenizing.
-    max_seq_length = coordinator_.max_seq_length();
   }
-  ABSL_ASSIGN_OR_RETURN(std::vector<SequenceRequest> requests,
-                        builder_.Build(prompts, params, max_seq_length));
-  auto job = absl::WrapUnique(new Job(*this, std::move(params)));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<SequenceRequest> originals,
+      builder_.Build(prompts, job->params_, max_seq_length()));
+  const int choices = job->params_.choices;
   int64_t tokens = 0;
-  for (size_t i = 0; i < requests.size(); ++i) {
-    const bool continues =
-        requests[i].source.empty() && !std::holds_alternative<Chat>(prompts[i]);
-    job->outputs_.emplace_back(builder_.tokenizer(), job->params_,
-                               requests[i].input(), continues, arrived_at);
-    tokens += std::ssize(requests[i].input());
+  for (const SequenceRequest& request : originals) {
+    tokens += choices * std::ssize(request.input());
+  }
+  ABSL_RETURN_IF_ERROR(CheckFitsQueue(choices * std::ssize(originals), tokens));
+  std::vector<SequenceRequest> requests;
+  for (size_t i = 0; i < originals.size(); ++i) {
+    const bool continues = originals[i].source.empty() &&
+                           !std::holds_alternative<Chat>(prompts[i]);
+    for (int choice = 0; choice < choices; ++choice) {
+      requests.emplace_back(originals[i]).sampling.seed += choice;
+      job->outputs_.emplace_back(builder_.tokenizer(), job->params_,
+                                 originals[i].input(), continues, arrived_at,
+                                 metrics_);
+    }
   }
 
   const absl::MutexLock lock(mutex_);
@@ -76,9 +89,23 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
     open_[request.id] = {&job->inbox_, std::ssize(request.input())};
   }
   open_prompt_tokens_ += tokens;
+  metrics_.OnPromptTokens(tokens);
   coordinator_.Submit(std::move(requests));
   Deliver();
   return job;
+}
+
+// Trying such a request again would not help.
+absl::Status Engine::CheckFitsQueue(int64_t prompts, int64_t tokens) const {
+  if (prompts <= options_.max_open_prompts &&
+      tokens <= options_.max_open_prompt_tokens) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("The request has ", prompts, " sequences with ", tokens,
+                   " prompt tokens, but the whole queue holds only ",
+                   options_.max_open_prompts, " with ",
+                   options_.max_open_prompt_tokens, ". Split it."));
 }
 
 absl::Status Engine::CheckRoom(int64_t prompts, int64_t tokens) const {
@@ -131,6 +158,11 @@ ServerStatus Engine::status() const {
   return coordinator_.status();
 }
 
+int Engine::max_seq_length() const {
+  const absl::MutexLock lock(mutex_);
+  return coordinator_.max_seq_length();
+}
+
 void Engine::WatchState(std::function<void(ServerState)> watcher) {
   const absl::MutexLock lock(mutex_);
   watcher_ = std::move(watcher);
@@ -176,10 +208,26 @@ void Engine::Cancel(SequenceId first, int64_t count) {
 Job::Job(Engine& engine, GenerationParams params)
     : engine_(engine),
       params_(std::move(params)),
-      inbox_(engine.options_.max_unread_tokens) {}
+      inbox_(engine.options_.max_unread_tokens) {
+  ++engine_.open_requests_;
+}
 
 Job::~Job() {
   if (first_id_ != 0) engine_.Cancel(first_id_, std::ssize(outputs_));
+  --engine_.open_requests_;
+}
+
+absl::Status Job::Run(absl::FunctionRef<bool()> client_left,
+                      absl::FunctionRef<absl::Status(const Generation&)> emit) {
+  while (!done()) {
+    if (client_left()) return absl::CancelledError("The client has left.");
+    // However long the queue is, asking must not take a core from the workers.
+    const absl::Duration period =
+        absl::Milliseconds(200 + 2 * engine_.open_requests());
+    ABSL_ASSIGN_OR_RETURN(const std::vector<Generation> parts, Next(period));
+    for (const Generation& part : parts) ABSL_RETURN_IF_ERROR(emit(part));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Generation>> Job::Next(absl::Duration timeout) {

@@ -1,6 +1,7 @@
 #ifndef AMOEBA_COORDINATOR_ENGINE_H_
 #define AMOEBA_COORDINATOR_ENGINE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -10,12 +11,14 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/generation.h"
 #include "coordinator/inbox.h"
+#include "coordinator/metrics.h"
 #include "coordinator/output_builder.h"
 #include "coordinator/request_builder.h"
 
@@ -43,6 +46,8 @@ class Engine : private Coordinator::Environment {
  public:
   struct Options {
     Coordinator::Options coordinator;
+    // Each has a thread in its front, and takes about 70 kB.
+    int max_open_requests = 1024;
     // Of all the prompts that are queued or running.
     int max_open_prompts = 4096;
     int64_t max_open_prompt_tokens = int64_t{4} << 20;
@@ -69,7 +74,12 @@ class Engine : private Coordinator::Environment {
   void Shutdown();
 
   ServerStatus status() const;
-  bool has_chat_template() const { return builder_.has_chat_template(); }
+  // 0 while the model loads.
+  int max_seq_length() const;
+  // Those with a `Job`, whether or not it still has anything to compute.
+  int open_requests() const { return open_requests_; }
+  const RequestBuilder& builder() const { return builder_; }
+  Metrics& metrics() { return metrics_; }
   // Calls `watcher` now and at each change, with the lock held. Replaces the
   // previous one.
   void WatchState(std::function<void(ServerState)> watcher);
@@ -89,6 +99,7 @@ class Engine : private Coordinator::Environment {
   // Runs `event` under the lock, and passes on what came of it.
   template <typename Event>
   void Apply(Event event);
+  absl::Status CheckFitsQueue(int64_t prompts, int64_t tokens) const;
   absl::Status CheckRoom(int64_t prompts, int64_t tokens) const;
   void Deliver();
   void Close(SequenceId id);
@@ -96,6 +107,8 @@ class Engine : private Coordinator::Environment {
 
   const RequestBuilder builder_;
   const Options options_;
+  Metrics metrics_;
+  std::atomic<int> open_requests_ = 0;
 
   mutable absl::Mutex mutex_;
   Coordinator coordinator_ ABSL_GUARDED_BY(mutex_);
@@ -125,6 +138,11 @@ class Job {
   // Whether every prompt's last part has been returned.
   bool done() const { return unfinished_ == 0; }
 
+  // Gives every part to `emit`, until that or the job fails. Also while nothing
+  // comes, it asks `client_left` now and then, and gives kCancelled if so.
+  absl::Status Run(absl::FunctionRef<bool()> client_left,
+                   absl::FunctionRef<absl::Status(const Generation&)> emit);
+
  private:
   friend class Engine;
 
@@ -133,7 +151,7 @@ class Job {
   Engine& engine_;
   const GenerationParams params_;
   Inbox inbox_;
-  std::vector<OutputBuilder> outputs_;  // By prompt.
+  std::vector<OutputBuilder> outputs_;  // By `prompt_index`.
   SequenceId first_id_ = 0;             // Of consecutive ids; 0 until accepted.
   int64_t unfinished_ = 0;
 };

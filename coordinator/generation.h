@@ -19,6 +19,7 @@ inline constexpr int kMaxChatMessages = 10000;
 inline constexpr int kMaxStopStrings = 32;
 inline constexpr int kMaxStopStringBytes = 256;
 inline constexpr int kMaxStopTokens = 256;
+inline constexpr int kMaxLogitBiases = 1024;
 
 struct ChatMessage {
   std::string role;
@@ -38,6 +39,9 @@ struct GenerationParams {
   std::optional<int> max_new_tokens;
   SamplingParams sampling;  // But for its seed.
   std::optional<uint64_t> seed;
+  // Results for each prompt, which are numbered in a row. The seed grows by one
+  // from each to the next.
+  int choices = 1;
   std::vector<std::string> stop_strings;
   std::vector<int32_t> stop_token_ids;
   bool ignore_eos = false;
@@ -56,6 +60,7 @@ struct TokenScore {
 struct ScoredToken {
   TokenScore token;
   std::vector<TokenScore> alternatives;
+  int text_offset = 0;  // Of a new token: the characters of output before it.
 };
 
 struct Usage {
@@ -67,8 +72,8 @@ struct Usage {
 
 // The next part of one prompt's result.
 struct Generation {
-  int prompt_index = 0;
-  std::string text;  // Valid UTF-8.
+  int prompt_index = 0;  // Times `choices`, plus the number of the choice.
+  std::string text;      // Valid UTF-8.
   std::vector<int32_t> token_ids;
   std::vector<ScoredToken> logprobs;
   std::vector<ScoredToken> prompt_logprobs;

@@ -1,6 +1,10 @@
 // amoeba-coordinator: serves a model through the workers that connect to it.
+#include <malloc.h>
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -8,11 +12,14 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "base/access.h"
 #include "base/environment.h"
 #include "base/logging.h"
 #include "base/version.h"
 #include "coordinator/engine.h"
+#include "coordinator/front_options.h"
 #include "coordinator/grpc/grpc_front.h"
+#include "coordinator/http/http_front.h"
 #include "model/load_spec.h"
 
 namespace amoeba {
@@ -21,13 +28,19 @@ namespace {
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(100);
 // For whoever waits on the status to read why the start failed.
 constexpr absl::Duration kFailureLinger = absl::Seconds(1);
+// For the last replies to leave.
+constexpr absl::Duration kGoodbyeTime = absl::Seconds(2);
 
 struct Flags {
   std::string model;
   std::string chat_template;
   absl::Duration drain_timeout = absl::Seconds(25);
+  std::string api_key_file;
+  bool no_api_key = false;
+  std::string tls_cert;
+  std::string tls_key;
   Engine::Options engine;
-  GrpcFront::Options front;
+  FrontOptions front;
 };
 
 // SIGTERM and SIGINT. Make it before any thread, so that all block them.
@@ -68,8 +81,21 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_option("--model-name", flags.front.model_name,
                  "The name to serve it under; by default, its path");
   app.add_option("--host", flags.front.host, "The address to listen on");
-  app.add_option("--grpc-port", flags.front.port, "0 picks a free port")
+  app.add_option("--grpc-port", flags.front.grpc_port, "0 picks a free port")
       ->check(CLI::Range(0, 65535));
+  app.add_option("--http-port", flags.front.http_port, "0 picks a free port")
+      ->check(CLI::Range(0, 65535));
+  app.add_option(
+      "--api-key-file", flags.api_key_file,
+      "Holds the key that clients must send, in place of AMOEBA_API_KEY");
+  app.add_flag("--no-api-key", flags.no_api_key,
+               "Admit every client, even beyond loopback");
+  CLI::Option* certificate = app.add_option(
+      "--tls-cert", flags.tls_cert,
+      "A PEM certificate chain, which turns TLS on for both ports");
+  certificate->needs(
+      app.add_option("--tls-key", flags.tls_key, "Its PEM private key")
+          ->needs(certificate));
   app.add_option("--workers", core.workers, "How many to wait for at start")
       ->check(CLI::Range(1, 4096));
   app.add_option(
@@ -79,6 +105,9 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_option("--max-batch-size", core.max_batch_size,
                  "Sequences that run at once")
       ->check(CLI::Range(1, 1 << 16));
+  app.add_option("--max-open-prompts", flags.engine.max_open_prompts,
+                 "Sequences that may run or queue; more are refused")
+      ->check(CLI::Range(1, 1 << 20));
   app.add_option("--chat-template", flags.chat_template,
                  "A Jinja file to use in place of the model's template");
   AddSeconds(app, "--heartbeat-timeout", core.heartbeat_timeout, 0.5,
@@ -112,36 +141,83 @@ absl::StatusOr<RequestBuilder> LoadRequestBuilder(const ModelSpec& spec,
   return RequestBuilder(spec, *std::move(text), std::move(chat_format));
 }
 
-// Waits for the open requests, until the time is up or a second signal comes.
-void Drain(Engine& engine, const StopSignals& signals, absl::Duration timeout) {
-  engine.Drain();
-  for (; timeout > absl::ZeroDuration(); timeout -= kPollPeriod) {
-    const ServerStatus status = engine.status();
-    if (status.running_sequences + status.queued_sequences == 0) return;
-    if (signals.Wait(kPollPeriod)) return;
+absl::StatusOr<FrontOptions> LoadFrontOptions(const Flags& flags) {
+  FrontOptions options = flags.front;
+  if (options.model_name.empty()) options.model_name = flags.model;
+  options.worker_token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
+  options.api_key = GetEnv("AMOEBA_API_KEY").value_or("");
+  if (!flags.api_key_file.empty()) {
+    ABSL_ASSIGN_OR_RETURN(options.api_key, ReadApiKey(flags.api_key_file));
+  }
+  ABSL_RETURN_IF_ERROR(
+      CheckApiKey(options.api_key, options.host, flags.no_api_key));
+  if (!flags.tls_cert.empty() || !flags.tls_key.empty()) {
+    ABSL_ASSIGN_OR_RETURN(options.tls,
+                          TlsIdentity::Read(flags.tls_cert, flags.tls_key));
+  }
+  return options;
+}
+
+void PrepareForManyClients() {
+  // Once set, it no longer grows with the largest request so far, and the
+  // memory of large blocks goes back to the system when they are freed.
+  mallopt(M_MMAP_THRESHOLD, 256 << 10);
+  if (rlimit files = {}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
   }
 }
 
-absl::Status Serve(const Flags& flags) {
-  const StopSignals signals;
-  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
-  ABSL_ASSIGN_OR_RETURN(RequestBuilder builder,
-                        LoadRequestBuilder(spec, flags));
-  Engine engine(spec, std::move(builder), flags.engine);
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<GrpcFront> front,
-                        GrpcFront::Start(engine, flags.front));
-  std::cout << front->address() << '\n' << std::flush;
-
-  while (!signals.Wait(kPollPeriod)) {
+// Serves until a signal comes, and then waits for the open requests until the
+// time is up or a second one comes.
+absl::Status AwaitEnd(Engine& engine, const StopSignals& signals,
+                      absl::Duration drain_timeout) {
+  for (int64_t turn = 0; !signals.Wait(kPollPeriod); ++turn) {
     const ServerStatus status = engine.status();
     if (status.state == ServerState::kFailed) {
       signals.Wait(kFailureLinger);
       return absl::UnavailableError(status.detail);
     }
+    // Each client's thread may leave a heap of small free blocks behind.
+    if (turn % 10 == 0) malloc_trim(0);
   }
-  Drain(engine, signals, flags.drain_timeout);
-  engine.Shutdown();
+  engine.Drain();
+  while (engine.open_requests() > 0 && drain_timeout > absl::ZeroDuration() &&
+         !signals.Wait(kPollPeriod)) {
+    drain_timeout -= kPollPeriod;
+  }
   return absl::OkStatus();
+}
+
+int ExitStatus(const absl::Status& status) {
+  if (status.ok()) return 0;
+  std::cerr << "amoeba-coordinator: " << status.message() << '\n';
+  return 1;
+}
+
+absl::Status Serve(const Flags& flags) {
+  const StopSignals signals;
+  PrepareForManyClients();
+  ABSL_ASSIGN_OR_RETURN(const FrontOptions options, LoadFrontOptions(flags));
+  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
+  ABSL_ASSIGN_OR_RETURN(RequestBuilder builder,
+                        LoadRequestBuilder(spec, flags));
+  Engine engine(spec, std::move(builder), flags.engine);
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http,
+                        StartHttpFront(engine, options));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<GrpcFront> grpc,
+                        GrpcFront::Start(engine, options));
+  std::cout << grpc->address() << '\n'
+            << http->url() << '\n'
+            << grpc->local_address() << '\n'
+            << std::flush;
+
+  absl::Status status = AwaitEnd(engine, signals, flags.drain_timeout);
+  engine.Shutdown();
+  grpc.reset();
+  // A stuck client's thread still uses the engine.
+  if (!http->Stop(kGoodbyeTime)) std::_Exit(ExitStatus(status));
+  return status;
 }
 
 }  // namespace
@@ -153,17 +229,12 @@ int main(int argc, char** argv) {
   CLI::App app("Serves a model through the workers that connect to it.",
                "amoeba-coordinator");
   app.footer(
-      "Workers must present AMOEBA_WORKER_TOKEN, and clients AMOEBA_API_KEY, "
+      "It prints its gRPC address, its HTTP address, and the gRPC address for "
+      "workers on this machine. Workers must present AMOEBA_WORKER_TOKEN, and "
+      "clients AMOEBA_API_KEY, "
       "if these are set.");
   amoeba::AddFlags(app, flags);
   CLI11_PARSE(app, argc, argv);
-  if (flags.front.model_name.empty()) flags.front.model_name = flags.model;
-  flags.front.api_key = amoeba::GetEnv("AMOEBA_API_KEY").value_or("");
-  flags.front.worker_token = amoeba::GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
   flags.engine.coordinator.build = amoeba::BuildId();
-
-  const absl::Status status = amoeba::Serve(flags);
-  if (status.ok()) return 0;
-  std::cerr << "amoeba-coordinator: " << status.message() << '\n';
-  return 1;
+  return amoeba::ExitStatus(amoeba::Serve(flags));
 }

@@ -4,24 +4,29 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "absl/time/time.h"
 #include "coordinator/generation.h"
+#include "coordinator/metrics.h"
 #include "coordinator/sequence.h"
 #include "coordinator/stop_matcher.h"
 #include "coordinator/text/tokenizer.h"
 
 namespace amoeba {
 
+// Of valid UTF-8.
+int CountCharacters(std::string_view text);
+
 // Turns one sequence's updates into what its client sees. Not thread-safe.
 class OutputBuilder {
  public:
   // `tokenizer` is null for a model that has none; the text then stays empty.
-  // It and `params` outlive the builder. The text either `continues` the
-  // prompt's, or is an answer that stands alone.
+  // It, `params` and `metrics` outlive the builder. The text either `continues`
+  // the prompt's, or is an answer that stands alone.
   OutputBuilder(const Tokenizer* tokenizer, const GenerationParams& params,
                 std::span<const int32_t> prompt, bool continues,
-                absl::Time arrived_at);
+                absl::Time arrived_at, Metrics& metrics);
 
   // Appends to `part` an update that is no error and was made at `time`. A stop
   // string can finish the output before the sequence's last update.
@@ -35,10 +40,13 @@ class OutputBuilder {
 
   const Tokenizer* tokenizer_;
   const GenerationParams& params_;
+  Metrics& metrics_;
   std::unique_ptr<Detokenizer> detokenizer_;
   StopMatcher stop_matcher_;
   absl::Time arrived_at_;
   absl::Time first_token_at_;
+  absl::Time last_token_at_;
+  int characters_ = 0;
   Usage usage_;
   bool finished_ = false;
 };

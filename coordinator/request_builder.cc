@@ -1,6 +1,7 @@
 #include "coordinator/request_builder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <random>
 #include <string>
@@ -8,9 +9,13 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/request_error.h"
 
 namespace amoeba {
 namespace {
+
+// Tokenizing takes up to 250 times a text's size in memory.
+constexpr size_t kShortTextBytes = size_t{64} << 10;
 
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
@@ -52,8 +57,31 @@ absl::Status CheckRanges(const GenerationParams& params) {
             "from 0 to 20"}}) {
     // NaN fails both comparisons.
     if (range.value >= range.least && range.value <= range.most) continue;
-    return Invalid(range.name, " is ", range.value, ", but must be ",
-                   range.rule);
+    return InvalidField(range.name, "is ", range.value, ", but must be ",
+                        range.rule);
+  }
+  return absl::OkStatus();
+}
+
+// Counts the tokens of a long text piece by piece, and stops once they are too
+// many. The margin is for what the cuts may add.
+absl::Status CheckMayFit(const Tokenizer& tokenizer, std::string_view text,
+                         int max_seq_length) {
+  int64_t tokens = 0;
+  int64_t margin = max_seq_length / 4;
+  for (size_t start = 0; start < text.size(); start += kShortTextBytes) {
+    const std::string_view piece = text.substr(start, kShortTextBytes);
+    ABSL_ASSIGN_OR_RETURN(
+        const std::vector<int32_t> ids,
+        tokenizer.Encode(ToValidUtf8(piece), /*add_special_tokens=*/false));
+    tokens += std::ssize(ids);
+    margin += 64;
+    if (tokens > max_seq_length + margin) {
+      return PromptTooLong("The prompt has ", tokens, " tokens in the first ",
+                           start + piece.size(), " of its ", text.size(),
+                           " bytes, but the limit is ", max_seq_length,
+                           " tokens");
+    }
   }
   return absl::OkStatus();
 }
@@ -93,19 +121,22 @@ absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
     std::span<const Prompt> prompts, const GenerationParams& params,
     int max_seq_length) const {
   ABSL_RETURN_IF_ERROR(CheckPromptCount(prompts.size()));
+  if (prompts.size() * params.choices > kMaxPromptsPerRequest) {
+    return InvalidField("n", "is ", params.choices, " for each of ",
+                        prompts.size(), " prompts, but the limit is ",
+                        kMaxPromptsPerRequest, " choices in all");
+  }
   ABSL_RETURN_IF_ERROR(CheckRanges(params));
+  ABSL_RETURN_IF_ERROR(CheckBiases(params.sampling.logit_bias));
   ABSL_RETURN_IF_ERROR(CheckStops(params));
   std::vector<SequenceRequest> requests;
   for (const Prompt& prompt : prompts) {
-    absl::StatusOr<SequenceRequest> request =
-        BuildOne(prompt, params, max_seq_length);
-    if (!request.ok()) {
-      if (prompts.size() == 1) return request.status();
-      return absl::Status(request.status().code(),
-                          absl::StrCat("prompts[", requests.size(),
-                                       "]: ", request.status().message()));
-    }
-    requests.push_back(*std::move(request));
+    const std::string place =
+        prompts.size() == 1 ? ""
+                            : absl::StrCat("prompts[", requests.size(), "]: ");
+    ABSL_ASSIGN_OR_RETURN(requests.emplace_back(),
+                          BuildOne(prompt, params, max_seq_length),
+                          _.SetPrepend() << place);
   }
   return requests;
 }
@@ -130,6 +161,21 @@ absl::Status RequestBuilder::CheckStops(const GenerationParams& params) const {
   return CheckTokens(params.stop_token_ids, "stop_token_ids");
 }
 
+absl::Status RequestBuilder::CheckBiases(
+    std::span<const LogitBias> biases) const {
+  if (biases.size() > kMaxLogitBiases) {
+    return InvalidField("logit_bias", "has ", biases.size(),
+                        " tokens, but the limit is ", kMaxLogitBiases);
+  }
+  for (const LogitBias& entry : biases) {
+    ABSL_RETURN_IF_ERROR(CheckTokens({&entry.token, 1}, "logit_bias"));
+    if (std::abs(entry.bias) <= 100) continue;
+    return InvalidField("logit_bias", "is ", entry.bias, " for the token ",
+                        entry.token, ", but must be from -100 to 100");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
                                          std::string_view name) const {
   for (const int32_t token : tokens) {
@@ -141,12 +187,10 @@ absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
-    const Prompt& prompt, const GenerationParams& params,
-    int max_seq_length) const {
-  const auto* ids = std::get_if<std::vector<int32_t>>(&prompt);
-  ABSL_RETURN_IF_ERROR(languages_.Check(params, /*is_text=*/ids == nullptr));
-  if (ids != nullptr) return *ids;
+absl::StatusOr<std::vector<int32_t>> RequestBuilder::Tokenize(
+    const Prompt& prompt, bool add_special_tokens, int max_seq_length,
+    bool must_fit) const {
+  if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return *ids;
   if (!tokenizer_) return NoTokenizer("text");
   const auto* chat = std::get_if<Chat>(&prompt);
   std::string rendered;
@@ -155,17 +199,34 @@ absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
     ABSL_ASSIGN_OR_RETURN(rendered, chat_format_.Render(*chat));
   }
   const std::string& text = chat ? rendered : std::get<std::string>(prompt);
-  // Tokenizing takes many times the text's size in memory.
+  if (text.size() <= kShortTextBytes) {
+    return tokenizer_->Encode(text, add_special_tokens);
+  }
   const int64_t most = std::max(int64_t{1} << 20, int64_t{16} * max_seq_length);
   if (std::ssize(text) > most) {
     return Invalid("The prompt has ", text.size(), " bytes, but the limit is ",
                    most, " bytes and ", max_seq_length, " tokens");
   }
+  const absl::MutexLock turn(*long_text_turn_);
+  if (must_fit && max_seq_length > 0) {
+    ABSL_RETURN_IF_ERROR(CheckMayFit(*tokenizer_, text, max_seq_length));
+  }
+  return tokenizer_->Encode(text, add_special_tokens);
+}
+
+absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
+    const Prompt& prompt, const GenerationParams& params,
+    int max_seq_length) const {
+  const bool is_text = !std::holds_alternative<std::vector<int32_t>>(prompt);
+  ABSL_RETURN_IF_ERROR(languages_.Check(params, is_text));
   // A chat's template writes the BOS if the model wants one.
-  const bool add_special_tokens = chat == nullptr && languages_.empty();
+  const bool add_special_tokens =
+      !std::holds_alternative<Chat>(prompt) && languages_.empty();
   ABSL_ASSIGN_OR_RETURN(std::vector<int32_t> tokens,
-                        tokenizer_->Encode(text, add_special_tokens));
-  if (!languages_.empty()) languages_.Mark(params.source_language, tokens);
+                        Tokenize(prompt, add_special_tokens, max_seq_length));
+  if (is_text && !languages_.empty()) {
+    languages_.Mark(params.source_language, tokens);
+  }
   return tokens;
 }
 
@@ -178,10 +239,8 @@ absl::Status RequestBuilder::MovePromptToEncoder(
         "has no prompt_logprobs. Ask for logprobs alone.");
   }
   if (std::ssize(request.prompt) > max_seq_length) {
-    return Invalid(
-        "The prompt has ", request.prompt.size(), " tokens, but the limit is ",
-        max_seq_length,
-        ". Shorten the prompt, or raise the server's --max-seq-length.");
+    return PromptTooLong("The prompt has ", request.prompt.size(),
+                         " tokens, but the limit is ", max_seq_length);
   }
   request.source = std::exchange(request.prompt, {*decoder_start_});
   if (!languages_.empty()) {
@@ -202,10 +261,9 @@ absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
   }
   const int room = max_seq_length - static_cast<int>(request.prompt.size());
   if (room < (params.max_new_tokens == 0 ? 0 : 1)) {
-    return Invalid("The prompt has ", request.prompt.size(),
-                   " tokens, but the limit is ", max_seq_length,
-                   " for a prompt and its answer together. Shorten the prompt, "
-                   "or raise the server's --max-seq-length.");
+    return PromptTooLong("The prompt has ", request.prompt.size(),
+                         " tokens, but the limit is ", max_seq_length,
+                         " for a prompt and its answer together");
   }
   request.max_new_tokens = std::min(params.max_new_tokens.value_or(room), room);
   request.sampling = params.sampling;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "coordinator/chat_format.h"
 #include "coordinator/generation.h"
 #include "coordinator/languages.h"
@@ -35,13 +36,22 @@ class RequestBuilder {
       std::span<const Prompt> prompts, const GenerationParams& params,
       int max_seq_length) const;
 
+  // Refuses a text past the limit in bytes. If it `must_fit`, a text that is
+  // far longer than the context is refused too, at little cost. While the model
+  // loads, `max_seq_length` is 0.
+  absl::StatusOr<std::vector<int32_t>> Tokenize(const Prompt& prompt,
+                                                bool add_special_tokens,
+                                                int max_seq_length,
+                                                bool must_fit = true) const;
+
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
-  bool has_chat_template() const { return chat_format_.has_template(); }
+  const ChatFormat& chat_format() const { return chat_format_; }
 
  private:
   absl::Status CheckStops(const GenerationParams& params) const;
   absl::Status CheckTokens(std::span<const int32_t> tokens,
                            std::string_view name) const;
+  absl::Status CheckBiases(std::span<const LogitBias> biases) const;
   absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt,
                                               const GenerationParams& params,
                                               int max_seq_length) const;
@@ -58,6 +68,9 @@ class RequestBuilder {
   std::vector<int32_t> eos_tokens_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ChatFormat chat_format_;
+  // Long texts take turns, so that their memory does not add up.
+  std::unique_ptr<absl::Mutex> long_text_turn_ =
+      std::make_unique<absl::Mutex>();
 };
 
 }  // namespace amoeba

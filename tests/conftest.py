@@ -1,7 +1,10 @@
 """Fixtures for the tests that start real processes."""
 
+import subprocess
+
 import pytest
 
+from tests.paths import PROGRAMS
 from tests.server import serve
 from tests.streams import OpenStreams
 
@@ -19,6 +22,16 @@ def plain_server(tiny_moe):
     """One worker with one thread and every expert in memory: what all else must equal."""
     with serve(tiny_moe, "--workers", 1, "--threads", 1) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """A self-signed certificate for localhost and 127.0.0.1, and its key."""
+    folder = tmp_path_factory.mktemp("tls")
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=localhost"
+    make += " -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -out cert.pem -keyout key.pem"
+    subprocess.run([PROGRAMS / "openssl", *make.split()], cwd=folder, check=True)
+    return folder / "cert.pem", folder / "key.pem"
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Where the tests find programs, public data and real models."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BIN = ROOT / "bazel-bin"
 AMOEBA = BIN / "client" / "amoeba"
+# Those of the test environment, such as curl.
+PROGRAMS = Path(sys.executable).parent
 SHARED_DATA = Path(os.environ.get("AMOEBA_SHARED_DATA", ROOT.parent / "shared" / "data"))
 
 REAL_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"

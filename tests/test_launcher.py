@@ -24,8 +24,8 @@ from tools.benchmark.memory import peak_resident_bytes
 
 def failure_to_start(model, *flags, **options):
     """The messages of a `serve` that must fail."""
-    port = [] if {"--join", "--grpc-port"} & set(flags) else ["--grpc-port", 0]
-    result = amoeba("serve", model, *port, *flags, **options)
+    ports = [f"{port}=0" for port in ("--grpc-port", "--http-port") if port not in flags]
+    result = amoeba("serve", model, *([] if "--join" in flags else ports), *flags, **options)
     assert (result.returncode, result.stdout) == (1, "")
     return result.stderr
 
@@ -41,6 +41,10 @@ def failure_to_start(model, *flags, **options):
         ("--instruction-set z80", "z80"),
         ("--chat-template absent.jinja", "absent.jinja"),
         ("--heartbeat-timeout 0", "--heartbeat-timeout"),
+        ("--host 192.0.2.1", "--no-api-key"),
+        ("--api-key secret --no-api-key", "contradicts"),
+        ("--api-key sécret", "printable ASCII"),
+        ("--tls-cert absent.pem --tls-key absent.key", "absent.pem"),
     ],
 )
 def test_a_failure_to_start_shows_its_cause_once(tiny_moe, flags, cause):
@@ -64,8 +68,11 @@ def test_a_damaged_model_is_named_once(tiny_moe, tmp_path):
 
 
 def test_a_port_in_use_is_named(tiny_moe, plain_server):
-    port = plain_server.address.rpartition(":")[2]
-    assert plain_server.address in failure_to_start(tiny_moe, "--grpc-port", port)
+    for flag, taken in [("--grpc-port", plain_server.address), ("--http-port", plain_server.url)]:
+        port = taken.rpartition(":")[2]
+        message = failure_to_start(tiny_moe, flag, port)
+        assert f"127.0.0.1:{port}" in message
+        assert flag in message
 
 
 def test_a_worker_with_other_weights_is_refused(plain_server, tmp_path):

@@ -103,7 +103,7 @@ def test_workers_serve_over_tcp_and_survive_a_partition(tiny_moe, plain_server, 
         joiners = [stack.enter_context(running(*host.enter, *join, env=env)) for host in hosts[1:]]
         wait_until(lambda: all(psutil.Process(joiner.pid).children() for joiner in joiners))
         coordinator = [BIN / "coordinator" / "amoeba-coordinator", "--model", tiny_moe]
-        flags = ["--host=10.9.0.1", "--workers=2"]
+        flags = ["--host=10.9.0.1", "--no-api-key", "--workers=2"]
         stack.enter_context(running(*hub.enter, *coordinator, *flags, env=env))
         for joiner in joiners:
             assert select.select([joiner.stdout], [], [], PATIENCE)[0]
@@ -128,7 +128,7 @@ def test_workers_serve_over_tcp_and_survive_a_partition(tiny_moe, plain_server, 
 def test_beyond_loopback_a_token_is_made_up_that_keeps_strangers_out(tiny_moe, hosts):
     hub, stranger, _ = hosts
     options = {"command": [*hub.enter, AMOEBA], "env": {"AMOEBA_WORKER_TOKEN": ""}}
-    with serve(tiny_moe, "--host", "0.0.0.0", **options) as server:
+    with serve(tiny_moe, "--host", "0.0.0.0", "--no-api-key", **options) as server:
         assert "set AMOEBA_WORKER_TOKEN" in server.log()
         address = "10.9.0.1:" + server.address.rpartition(":")[2]
         assert stranger.amoeba("run", "--server", address, "--prompt", "Hi").returncode == 0

@@ -46,9 +46,15 @@ def make_request(prompts: Sequence[Prompt], **params: Any) -> Any:
 class Connection:
     """The Inference service at an address. Calls raise grpc.RpcError."""
 
-    def __init__(self, address: str, api_key: str = "", timeout: float = 600) -> None:
+    def __init__(
+        self, address: str, api_key: str = "", timeout: float = 600, tls_ca: Path | None = None
+    ) -> None:
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-        self.channel = grpc.insecure_channel(address, options)
+        if tls_ca:
+            trust = grpc.ssl_channel_credentials(tls_ca.read_bytes())
+            self.channel = grpc.secure_channel(address, trust, options)
+        else:
+            self.channel = grpc.insecure_channel(address, options)
         self._metadata = [("authorization", f"Bearer {api_key}")] if api_key else []
         self._timeout = timeout
 
@@ -79,10 +85,11 @@ class Connection:
 
 
 class Server(Connection):
-    """An `amoeba serve` process that is ready, on a free port. Use it in a `with` statement.
+    """An `amoeba serve` process that is ready, on free ports. Use it in a `with` statement.
 
-    `command` is what comes before `serve`. With --join among the flags, it is connected to the
-    server that it joined.
+    `address` is its gRPC front and `url` its HTTP front. `command` is what comes before `serve`,
+    and `tls` a self-signed certificate with its key. With --join among the flags, it is connected
+    to the server that it joined, and has no `url`.
     """
 
     def __init__(
@@ -93,10 +100,15 @@ class Server(Connection):
         env: Mapping[str, str] | None = None,
         api_key: str = "",
         timeout: float = 600,
+        tls: tuple[Path, Path] | None = None,
     ) -> None:
         arguments = [str(flag) for flag in flags]
-        if "--join" not in arguments:
-            arguments += ["--grpc-port", "0"]
+        joins = "--join" in arguments
+        if not joins:
+            arguments += ["--grpc-port", "0", "--http-port", "0"]
+        if tls:
+            own = [f"--tls-cert={tls[0]}", f"--tls-key={tls[1]}"]
+            arguments += [f"--tls-ca={tls[0]}"] if joins else own
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.process = subprocess.Popen(
             [*command, "serve", model, *arguments],
@@ -113,7 +125,8 @@ class Server(Connection):
         if not self.address:
             self.stop()
             raise RuntimeError(f"amoeba serve did not start:\n{self.log()}")
-        super().__init__(self.address, api_key, timeout)
+        self.url = "" if joins else output.readline().strip()
+        super().__init__(self.address, api_key, timeout, tls[0] if tls else None)
 
     def log(self) -> str:
         """Its standard error so far."""

@@ -103,6 +103,7 @@ cc_binary(
     deps = [
         ":session",
         ":worker",
+        "//base:access",
         "//base:environment",
         "//base:logging",
         "//base:machine",

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "absl/status/status_macros.h"
+#include "base/access.h"
 #include "base/environment.h"
 #include "base/logging.h"
 #include "base/machine.h"
@@ -30,6 +31,7 @@ constexpr int kExitRefused = 2;
 struct Flags {
   std::string model;
   std::string coordinator;
+  std::string tls_ca;
   std::string device = "auto";
   std::string host_memory = "0.8";
   std::string instruction_set;
@@ -46,6 +48,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       ->required();
   app.add_option("--coordinator", flags.coordinator, "Its HOST:PORT")
       ->required();
+  app.add_option("--tls-ca", flags.tls_ca,
+                 "Use TLS, and trust the PEM certificates in this file");
   app.add_option("--device", flags.device, "What computes")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   app.add_option("--host-memory", flags.host_memory, "This process's budget");
@@ -91,6 +95,8 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
                         _.SetPrepend() << "--host-memory ");
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
   ABSL_ASSIGN_OR_RETURN(const Hello hello, Introduce(flags, spec));
+  ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
+                        ReadCertificates(flags.tls_ca));
   const std::string token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
   // A coordinator without a token listens on loopback only, so then every
   // worker is on this machine.
@@ -101,7 +107,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
                  .make_backend = [&](const std::string& instruction_set) {
                    return MakeCpuBackend(instruction_set, flags.threads);
                  }});
-  return RunSession({flags.coordinator, token, hello}, worker);
+  return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
 }
 
 }  // namespace

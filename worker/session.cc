@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
 
 #include <chrono>
 #include <limits>
@@ -21,7 +22,8 @@ namespace pb = worker::v1;
 
 constexpr absl::Duration kHeartbeatPeriod = absl::Milliseconds(200);
 
-std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
+std::shared_ptr<grpc::Channel> Connect(const std::string& address,
+                                       const std::string& tls_ca) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -33,11 +35,17 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address) {
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
   std::shared_ptr<grpc::Channel> channel = grpc::CreateCustomChannel(
-      address, grpc::InsecureChannelCredentials(), arguments);
+      address,
+      tls_ca.empty() ? grpc::InsecureChannelCredentials()
+                     : grpc::SslCredentials({.pem_root_certs = tls_ca}),
+      arguments);
   for (auto patience = std::chrono::seconds(2);
        !channel->WaitForConnected(std::chrono::system_clock::now() + patience);
        patience = std::chrono::seconds(60)) {
-    LOG(WARNING) << "waiting for the coordinator at " << address;
+    LOG(WARNING) << "waiting for the coordinator at " << address
+                 << (tls_ca.empty()
+                         ? ", without TLS"
+                         : ", with a certificate for that name from --tls-ca");
   }
   return channel;
 }
@@ -94,7 +102,7 @@ SessionEnd RunSession(const SessionOptions& options, Worker& worker) {
       context->AddMetadata("authorization", "Bearer " + options.token);
     }
   }
-  pb::Cluster::Stub stub(Connect(options.coordinator));
+  pb::Cluster::Stub stub(Connect(options.coordinator, options.tls_ca));
   const Watch watch(stub, watch_context, worker);
   const auto session = stub.Session(&session_context);
 

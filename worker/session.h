@@ -13,6 +13,7 @@ struct SessionOptions {
   std::string coordinator;  // HOST:PORT
   std::string token;        // May be empty.
   Hello hello;
+  std::string tls_ca;  // PEM certificates to trust. Empty means no TLS.
 };
 
 struct SessionEnd {

@@ -28,6 +28,9 @@ SamplingParams Read(const pb::SamplingParams& from) {
                            .seed = from.seed(),
                            .logits_digest = from.logits_digest()};
   if (from.has_logprobs()) params.logprobs = from.logprobs();
+  for (const pb::LogitBias& entry : from.logit_bias()) {
+    params.logit_bias.push_back({entry.token(), entry.bias()});
+  }
   return params;
 }
 

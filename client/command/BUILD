@@ -37,6 +37,7 @@ cc_library(
     deps = [
         ":child",
         ":hub",
+        "//base:access",
         "//base:environment",
         "//base:machine",
         "//base:sizes",
@@ -62,6 +63,7 @@ cc_library(
     deps = [
         ":hub",
         ":launcher",
+        "//base:access",
         "//base:file",
         "//base:json",
         "//base:sizes",

@@ -15,6 +15,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/access.h"
 #include "base/environment.h"
 #include "base/machine.h"
 #include "base/sizes.h"
@@ -59,11 +60,8 @@ absl::StatusOr<int64_t> HostBudget(std::string_view text) {
 
 // Local workers need no particular token, so none has to be set for them.
 std::string WorkerToken(const LaunchOptions& options) {
-  const std::string& host = options.host;
-  const bool loopback = host == "localhost" || host.starts_with("127.") ||
-                        host == "::1" || host == "[::1]";
   const std::optional<std::string> given = GetEnv(kTokenVariable);
-  if (given || loopback) return given.value_or("");
+  if (given || IsLoopback(options.host)) return given.value_or("");
   std::cerr << "Only this machine's workers can join. To admit others, set "
             << kTokenVariable << " to the same secret here and there.\n";
   std::random_device random;
@@ -107,6 +105,10 @@ std::vector<Child::Options> SpreadWorkers(const Child::Options& common,
 
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // What can be refused at once comes before a long download.
+  ABSL_RETURN_IF_ERROR(
+      CheckApiKey(options.api_key, options.host, options.no_api_key));
+  ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
+                        ReadCertificates(options.tls_ca));
   ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options.host_memory));
   ABSL_ASSIGN_OR_RETURN(std::vector<CpuShare> shares,
                         ShareCpus(options.workers));
@@ -129,7 +131,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "max-seq-length", options.max_seq_length);
   AddFlag(common, "max-batch-size", options.max_batch_size);
 
-  LaunchPlan plan = {.join = options.join, .api_key = options.api_key};
+  LaunchPlan plan = {
+      .join = options.join, .api_key = options.api_key, .tls_ca = tls_ca};
   if (options.join.empty()) {
     Child::Options& coordinator = plan.coordinator.emplace(common);
     ABSL_ASSIGN_OR_RETURN(coordinator.argv.front(), FindProgram("coordinator"));
@@ -137,6 +140,10 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     AddFlag(coordinator, "model-name", options.model);
     AddFlag(coordinator, "host", options.host);
     AddFlag(coordinator, "grpc-port", options.grpc_port);
+    AddFlag(coordinator, "http-port", options.http_port);
+    if (options.no_api_key) coordinator.argv.emplace_back("--no-api-key");
+    AddFlag(coordinator, "tls-cert", options.tls_cert);
+    AddFlag(coordinator, "tls-key", options.tls_key);
     AddFlag(coordinator, "workers", count);
     AddFlag(coordinator, "chat-template", options.chat_template);
     for (const auto& [name, value] : options.tuning) {
@@ -144,6 +151,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     }
   }
 
+  if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", options.device);
   AddFlag(common, "host-memory",
           absl::StrCat(std::max<int64_t>(budget / count, 1), "B"));

@@ -18,9 +18,16 @@ struct LaunchOptions {
   std::string join;
   std::string host = "127.0.0.1";
   int grpc_port = 50051;
+  int http_port = 8000;
   std::string api_key;
+  bool no_api_key = false;
+  // PEM files: the server's own, and what to trust of another server.
+  std::optional<std::string> tls_cert;
+  std::optional<std::string> tls_key;
+  std::string tls_ca;
   std::optional<std::string> chat_template;
-  // Timeouts and rebalancing, by the names of the coordinator's flags.
+  // The queue, timeouts and rebalancing, by the names of the coordinator's
+  // flags.
   std::map<std::string, std::optional<std::string>> tuning;
 
   std::optional<int> workers;
@@ -43,6 +50,7 @@ struct LaunchPlan {
   std::vector<Child::Options> workers;
   std::string join;
   std::string api_key;
+  std::string tls_ca;  // PEM text, if the server to join uses TLS.
 };
 
 // Divides this machine's memory and cores among the workers, finds the programs

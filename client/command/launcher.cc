@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
@@ -70,7 +69,8 @@ Launcher::Launcher(LaunchPlan plan) : api_key_(std::move(plan.api_key)) {
   if (plan.coordinator) {
     coordinator_ = Process{.options = *std::move(plan.coordinator)};
   } else {
-    Connect(std::move(plan.join));
+    address_ = std::move(plan.join);
+    Connect(address_, plan.tls_ca);
   }
 }
 
@@ -102,14 +102,8 @@ absl::Status Launcher::Poll() {
   return phase_ == Phase::kStarting ? PollStartUp() : absl::OkStatus();
 }
 
-void Launcher::Connect(std::string address) {
-  address_ = std::move(address);
-  const bool everywhere =
-      address_.starts_with("0.0.0.0:") || address_.starts_with("[::]:");
-  const std::string target =
-      everywhere ? "127.0.0.1" + address_.substr(address_.rfind(':'))
-                 : address_;
-  client_.emplace(target, api_key_);
+void Launcher::Connect(const std::string& target, const std::string& tls_ca) {
+  client_.emplace(target, api_key_, tls_ca);
   for (Process& worker : workers_) {
     worker.options.argv.push_back("--coordinator=" + target);
   }
@@ -143,9 +137,13 @@ absl::Status Launcher::PollCoordinator() {
     return absl::AbortedError("the coordinator " + child->DescribeEnd());
   }
   if (!client_) {
-    address_ += child->TakeOutput();
-    if (address_.ends_with('\n')) {
-      Connect(std::string(absl::StripAsciiWhitespace(address_)));
+    // Its address, its URL and its address for this machine, a line each.
+    announcement_ += child->TakeOutput();
+    const std::vector<std::string> lines = absl::StrSplit(announcement_, '\n');
+    if (lines.size() > 3) {
+      address_ = lines[0];
+      url_ = lines[1];
+      Connect(lines[2], /*tls_ca=*/"");
     }
   }
   return absl::OkStatus();

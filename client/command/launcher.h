@@ -44,6 +44,8 @@ class Launcher {
   Phase phase() const { return phase_; }
   // The coordinator's HOST:PORT, known from `kServing` on.
   const std::string& address() const { return address_; }
+  // Its HTTP front, likewise. Empty when joining.
+  const std::string& url() const { return url_; }
   // Connected to it, from `kServing` on.
   const Client& client() const { return *client_; }
 
@@ -62,7 +64,7 @@ class Launcher {
     absl::Time held_since;
   };
 
-  void Connect(std::string address);
+  void Connect(const std::string& target, const std::string& tls_ca);
   void RelayMessages(Process& process);
   absl::Status PollCoordinator();
   absl::Status PollWorker(Process& worker);
@@ -72,7 +74,9 @@ class Launcher {
 
   Phase phase_ = Phase::kStarting;
   std::string api_key_;
+  std::string announcement_;  // What the coordinator has printed so far.
   std::string address_;
+  std::string url_;
   std::optional<Client> client_;
   std::optional<Process> coordinator_;
   std::vector<Process> workers_;

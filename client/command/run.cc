@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "base/access.h"
 #include "client/client.h"
 #include "client/command/launcher.h"
 #include "client/command/verbs.h"
@@ -123,11 +124,14 @@ absl::Status Run(const RunOptions& options) {
     ABSL_RETURN_IF_ERROR(CheckUtf8(stop, "--stop"));
   }
   if (!options.server.empty()) {
-    return Converse(Client(options.server, options.launch.api_key), options);
+    ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
+                          ReadCertificates(options.launch.tls_ca));
+    return Converse(Client(options.server, options.launch.api_key, tls_ca),
+                    options);
   }
 
   LaunchOptions launch = options.launch;
-  launch.grpc_port = 0;
+  launch.grpc_port = launch.http_port = 0;
   ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanLaunch(launch));
   Launcher launcher(std::move(plan));
   while (launcher.phase() == Launcher::Phase::kStarting) {

@@ -27,7 +27,9 @@ absl::Status Serve(const LaunchOptions& options) {
   while (launcher.phase() != Launcher::Phase::kFinished) {
     ABSL_RETURN_IF_ERROR(launcher.Poll());
     if (launcher.phase() == Launcher::Phase::kServing && !announced) {
-      std::cout << launcher.address() << '\n' << std::flush;
+      std::cout << launcher.address() << '\n';
+      if (!launcher.url().empty()) std::cout << launcher.url() << '\n';
+      std::cout << std::flush;
       announced = true;
     }
     const timespec wait = absl::ToTimespec(launcher.poll_interval());

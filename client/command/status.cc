@@ -9,6 +9,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/access.h"
 #include "base/json.h"
 #include "base/sizes.h"
 #include "client/client.h"
@@ -85,8 +86,11 @@ void PrintStatus(const ServerStatus& status) {
 }  // namespace
 
 absl::Status ShowStatus(const StatusOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const ServerStatus status,
-                        Client(options.server, options.api_key).GetStatus());
+  ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
+                        ReadCertificates(options.tls_ca));
+  ABSL_ASSIGN_OR_RETURN(
+      const ServerStatus status,
+      Client(options.server, options.api_key, tls_ca).GetStatus());
   if (options.json) {
     std::cout << OrderedJson(status).dump(2) << '\n';
   } else {

@@ -21,7 +21,7 @@ inline constexpr int64_t kMaxInputBytes = int64_t{64} << 20;
 absl::Status Serve(const LaunchOptions& options);
 
 struct RunOptions {
-  // If `server` is set, only the API key is used.
+  // If `server` is set, only the API key and `tls_ca` are used.
   LaunchOptions launch;
   std::string server;
   // Without it, each line of standard input is a turn.
@@ -35,6 +35,7 @@ absl::Status Run(const RunOptions& options);
 struct StatusOptions {
   std::string server = "127.0.0.1:50051";
   std::string api_key;
+  std::string tls_ca;
   bool json = false;
 };
 absl::Status ShowStatus(const StatusOptions& options);

@@ -16,7 +16,9 @@ cc_library(
     hdrs = ["grpc_front.h"],
     visibility = ["//coordinator:__pkg__"],
     deps = [
+        "//base:access",
         "//coordinator:engine",
+        "//coordinator:front_options",
         "//coordinator/text:tokenizer",
         "//model:control",
         "//proto:inference_grpc",

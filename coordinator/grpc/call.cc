@@ -1,6 +1,6 @@
 #include "coordinator/grpc/call.h"
 
-#include "absl/strings/str_cat.h"
+#include "base/access.h"
 #include "coordinator/text/tokenizer.h"
 
 namespace amoeba {
@@ -19,16 +19,15 @@ std::string Metadata(const grpc::ServerContextBase& context, const char* key) {
 
 bool IsAuthorized(const grpc::ServerContextBase& context,
                   std::string_view token) {
-  if (token.empty()) return true;
-  const std::string expected = absl::StrCat("Bearer ", token);
-  const std::string given = Metadata(context, "authorization");
-  // Takes the same time wherever the first difference is.
-  size_t difference = given.size() ^ expected.size();
-  for (size_t i = 0; i < given.size(); ++i) {
-    difference |=
-        static_cast<unsigned char>(given[i] ^ expected[i % expected.size()]);
-  }
-  return difference == 0;
+  return HasBearerToken(Metadata(context, "authorization"), token);
+}
+
+absl::Status CheckClientKey(const grpc::ServerContextBase& context,
+                            std::string_view api_key) {
+  if (IsAuthorized(context, api_key)) return absl::OkStatus();
+  return absl::UnauthenticatedError(
+      "The API key is missing or wrong. Send the server's key as the "
+      "metadata \"authorization: Bearer KEY\".");
 }
 
 }  // namespace amoeba

@@ -18,6 +18,9 @@ std::string Metadata(const grpc::ServerContextBase& context, const char* key);
 // Whether the call has `token` as its bearer token. An empty one admits all.
 bool IsAuthorized(const grpc::ServerContextBase& context,
                   std::string_view token);
+// The same for a client, with the message that it gets.
+absl::Status CheckClientKey(const grpc::ServerContextBase& context,
+                            std::string_view api_key);
 
 }  // namespace amoeba
 

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/engine.h"
+#include "coordinator/front_options.h"
 
 namespace grpc {
 class Server;
@@ -18,32 +19,28 @@ namespace amoeba {
 // services.
 class GrpcFront {
  public:
-  struct Options {
-    std::string host = "127.0.0.1";
-    int port = 50051;  // 0 picks a free one.
-    std::string model_name;
-    std::string api_key;
-    std::string worker_token;  // Required beyond loopback.
-  };
-
   // `engine` outlives the front.
   static absl::StatusOr<std::unique_ptr<GrpcFront>> Start(
-      Engine& engine, const Options& options);
+      Engine& engine, const FrontOptions& options);
 
   // Gives the calls that are still open a moment to end, then cancels them.
   ~GrpcFront();
 
   // HOST:PORT.
   const std::string& address() const { return address_; }
+  // Where processes on this machine reach it without TLS, whose certificate
+  // need not name a local address.
+  const std::string& local_address() const { return local_address_; }
 
  private:
-  GrpcFront(Engine& engine, const Options& options);
+  GrpcFront(Engine& engine, const FrontOptions& options);
 
   Engine& engine_;
   std::unique_ptr<grpc::Service> inference_service_;
   std::unique_ptr<grpc::Service> worker_service_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
+  std::string local_address_;
 };
 
 }  // namespace amoeba

@@ -1,22 +1,17 @@
 #include "coordinator/grpc/inference_service.h"
 
-#include <atomic>
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/front_options.h"
 #include "coordinator/grpc/call.h"
 #include "proto/inference.grpc.pb.h"
 
 namespace amoeba {
 namespace {
-
-// Each open call has a thread, and takes about 70 kB.
-constexpr int kMaxOpenCalls = 1024;
-constexpr size_t kMaxReplyBytes = size_t{32} << 20;
 
 absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt) {
   if (prompt.has_text()) return prompt.text();
@@ -54,6 +49,9 @@ GenerationParams FromProto(const v1::GenerationParams& from) {
   }
   sampling.presence_penalty = from.presence_penalty();
   sampling.frequency_penalty = from.frequency_penalty();
+  for (const auto& [token, bias] : from.logit_bias()) {
+    sampling.logit_bias.push_back({token, bias});
+  }
   if (from.has_logprobs()) sampling.logprobs = from.logprobs();
   sampling.logits_digest = from.logits_digests();
   if (from.has_seed()) to.seed = from.seed();
@@ -167,13 +165,13 @@ class InferenceService final : public v1::Inference::Service {
   grpc::Status Generate(grpc::ServerContext* context,
                         const v1::GenerateRequest* request,
                         v1::GenerateResponse* response) override {
-    size_t bytes = 0;
-    return ToGrpcStatus(Run(*context, *request, [&](v1::Generation part) {
-      bytes += part.ByteSizeLong();
-      if (bytes > kMaxReplyBytes) {
-        return absl::ResourceExhaustedError(
-            absl::StrCat("The reply has passed the limit of ",
-                         kMaxReplyBytes >> 20, " MiB. Use GenerateStream."));
+    int64_t bytes = 0;
+    return Answer("Generate", *context, *request, [&](v1::Generation part) {
+      bytes += static_cast<int64_t>(part.ByteSizeLong());
+      if (bytes > kMaxUnstreamedBytes) {
+        return absl::ResourceExhaustedError(absl::StrCat(
+            "The reply has passed the limit of ", kMaxUnstreamedBytes >> 20,
+            " MiB. Use GenerateStream."));
       }
       while (response->generations_size() <= part.prompt_index()) {
         response->add_generations();
@@ -184,37 +182,33 @@ class InferenceService final : public v1::Inference::Service {
       part.clear_text();
       whole.MergeFrom(part);
       return absl::OkStatus();
-    }));
+    });
   }
 
   grpc::Status GenerateStream(
       grpc::ServerContext* context, const v1::GenerateRequest* request,
       grpc::ServerWriter<v1::Generation>* writer) override {
-    return ToGrpcStatus(
-        Run(*context, *request, [&](const v1::Generation& part) {
-          return writer->Write(part) ? absl::OkStatus()
-                                     : absl::CancelledError();
-        }));
+    return Answer("GenerateStream", *context, *request,
+                  [&](const v1::Generation& part) {
+                    return writer->Write(part) ? absl::OkStatus()
+                                               : absl::CancelledError();
+                  });
   }
 
   grpc::Status GetStatus(grpc::ServerContext* context,
                          const v1::StatusRequest* /*request*/,
                          v1::StatusResponse* response) override {
-    const absl::Status access = CheckKey(*context);
+    const absl::Status access = CheckClientKey(*context, api_key_);
     if (!access.ok()) return ToGrpcStatus(access);
     response->set_model(ToValidUtf8(model_name_));
-    response->set_has_chat_template(engine_.has_chat_template());
+    response->set_has_chat_template(
+        engine_.builder().chat_format().has_template());
     ToProto(engine_.status(), *response);
     return grpc::Status::OK;
   }
 
  private:
-  absl::Status CheckKey(const grpc::ServerContext& context) const {
-    if (IsAuthorized(context, api_key_)) return absl::OkStatus();
-    return absl::UnauthenticatedError(
-        "The API key is missing or wrong. Send the server's key as the "
-        "metadata \"authorization: Bearer KEY\".");
-  }
+  using Emit = absl::FunctionRef<absl::Status(v1::Generation)>;
 
   absl::StatusOr<std::unique_ptr<Job>> Submit(
       const v1::GenerateRequest& request) {
@@ -226,39 +220,28 @@ class InferenceService final : public v1::Inference::Service {
     return engine_.Submit(prompts, FromProto(request.params()));
   }
 
-  // A call that gets no output has to wake and ask whether its client has gone.
-  // However long the queue is, that must not take a core from the workers.
-  absl::Duration CancelPollPeriod() const {
-    return absl::Milliseconds(200 + 2 * open_calls_);
+  absl::Status Run(const grpc::ServerContext& context,
+                   const v1::GenerateRequest& request, Emit emit) {
+    ABSL_RETURN_IF_ERROR(CheckClientKey(context, api_key_));
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Job> job, Submit(request));
+    // gRPC also cancels a call whose deadline has passed.
+    return job->Run(
+        [&] { return context.IsCancelled(); },
+        [&](const Generation& part) { return emit(ToProto(part)); });
   }
 
-  absl::Status Run(const grpc::ServerContext& context,
-                   const v1::GenerateRequest& request,
-                   absl::FunctionRef<absl::Status(v1::Generation)> emit) {
-    ABSL_RETURN_IF_ERROR(CheckKey(context));
-    const absl::Cleanup leave = [this] { --open_calls_; };
-    if (++open_calls_ > kMaxOpenCalls) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "The server already has its limit of ", kMaxOpenCalls,
-          " open requests. Try again later, or put several prompts in one."));
-    }
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Job> job, Submit(request));
-    while (!job->done()) {
-      // gRPC also cancels a call whose deadline has passed.
-      if (context.IsCancelled()) return absl::CancelledError();
-      ABSL_ASSIGN_OR_RETURN(const std::vector<Generation> parts,
-                            job->Next(CancelPollPeriod()));
-      for (const Generation& part : parts) {
-        ABSL_RETURN_IF_ERROR(emit(ToProto(part)));
-      }
-    }
-    return absl::OkStatus();
+  grpc::Status Answer(std::string_view method,
+                      const grpc::ServerContext& context,
+                      const v1::GenerateRequest& request, Emit emit) {
+    const absl::Status status = Run(context, request, emit);
+    engine_.metrics().OnRequestEnd(
+        absl::StrCat("/amoeba.v1.Inference/", method), status.code());
+    return ToGrpcStatus(status);
   }
 
   Engine& engine_;
   const std::string model_name_;
   const std::string api_key_;
-  std::atomic<int> open_calls_ = 0;
 };
 
 }  // namespace

@@ -70,6 +70,11 @@ void Write(const SamplingParams& from, wire::SamplingParams& to) {
   to.set_repetition_penalty(from.repetition_penalty);
   to.set_presence_penalty(from.presence_penalty);
   to.set_frequency_penalty(from.frequency_penalty);
+  for (const auto& [token, bias] : from.logit_bias) {
+    wire::LogitBias& added = *to.add_logit_bias();
+    added.set_token(token);
+    added.set_bias(bias);
+  }
   to.set_seed(from.seed);
   if (from.logprobs) to.set_logprobs(*from.logprobs);
   to.set_logits_digest(from.logits_digest);
