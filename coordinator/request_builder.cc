@@ -180,8 +180,9 @@ absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
                                          std::string_view name) const {
   for (const int32_t token : tokens) {
     if (token < 0 || token >= vocab_size_) {
-      return Invalid(name, " has the token ", token,
-                     ", but the model's ids are from 0 to ", vocab_size_ - 1);
+      return InvalidField(name, "has the token ", token,
+                          ", but the model's ids are from 0 to ",
+                          vocab_size_ - 1);
     }
   }
   return absl::OkStatus();
@@ -255,7 +256,7 @@ absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
   SequenceRequest request;
   ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt, params, max_seq_length));
   if (request.prompt.empty()) return Invalid("The prompt is empty");
-  ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, "The prompt"));
+  ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, "prompt"));
   if (decoder_start_) {
     ABSL_RETURN_IF_ERROR(MovePromptToEncoder(params, max_seq_length, request));
   }

@@ -101,7 +101,9 @@ absl::Status Stream(Job& job, ReplyWriter& writer,
     send(ErrorResponse(status).body).IgnoreError();
     return status;
   }
-  if (const auto last = writer.LastEvent()) ABSL_RETURN_IF_ERROR(send(*last));
+  if (const auto last = writer.LastEvent()) {
+    ABSL_RETURN_IF_ERROR(send(*last));
+  }
   return send("[DONE]");
 }
 
