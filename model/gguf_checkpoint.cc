@@ -139,6 +139,10 @@ absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
   spec.vocab_size = vocab_size;
   spec.embedding = Unplaced(vocab_size, spec.hidden);
   AddEndTokens(file, *family, metadata, spec);
+  if (spec.encoder) {
+    spec.encoder->start_token =
+        metadata.CountOrZero("decoder_start_token_id", vocab_size - 1);
+  }
   const int prediction_layers =
       metadata.CountOrZero("nextn_predict_layers", kMaxLayers);
   ABSL_RETURN_IF_ERROR(metadata.status());

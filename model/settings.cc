@@ -105,6 +105,10 @@ double Settings::Positive(std::string_view key,
   return 1;
 }
 
+double Settings::Number(std::string_view key, double fallback) {
+  return Get<double>(key, "a number", false).value_or(fallback);
+}
+
 bool Settings::Flag(std::string_view key, bool fallback) {
   return Get<bool>(key, "true or false", false).value_or(fallback);
 }

@@ -46,6 +46,7 @@ class Settings {
   std::vector<int> Counts(std::string_view key, int size, int max,
                           int fallback);
   double Positive(std::string_view key, std::optional<double> fallback = {});
+  double Number(std::string_view key, double fallback);
   bool Flag(std::string_view key, bool fallback);
   // Shortened and escaped, so that it can go into a message.
   std::string Name(std::string_view key,

@@ -12,9 +12,13 @@ namespace amoeba {
 namespace {
 
 constexpr const Family* kFamilies[] = {
-    &kDeci,       &kDeepseek, &kDeepseekV2, &kDeepseekV3, &kGlm4Moe, &kGptOss,
-    &kGraniteMoe, &kLlama,    &kMistral,    &kMixtral,    &kOlmoe,   &kQwen2,
-    &kQwen2Moe,   &kQwen3,    &kQwen35Moe,  &kQwen3Moe,
+    &kDeci,       &kDeepseek, &kDeepseekV2,
+    &kDeepseekV3, &kGlm4Moe,  &kGptOss,
+    &kGraniteMoe, &kLlama,    &kMistral,
+    &kMixtral,    &kNllbMoe,  &kOlmoe,
+    &kQwen2,      &kQwen2Moe, &kQwen3,
+    &kQwen35Moe,  &kQwen3Moe, &kSwitchTransformers,
+    &kT5,
 };
 
 // The family whose `field` is the value of `key`.

@@ -51,12 +51,15 @@ extern const Family kGraniteMoe;
 extern const Family kLlama;
 extern const Family kMistral;
 extern const Family kMixtral;
+extern const Family kNllbMoe;
 extern const Family kOlmoe;
 extern const Family kQwen2;
 extern const Family kQwen2Moe;
 extern const Family kQwen3;
 extern const Family kQwen35Moe;
 extern const Family kQwen3Moe;
+extern const Family kSwitchTransformers;
+extern const Family kT5;
 
 // The family of a config.json, and of GGUF metadata. An error lists the known
 // ones.

@@ -1,0 +1,43 @@
+// The parts from which encoder-decoders build their outlines.
+#ifndef AMOEBA_MODEL_FAMILIES_ENCODER_DECODER_H_
+#define AMOEBA_MODEL_FAMILIES_ENCODER_DECODER_H_
+
+#include <span>
+#include <string_view>
+
+#include "model/families/placer.h"
+#include "model/model_spec.h"
+#include "model/settings.h"
+
+namespace amoeba {
+
+inline std::span<LayerSpec> EncoderLayers(ModelSpec& spec) {
+  return std::span(spec.layers).first(spec.encoder_layers());
+}
+
+inline std::span<LayerSpec> DecoderLayers(ModelSpec& spec) {
+  return std::span(spec.layers).subspan(spec.encoder_layers());
+}
+
+// Gives `spec` an encoder of its first `encoder_layers`, and the others
+// cross-attention in the shape of their own. Both stacks end in `final_norm`.
+void AddEncoder(int encoder_layers, const NormSpec& final_norm,
+                ModelSpec& spec);
+
+// Reads the size of the vocabulary, whether the head is tied, and the token
+// that starts the decoder.
+void AddVocabulary(Settings& config, int default_start_token, ModelSpec& spec);
+// The name under which a checkpoint keeps the embedding of both stacks.
+std::string_view SharedEmbedding(const Placer& place);
+
+// A lone expert with no gate.
+FfnSpec UngatedFfn(int hidden, int width);
+// Reads one of transformers' names for it.
+Activation ReadActivation(Settings& config, std::string_view key,
+                          std::string_view fallback);
+// Turns a lone expert into as many as `num_experts`, behind a router.
+void AddRouter(Settings& config, FfnSpec& ffn);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_FAMILIES_ENCODER_DECODER_H_
