@@ -2,11 +2,14 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 
+import gguf
 import pytest
 import sentencepiece
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
 from tokenizers import pre_tokenizers as pre
@@ -41,6 +44,9 @@ FRAGMENTS = [
 # Assigned long ago, so that libraries built on different versions of Unicode agree on them.
 BLOCKS = [(0x20, 0x24F), (0x300, 0x34E), (0x400, 0x4FF), (0x2000, 0x2064), (0x3041, 0x3096)]
 BLOCKS += [(0x4E00, 0x9FA5), (0xAC00, 0xD7A3), (0xFF01, 0xFF9F), (0x1F600, 0x1F64F)]
+
+
+COMBINING = "[\u0300-\u036f\u1100-\u11ff\u200c\u200d\ufe0f\uff9e\uff9f]"
 
 
 def seeded_texts(seed, count, extra=()):
@@ -254,6 +260,64 @@ def test_sentencepiece(name, tmp_path):
     assert ask(tmp_path, [{"ids": ids, "skip": True} for ids in encoded]) == [
         {"text": library.decode(ids)} for ids in encoded
     ]
+
+
+@pytest.fixture(scope="module")
+def spiece(tmp_path_factory):
+    """A small unigram model, trained with T5's settings."""
+    prefix = tmp_path_factory.mktemp("spiece") / "spiece"
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(seeded_texts(3, 400)),
+        model_prefix=prefix,
+        vocab_size=1500,
+        hard_vocab_limit=False,
+        character_coverage=0.98,
+        num_threads=1,
+        minloglevel=2,
+        **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
+    )
+    return prefix.with_suffix(".model")
+
+
+def test_t5_folder_with_only_sentencepiece(spiece, tmp_path):
+    import transformers
+
+    shutil.copy(spiece, tmp_path)
+    (tmp_path / "tokenizer_config.json").write_text(
+        '{"tokenizer_class": "T5Tokenizer", "extra_ids": 7}'
+    )
+    texts = [
+        "The <extra_id_0> walks  in<extra_id_6>.</s>",
+        "Straße 42 Ｗｉｄｅ",
+        "<extra_id_7>",
+        "",
+    ]
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path)(texts)["input_ids"]
+    assert [r["with_special"] for r in ask(tmp_path, [{"text": t} for t in texts])] == expected
+
+
+def test_t5_gguf_vocabulary(spiece, tmp_path):
+    proto = sentencepiece_model_pb2.ModelProto.FromString(spiece.read_bytes())
+    writer = gguf.GGUFWriter(tmp_path / "t5.gguf", "t5")
+    writer.add_tokenizer_model("t5")
+    writer.add_token_list([piece.piece for piece in proto.pieces] + ["[PAD1500]"])
+    writer.add_token_scores([piece.score for piece in proto.pieces] + [-1000.0])
+    writer.add_token_types([piece.type for piece in proto.pieces] + [gguf.TokenType.UNUSED])
+    writer.add_add_space_prefix(True)
+    writer.add_remove_extra_whitespaces(True)
+    writer.add_precompiled_charsmap(proto.normalizer_spec.precompiled_charsmap)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    library = sentencepiece.SentencePieceProcessor(model_file=str(spiece))
+    # On combining marks Amoeba follows the tokenizers library, which departs from sentencepiece.
+    texts = [t for t in seeded_texts(5, 400) if not re.search(COMBINING, t)]
+    replies = ask(tmp_path, [{"text": text} for text in texts])
+    for reply, ids in zip(replies, library.encode(texts), strict=True):
+        # A run such as "aaa" has cuts of equal score, between which only rounding chooses.
+        assert sorted(reply["ids"]) == sorted(ids)
+        assert library.decode(reply["ids"]) == library.decode(ids)
+        assert reply["with_special"] == [*reply["ids"], library.eos_id()]
 
 
 def load_with_transformers(folder):

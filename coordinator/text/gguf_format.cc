@@ -14,7 +14,9 @@
 #include "coordinator/text/decoders.h"
 #include "coordinator/text/normalizers.h"
 #include "coordinator/text/pipeline.h"
+#include "coordinator/text/precompiled.h"
 #include "coordinator/text/tokenizer_file.h"
+#include "coordinator/text/unigram.h"
 
 namespace amoeba {
 namespace {
@@ -39,11 +41,13 @@ class Reader {
   absl::StatusOr<TextModel> Read() && {
     ABSL_ASSIGN_OR_RETURN(const std::string_view kind,
                           file_.String("tokenizer.ggml.model"));
-    if (kind != "gpt2" && kind != "llama") {
+    if (kind != "gpt2" && kind != "llama" && kind != "t5") {
       return Error("tokenizer.ggml.model \"", kind, "\" is not supported");
     }
     ABSL_RETURN_IF_ERROR(ReadTokens());
-    ABSL_RETURN_IF_ERROR(kind == "gpt2" ? ReadByteLevel() : ReadScored());
+    ABSL_RETURN_IF_ERROR(kind == "gpt2"    ? ReadByteLevel()
+                         : kind == "llama" ? ReadScored()
+                                           : ReadUnigram());
     ABSL_RETURN_IF_ERROR(ReadSpecialTokens());
     ABSL_RETURN_IF_ERROR(ReadEnds());
     ABSL_RETURN_IF_ERROR(ReadTemplates());
@@ -119,7 +123,7 @@ class Reader {
     return absl::OkStatus();
   }
 
-  absl::Status ReadScored() {
+  absl::StatusOr<std::vector<float>> Scores() const {
     const int32_t size = pipeline_.vocabulary->size();
     std::vector<float> scores(size);
     if (file_.Has("tokenizer.ggml.scores")) {
@@ -129,19 +133,58 @@ class Reader {
         std::ranges::any_of(scores, [](float x) { return std::isnan(x); })) {
       return Error("tokenizer.ggml.scores is not one number for each token");
     }
-    ABSL_ASSIGN_OR_RETURN(const bool has_prefix,
-                          file_.Bool("tokenizer.ggml.add_space_prefix", true));
-    if (has_prefix) pipeline_.normalizers = {PrependNormalizer(" ")};
+    return scores;
+  }
+
+  // Writes spaces as sentencepiece does.
+  absl::Status MarkSpaces(bool prefix_by_default) {
+    ABSL_ASSIGN_OR_RETURN(
+        const bool has_prefix,
+        file_.Bool("tokenizer.ggml.add_space_prefix", prefix_by_default));
+    if (has_prefix) pipeline_.normalizers.push_back(PrependNormalizer(" "));
     pipeline_.normalizers.push_back(
         ReplaceNormalizer(Pattern::Literal(" "), std::string(kSpaceMark)));
     pipeline_.decoder = SentencePieceDecoder(has_prefix);
+    return absl::OkStatus();
+  }
 
+  absl::Status ReadScored() {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<float> scores, Scores());
+    ABSL_RETURN_IF_ERROR(MarkSpaces(/*prefix_by_default=*/true));
     add_bos_by_default_ = true;
     default_ids_ = {{"unknown", 0}, {"bos", 1}, {"eos", 2}};
     ABSL_ASSIGN_OR_RETURN(const std::optional<int32_t> unknown, Id("unknown"));
     pipeline_.model = BpeFromScores(
         pipeline_.vocabulary, scores,
         {.byte_fallback = true, .unknown = unknown, .fuse_unknown = true});
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadUnigram() {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<float> scores, Scores());
+    std::vector<Normalizer>& normalizers = pipeline_.normalizers;
+    if (constexpr std::string_view kKey = "tokenizer.ggml.precompiled_charsmap";
+        file_.Has(kKey)) {
+      ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> bytes, file_.Ints(kKey));
+      ABSL_ASSIGN_OR_RETURN(
+          normalizers.emplace_back(),
+          InFile(file_.path(), PrecompiledNormalizer(
+                                   std::string(bytes.begin(), bytes.end()))));
+    }
+    ABSL_ASSIGN_OR_RETURN(
+        const bool trims,
+        file_.Bool("tokenizer.ggml.remove_extra_whitespaces", false));
+    if (trims) {
+      normalizers.push_back(
+          ReplaceNormalizer(Pattern::Builtin(R"(\A ++|(?<= ) ++| ++\z)"), ""));
+    }
+    ABSL_RETURN_IF_ERROR(MarkSpaces(/*prefix_by_default=*/false));
+    add_eos_by_default_ = true;
+    default_ids_ = {{"padding", 0}, {"eos", 1}, {"unknown", 2}};
+    ABSL_ASSIGN_OR_RETURN(const std::optional<int32_t> unknown, Id("unknown"));
+    pipeline_.model =
+        UnigramModel(pipeline_.vocabulary, {scores.begin(), scores.end()},
+                     unknown, /*byte_fallback=*/false);
     return absl::OkStatus();
   }
 
@@ -174,7 +217,7 @@ class Reader {
     }
     ABSL_RETURN_IF_ERROR(
         ReadAffix("bos", add_bos_by_default_, pipeline_.prefix));
-    return ReadAffix("eos", /*by_default=*/false, pipeline_.suffix);
+    return ReadAffix("eos", add_eos_by_default_, pipeline_.suffix);
   }
 
   absl::Status ReadAffix(std::string_view role, bool by_default,
@@ -218,6 +261,7 @@ class Reader {
   TextModel text_;
   // What the kind of tokenizer implies where the file is silent.
   bool add_bos_by_default_ = false;
+  bool add_eos_by_default_ = false;
   std::map<std::string_view, int> default_ids_;
 };
 

@@ -49,6 +49,17 @@ absl::StatusOr<Pipeline> Parse(const std::string& bytes,
     }
     pieces.emplace_back(piece.piece());
   }
+  if (config.tokenizer_class == "T5Tokenizer") {
+    // Its sentinels follow the pieces, and count down.
+    const int64_t last = std::ssize(pieces) + config.extra_ids - 1;
+    ABSL_RETURN_IF_ERROR(CheckToken(last, ""));
+    for (int i = 0; i < config.extra_ids; ++i) {
+      pipeline.added_tokens.push_back(
+          {.id = static_cast<int32_t>(last - i),
+           .content = absl::StrCat("<extra_id_", i, ">"),
+           .special = true});
+    }
+  }
   ABSL_ASSIGN_OR_RETURN(pipeline.vocabulary,
                         Vocabulary::Create(std::move(pieces)));
 

@@ -56,16 +56,21 @@ void AddConfigTokens(const TokenizerConfig& config, Pipeline& pipeline) {
   for (const AddedToken& token : config.extra_tokens) mark_special(token);
 }
 
+// The class of transformers that a vocabulary file implies.
+std::string_view DefaultClass(const fs::path& path) {
+  if (path.filename() == "tokenizer.model") return "LlamaTokenizer";
+  if (path.filename() == "spiece.model") return "T5Tokenizer";
+  return path.filename() == "vocab.json" ? "GPT2Tokenizer" : "";
+}
+
 // `path` is the file that holds the folder's vocabulary.
 absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
   const bool is_sentencepiece = path.extension() == ".model";
   const bool is_whole = path.filename() == "tokenizer.json";
   ABSL_ASSIGN_OR_RETURN(
       TokenizerConfig config,
-      ReadTokenizerConfig(path.parent_path(), is_whole ? ""
-                                              : is_sentencepiece
-                                                  ? "LlamaTokenizer"
-                                                  : "GPT2Tokenizer"));
+      ReadTokenizerConfig(path.parent_path(), DefaultClass(path)));
+  const bool is_t5 = config.tokenizer_class == "T5Tokenizer";
   ABSL_ASSIGN_OR_RETURN(Pipeline pipeline,
                         is_whole           ? ReadTokenizerJson(path)
                         : is_sentencepiece ? ReadSentencePiece(path, config)
@@ -80,10 +85,10 @@ absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
     return {*id};
   };
   // As in transformers 5, a tokenizer.json's post-processor overrules these.
-  if (!is_whole && config.add_bos_token.value_or(is_sentencepiece)) {
+  if (!is_whole && config.add_bos_token.value_or(is_sentencepiece && !is_t5)) {
     pipeline.prefix = named("bos_token");
   }
-  if (!is_whole && config.add_eos_token.value_or(false)) {
+  if (!is_whole && config.add_eos_token.value_or(is_t5)) {
     pipeline.suffix = named("eos_token");
   }
 
@@ -118,7 +123,8 @@ absl::StatusOr<TextModel> LoadTextModel(const fs::path& path) {
     }
     return Required(ReadGgufTextModel(file));
   }
-  for (const char* name : {"tokenizer.json", "tokenizer.model", "vocab.json"}) {
+  for (const char* name :
+       {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json"}) {
     if (!IsPresent(path / name)) continue;
     absl::StatusOr<TextModel> text = ReadFolder(path / name);
     // Some copies of Llama 2's tokenizer.json have had their no-break spaces
@@ -135,8 +141,16 @@ absl::StatusOr<TextModel> LoadTextModel(const fs::path& path) {
     return absl::InvalidArgumentError(
         absl::StrCat(path.string(), " has merges.txt but no vocab.json"));
   }
+  if (IsPresent(path / "sentencepiece.bpe.model")) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path.string(),
+        " has sentencepiece.bpe.model, whose ids are not the model's, but no "
+        "tokenizer.json. Load the tokenizer with transformers and call "
+        "save_pretrained to get one."));
+  }
   return absl::NotFoundError(absl::StrCat(
-      path.string(), " has no tokenizer.json, tokenizer.model or vocab.json"));
+      path.string(),
+      " has no tokenizer.json, tokenizer.model, spiece.model or vocab.json"));
 }
 
 std::string ToValidUtf8(std::string_view bytes) {

@@ -104,6 +104,8 @@ void ReadMainFile(JsonView root, TokenizerConfig& config) {
   if (!root["tokenizer_class"].IsNull()) {
     SetClass(root["tokenizer_class"].String(), config);
   }
+  if (!root["extra_ids"].IsNull())
+    config.extra_ids = root["extra_ids"].Natural();
   const auto flag = [&](std::string_view key) -> std::optional<bool> {
     if (root[key].IsNull()) return std::nullopt;
     return root[key].Bool(false);

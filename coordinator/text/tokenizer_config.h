@@ -24,6 +24,7 @@ struct TokenizerConfig {
   bool legacy = false;
   bool language_follows_text = false;
 
+  int extra_ids = 100;  // T5's sentinel tokens.
   std::vector<AddedToken> added_tokens;
   // These two give no ids. The first is by name, such as "bos_token".
   std::map<std::string, AddedToken> named_tokens;
