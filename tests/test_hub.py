@@ -5,8 +5,10 @@ import shutil
 import sys
 
 import pytest
+import safetensors.torch
+import torch
 
-from tests.checkpoints import make_tiny
+from tests.checkpoints import make_tiny, write_gguf
 from tests.server import amoeba
 
 # Keeps the hub's cache layout. It stops with an error at the file that FAIL_AT names.
@@ -27,7 +29,7 @@ for folder in ("refs", "trees", "snapshots/c0ffee"):
 (cache / "refs/main").write_text("c0ffee")
 (cache / "trees/c0ffee.json").write_text(json.dumps({"files": {file: {} for file in files}}))
 for file in files:
-    if any(fnmatch.fnmatch(file, pattern) for pattern in rest):
+    if any(fnmatch.fnmatch(file, pattern) for pattern in [*rest, flags.get("--include", "")]):
         if file == os.environ.get("FAIL_AT"):
             sys.exit("Error: connection lost")
         (cache / "snapshots/c0ffee" / file).parent.mkdir(exist_ok=True)
@@ -36,6 +38,7 @@ print(cache / "snapshots/c0ffee")
 """
 NAME = "some-lab/tiny-1.5"
 DUPLICATES = {"consolidated.safetensors", "original/model.safetensors", "onnx/config.json", "a.bin"}
+DUPLICATES |= {"pytorch_model.bin"}
 
 
 @pytest.fixture(scope="module")
@@ -67,8 +70,8 @@ class Hub:
         result = amoeba(*arguments, stdin="the", env=env, cwd=self.folder)
         return result, len((self.folder / "calls").read_text().splitlines())
 
-    def run(self, **env):
-        return self.amoeba("run", NAME, "--prompt", "Hi", "--max-new-tokens", 4, **env)
+    def run(self, name=NAME, **env):
+        return self.amoeba("run", name, "--prompt", "Hi", "--max-new-tokens", 4, **env)
 
 
 @pytest.fixture
@@ -140,10 +143,79 @@ def test_hf_is_found_through_the_environment_or_missed_by_name(hub):
     assert hub.amoeba("tokenize", NAME, PATH="/nowhere", AMOEBA_HF=hub.folder / "hf")[1] == 1
 
 
-def test_a_model_without_safetensors_is_explained(hub):
-    for file in hub.source.glob("model*"):
+def test_a_model_without_weights_is_explained(hub):
+    for file in hub.source.glob("*model*"):
         file.unlink()
-    assert "has no safetensors weights" in hub.run()[0].stderr
+    assert "has no safetensors, PyTorch or GGUF weights" in hub.run()[0].stderr
+    assert "has no GGUF files" in hub.run(NAME + ":Q8_0")[0].stderr
+
+
+def test_pytorch_shards_are_fetched_where_there_are_no_safetensors(hub, sharded):
+    (hub.source / "pytorch_model.bin").unlink()
+    index = hub.source / "model.safetensors.index.json"
+    (hub.source / "pytorch_model.bin.index.json").write_text(
+        index.read_text().replace(".safetensors", ".bin")
+    )
+    index.unlink()
+    for file in hub.source.glob("model-*.safetensors"):
+        torch.save(safetensors.torch.load(file.read_bytes()), file.with_suffix(".bin"))
+        file.unlink()
+    assert hub.run()[0].returncode == 0
+    assert files_in(hub.snapshot) == files_in(hub.source) - DUPLICATES
+    assert hub.run()[1] == 0
+
+
+SPLIT = [f"Q4_K_M/tiny-Q4_K_M-0000{part}-of-00002.gguf" for part in (1, 2)]
+GGUF_FILES = [*SPLIT, "tiny-Q4_K.gguf", "tiny.f16.gguf", "tiny-BF16.gguf", "mmproj-F16.gguf"]
+GGUF_FILES += ["tiny-Q8_0.gguf", "tiny-UD-Q8_0.gguf", "--token=x-Q2_K.gguf"]
+
+
+@pytest.fixture
+def gguf_hub(hub):
+    shutil.rmtree(hub.source)
+    (hub.source / "Q4_K_M").mkdir(parents=True)
+    for name in GGUF_FILES:
+        (hub.source / name).touch()
+    return hub
+
+
+@pytest.mark.parametrize(
+    ("tag", "fetched"),
+    [
+        ("Q4_K_M", SPLIT),
+        ("q4_k", ["tiny-Q4_K.gguf"]),
+        ("F16", ["tiny.f16.gguf"]),
+        ("UD-Q8_0", ["tiny-UD-Q8_0.gguf"]),
+        ("tiny-Q8_0.gguf", ["tiny-Q8_0.gguf"]),
+    ],
+)
+def test_a_tag_fetches_one_gguf_model(gguf_hub, tag, fetched):
+    result, _ = gguf_hub.run(f"{NAME}:{tag}")
+    assert files_in(gguf_hub.snapshot) == set(fetched)
+    # The files are empty.
+    assert f"{gguf_hub.snapshot / fetched[0]} is truncated" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("suffix", "message"),
+    [
+        ("", "has several GGUF models. Write some-lab/tiny-1.5:TAG"),
+        (":Q8_0", "one of these names: tiny-Q8_0.gguf, tiny-UD-Q8_0.gguf\n"),
+        (":Q2_K", "has no GGUF model tagged Q2_K"),
+    ],
+)
+def test_an_unclear_tag_fetches_nothing(gguf_hub, suffix, message):
+    assert message in gguf_hub.run(NAME + suffix)[0].stderr
+    assert not files_in(gguf_hub.snapshot)
+
+
+def test_a_lone_gguf_model_needs_no_tag_and_starts_offline(gguf_hub, sharded):
+    for file in list(gguf_hub.source.rglob("*.gguf")):
+        file.unlink()
+    write_gguf(sharded, gguf_hub.source / "tiny-F32.gguf")
+    first, _ = gguf_hub.run()
+    again, calls = gguf_hub.run(NAME + ":F32")
+    assert (first.returncode, again.stdout, calls) == (0, first.stdout, 0)
 
 
 @pytest.mark.parametrize("name", ["--token=x.safetensors", "../x.safetensors", "*.safetensors", 7])

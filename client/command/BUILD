@@ -11,13 +11,18 @@ cc_library(
 
 cc_library(
     name = "hub",
-    srcs = ["hub.cc"],
+    srcs = [
+        "hub.cc",
+        "hub_files.cc",
+        "hub_files.h",
+    ],
     hdrs = ["hub.h"],
     deps = [
         ":child",
         "//base:environment",
         "//base:file",
         "//base:json",
+        "//model:gguf_file",
         "@conda//:abseil",
     ],
 )

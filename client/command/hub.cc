@@ -26,6 +26,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "client/command/child.h"
+#include "client/command/hub_files.h"
 
 namespace amoeba::client {
 namespace {
@@ -33,6 +34,18 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kIndex = "model.safetensors.index.json";
+
+// The file that holds a model's weights or lists its shards, in the order that
+// the loader prefers.
+struct WeightsFile {
+  const char* name;
+  std::string_view shard_extension;  // If it is an index.
+};
+constexpr WeightsFile kWeightsFiles[] = {
+    {"model.safetensors"},
+    {kIndex, ".safetensors"},
+    {"pytorch_model.bin"},
+    {"pytorch_model.bin.index.json", ".bin"}};
 
 // These two lists are all that a model needs but its weights.
 constexpr std::array kSettingsFiles = {
@@ -44,6 +57,7 @@ constexpr std::array kSettingsFiles = {
 };
 // Needed only where there is no tokenizer.json.
 constexpr std::array kOlderVocabularyFiles = {"tokenizer.model", "spiece.model",
+                                              "sentencepiece.bpe.model",
                                               "vocab.json", "merges.txt"};
 
 bool MatchesAny(const std::string& file,
@@ -102,30 +116,52 @@ class CachedModel {
         ReadFile(folder_ / "refs/main", 256).value_or("")));
   }
 
-  fs::path Snapshot() const { return folder_ / "snapshots" / Commit(); }
-
-  absl::Status FetchSmallFiles(ModelFiles files) const {
-    if (HasSmallFiles(files)) return absl::OkStatus();
-    std::vector<std::string> names(kSettingsFiles.begin(),
-                                   kSettingsFiles.end());
-    names.insert(names.end(), kOlderVocabularyFiles.begin(),
-                 kOlderVocabularyFiles.end());
-    return Download(names);
+  absl::StatusOr<fs::path> FetchFolder(ModelFiles files) const {
+    if (!HasSmallFiles(files)) {
+      std::vector<std::string> names(kSettingsFiles.begin(),
+                                     kSettingsFiles.end());
+      names.insert(names.end(), kOlderVocabularyFiles.begin(),
+                   kOlderVocabularyFiles.end());
+      ABSL_RETURN_IF_ERROR(Download(names));
+    }
+    const WeightsFile* weights = FindWeights();
+    if (files == ModelFiles::kTextOnly && (weights || HasVocabulary())) {
+      return Snapshot();
+    }
+    if (weights == nullptr) return FetchGguf("", files);
+    ABSL_RETURN_IF_ERROR(FetchMissing({weights->name}));
+    if (!weights->shard_extension.empty()) {
+      ABSL_ASSIGN_OR_RETURN(
+          const std::set<std::string> shards,
+          ShardsIn(Snapshot() / weights->name, weights->shard_extension));
+      ABSL_RETURN_IF_ERROR(FetchMissing(shards));
+    }
+    return Snapshot();
   }
 
-  absl::Status FetchWeights() const {
-    ABSL_ASSIGN_OR_RETURN(const std::set<std::string> names, WeightFiles());
-    std::vector<std::string> arguments;
-    for (const std::string& name : names) {
-      if (!Has(name)) arguments.push_back(name);
+  absl::StatusOr<fs::path> FetchGguf(std::string_view tag,
+                                     ModelFiles files) const {
+    // A pattern makes `hf` list the repository, whether or not it matches.
+    if (Listing().empty()) {
+      ABSL_RETURN_IF_ERROR(Download({"--include=config.json"}));
     }
-    if (arguments.empty()) return absl::OkStatus();
-    // The weights must be of the same commit as the configuration.
-    arguments.push_back("--revision=" + Commit());
-    return Download(arguments);
+    const std::set<std::string> listing = Listing();
+    if (listing.empty()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("this `hf` does not list the files of ", name_,
+                       ". Update huggingface_hub, or run `hf download ", name_,
+                       " FILE` and give the path that it prints."));
+    }
+    ABSL_ASSIGN_OR_RETURN(std::set<std::string> parts,
+                          ChooseGguf(name_, listing, tag));
+    const std::string first = *parts.begin();
+    if (files == ModelFiles::kTextOnly) parts = {first};
+    ABSL_RETURN_IF_ERROR(FetchMissing(parts));
+    return Snapshot() / first;
   }
 
  private:
+  fs::path Snapshot() const { return folder_ / "snapshots" / Commit(); }
   bool Has(std::string_view file) const { return Exists(Snapshot() / file); }
 
   // The files that the model has on the hub. Older `hf`s keep no such list.
@@ -151,44 +187,34 @@ class CachedModel {
         return !needed || Has(file);
       });
     }
-    const bool has_vocabulary = Has("tokenizer.json") ||
-                                Has("tokenizer.model") || Has("spiece.model") ||
-                                (Has("vocab.json") && Has("merges.txt"));
-    return has_vocabulary &&
+    return HasVocabulary() &&
            (files == ModelFiles::kTextOnly ||
-            (Has("config.json") && (Has(kIndex) || Has("model.safetensors"))));
+            (Has("config.json") && Has(FindWeights()->name)));
   }
 
-  absl::StatusOr<std::set<std::string>> WeightFiles() const {
-    if (!Has(kIndex)) {
-      const std::set<std::string> listing = Listing();
-      if (listing.empty() || listing.contains("model.safetensors")) {
-        return std::set<std::string>{"model.safetensors"};
-      }
-      return absl::NotFoundError(absl::StrCat(
-          name_,
-          " has no safetensors weights. If it has GGUF files, fetch one "
-          "with `hf download ",
-          name_, " FILE` and give the path that it prints."));
+  bool HasVocabulary() const {
+    return Has("tokenizer.json") || Has("tokenizer.model") ||
+           Has("spiece.model") || (Has("vocab.json") && Has("merges.txt"));
+  }
+
+  // Null only if the listing shows that there is none.
+  const WeightsFile* FindWeights() const {
+    const std::set<std::string> listing = Listing();
+    for (const WeightsFile& file : kWeightsFiles) {
+      if (listing.contains(file.name) || Has(file.name)) return &file;
     }
-    const fs::path path = Snapshot() / kIndex;
-    ABSL_ASSIGN_OR_RETURN(const Json index, ReadJsonFile(path));
-    if (!index.contains("weight_map")) {
-      return absl::InvalidArgumentError(path.string() + " has no weight_map");
+    return listing.empty() ? kWeightsFiles : nullptr;
+  }
+
+  absl::Status FetchMissing(const std::set<std::string>& names) const {
+    std::vector<std::string> arguments;
+    for (const std::string& name : names) {
+      if (!Has(name)) arguments.push_back(name);
     }
-    std::set<std::string> names;
-    for (const Json& file : index.at("weight_map")) {
-      const std::string name = file.is_string() ? file.get<std::string>() : "";
-      // The name becomes an argument of `hf`, and a path in the cache.
-      if (!name.ends_with(".safetensors") || name.starts_with('-') ||
-          name.find_first_of("/*?[") != std::string::npos) {
-        return absl::InvalidArgumentError(
-            absl::StrCat(path.string(), " names ", file.dump(),
-                         ", which is not a safetensors file beside it"));
-      }
-      names.insert(name);
-    }
-    return names;
+    if (arguments.empty()) return absl::OkStatus();
+    // The weights must be of the same commit as the configuration.
+    arguments.push_back("--revision=" + Commit());
+    return Download(arguments);
   }
 
   absl::Status Download(const std::vector<std::string>& arguments) const {
@@ -231,17 +257,16 @@ absl::StatusOr<fs::path> ResolveModel(const std::string& model,
                                       ModelFiles files) {
   std::error_code error;
   if (fs::exists(fs::status(model, error))) return fs::path(model);
-  const CachedModel cached(model);
+  const std::pair<std::string, std::string> parts =
+      absl::StrSplit(model, absl::MaxSplits(':', 1));
+  const auto& [name, tag] = parts;
+  const CachedModel cached(name);
   // With a folder `models` here, `models/typo` is surely a path.
-  if (!CouldBeHubName(model) ||
-      (Exists(fs::path(model).parent_path()) && cached.Commit().empty())) {
+  if (!CouldBeHubName(name) ||
+      (Exists(fs::path(name).parent_path()) && cached.Commit().empty())) {
     return absl::NotFoundError(absl::StrCat(model, ": ", error.message()));
   }
-  ABSL_RETURN_IF_ERROR(cached.FetchSmallFiles(files));
-  if (files == ModelFiles::kWithWeights) {
-    ABSL_RETURN_IF_ERROR(cached.FetchWeights());
-  }
-  return cached.Snapshot();
+  return tag.empty() ? cached.FetchFolder(files) : cached.FetchGguf(tag, files);
 }
 
 }  // namespace amoeba::client
