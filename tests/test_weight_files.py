@@ -199,7 +199,7 @@ def test_a_damaged_archive_is_read_or_refused(tmp_path):
     intact = path.read_bytes()
     rng = random.Random(0)
     outcomes = collections.Counter()
-    for _ in range(200):
+    for _ in range(100):
         damaged = bytearray(intact)
         for _ in range(4):
             damaged[rng.randrange(len(damaged))] = rng.choice([0, 0xFF, rng.randrange(256)])

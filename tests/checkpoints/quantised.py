@@ -1,17 +1,16 @@
 """Stores a tiny checkpoint as DeepSeek (block FP8) and gpt-oss (MXFP4) are published.
 
-Each function takes a folder with one model.safetensors, and returns two folders that it makes in
-`folder`: the quantised model, and a float32 one with the same values for transformers to run.
+The store functions take a folder with one model.safetensors, and return two folders that they make
+in `folder`: the quantised model, and a float32 one with the same values for transformers to run.
 """
 
 import json
 import re
 import shutil
 
-import gguf
-import numpy as np
 import safetensors.torch
 import torch
+from transformers.integrations.mxfp4 import FP4_VALUES
 
 FP8_MAX = torch.finfo(torch.float8_e4m3fn).max
 
@@ -37,18 +36,28 @@ def store_as_mxfp4(source, folder):
     """Quantises stacks of experts, which are [experts, inputs, outputs] in floats."""
 
     def quantise(name, weights):
-        kind = gguf.GGMLQuantizationType.MXFP4
-        rows = gguf.quants.quantize(weights.mT.contiguous().numpy(), kind)
-        blocks = rows.reshape(*rows.shape[:-1], -1, 17)
-        nibbles = np.concatenate([blocks[..., 1:] & 15, blocks[..., 1:] >> 4], axis=-1)
-        parts = {
-            name + "_blocks": torch.from_numpy(nibbles[..., ::2] | nibbles[..., 1::2] << 4),
-            name + "_scales": torch.from_numpy(blocks[..., 0]),
-        }
-        return parts, torch.from_numpy(gguf.quants.dequantize(rows, kind)).mT
+        exponents, nibbles, rounded = _round_to_mxfp4(weights.mT)
+        blocks = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+        return {name + "_blocks": blocks, name + "_scales": exponents[..., 0]}, rounded.mT
 
     pattern = r"experts\.(gate_up|down)_proj$"
     return _store(source, folder, pattern, quantise, {"quant_method": "mxfp4"})
+
+
+def mxfp4_gguf_rows(weights):
+    """The same rounding along the last axis, as GGUF's bytes. The gguf package lacks the type."""
+    exponents, nibbles, _ = _round_to_mxfp4(torch.as_tensor(weights))
+    blocks = torch.cat([exponents, nibbles[..., :16] | nibbles[..., 16:] << 4], dim=-1)
+    return blocks.flatten(-2).numpy()
+
+
+def _round_to_mxfp4(weights):
+    blocks = weights.unflatten(-1, (-1, 32))
+    powers = blocks.abs().amax(dim=-1, keepdim=True).log2().floor() - 2
+    levels = torch.tensor(FP4_VALUES)
+    nibbles = ((blocks / 2**powers)[..., None] - levels).abs().argmin(dim=-1)
+    rounded = (levels[nibbles] * 2**powers).flatten(-2)
+    return (powers + 127).to(torch.uint8), nibbles.to(torch.uint8), rounded
 
 
 def _store(source, folder, pattern, quantise, quantization_config):
