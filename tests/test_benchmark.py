@@ -1,12 +1,14 @@
 """The benchmark's random model has the shape, types and sizes of weights that it claims."""
 
 import dataclasses
+import math
 
 import gguf
 import numpy as np
 import pytest
 
-from tools.benchmark.random_model import RESIDUAL_GAIN, SHAPES, write_model
+from tools.benchmark.random_model import write_model
+from tools.benchmark.shapes import RESIDUAL_GAIN, SHAPES
 
 
 def test_random_model_reads_back(tmp_path):
@@ -33,3 +35,17 @@ def test_random_model_reads_back(tmp_path):
         assert (tensors[f"{name}.weight"].tensor_type.name, values.shape) == (kind, shape)
         assert values.std() == pytest.approx(deviation, rel=0.05)
         assert abs(values.mean()) < 0.05 * deviation
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    # As transformers counts them.
+    [
+        ("qwen3-30b-a3b", 30_532_122_624),
+        ("deepseek-v2-lite", 15_706_484_224),
+        ("gpt-oss-20b", 20_914_757_184),
+        ("mixtral-8x7b", 46_702_792_704),
+    ],
+)
+def test_shapes_are_those_of_the_real_models(name, parameters):
+    assert sum(math.prod(tensor.shape) for tensor in SHAPES[name].tensors()) == parameters

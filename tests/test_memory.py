@@ -6,11 +6,13 @@ import pytest
 
 from tests.server import ready_workers, serve, wait_until
 from tools.benchmark.memory import peak_resident_bytes
-from tools.benchmark.random_model import Shape, write_model
+from tools.benchmark.random_model import write_model
+from tools.benchmark.shapes import QWEN3, Shape
 
 MIB = 1 << 20
 # 430 MB. The largest experts take 1.09 MiB, just over a power of two.
 SHAPE = Shape(
+    QWEN3,
     layers=4,
     vocab=512,
     hidden=768,

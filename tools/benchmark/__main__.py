@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tools.benchmark import compare, memory, random_model, workers
 from tools.benchmark.report import Report
+from tools.benchmark.shapes import SHAPES
 
 
 def positive(text: str) -> int:
@@ -18,7 +19,7 @@ def positive(text: str) -> int:
 
 
 def write(model: Path, shape: str, layers: int | None, vocab: int | None) -> None:
-    full = random_model.SHAPES[shape]
+    full = SHAPES[shape]
     cut = dataclasses.replace(full, layers=layers or full.layers, vocab=vocab or full.vocab)
     if cut.vocab < random_model.MIN_VOCAB:
         raise ValueError(f"--vocab is {vocab}, but must be at least {random_model.MIN_VOCAB}")
@@ -50,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
         return verb
 
     verb = add_verb(write, "Writes a model with random weights in a real model's shape.")
-    verb.add_argument("--shape", choices=random_model.SHAPES, default="qwen3-30b-a3b")
+    verb.add_argument("--shape", choices=SHAPES, default="qwen3-30b-a3b")
     for flag in ("--layers", "--vocab"):
         verb.add_argument(flag, type=positive, help="default: the real model's")
 

@@ -9,12 +9,16 @@ import gguf
 from tools.serving import Connection
 
 
+class _Metadata(gguf.GGUFReader):
+    def _build_tensors(self, start_offs: int, fields: list[gguf.ReaderField]) -> None:
+        """Skipped, since the package refuses the types that it lacks, such as MXFP4."""
+
+
 class Workload:
     """Seeded requests for one GGUF model. No prompt is ever sent twice."""
 
     def __init__(self, model: Path) -> None:
-        tensors = {tensor.name: tensor for tensor in gguf.GGUFReader(model).tensors}
-        self._vocab = int(tensors["token_embd.weight"].shape[-1])
+        self._vocab = len(_Metadata(model).fields["tokenizer.ggml.tokens"].data)
         self._random = random.Random(0)
 
     def run(
