@@ -1,11 +1,13 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
+# Its users also link a CUDA back end, real or emulated.
 cc_library(
     name = "named_backend",
     testonly = True,
     hdrs = ["named_backend.h"],
     deps = [
         "//kernels/cpu:backend",
+        "//kernels/cuda:api",
         "//kernels/reference:backend",
     ],
 )
@@ -14,11 +16,14 @@ cc_binary(
     name = "decode_blocks",
     testonly = True,
     srcs = ["decode_blocks.cc"],
-    deps = [":named_backend"],
+    deps = [
+        ":named_backend",
+        "//kernels/cuda:emulated_backend",
+    ],
 )
 
-cc_binary(
-    name = "dump_logits",
+cc_library(
+    name = "dump_logits_main",
     testonly = True,
     srcs = ["dump_logits.cc"],
     deps = [
@@ -38,6 +43,36 @@ cc_binary(
         "//model:folder_tensors",
         "//model:weight_views",
         "@conda//:abseil",
+    ],
+)
+
+cc_binary(
+    name = "dump_logits",
+    testonly = True,
+    deps = [
+        ":dump_logits_main",
+        "//kernels/cuda:backend",
+    ],
+)
+
+cc_binary(
+    name = "dump_emulated_logits",
+    testonly = True,
+    deps = [
+        ":dump_logits_main",
+        "//kernels/cuda:emulated_backend",
+    ],
+)
+
+cc_test(
+    name = "cuda_model_test",
+    srcs = ["cuda_model_test.cc"],
+    deps = [
+        ":named_backend",
+        "//kernels/cuda:emulated_backend",
+        "//worker/testing:solo_runner",
+        "//worker/testing:tiny_model",
+        "@conda//:gtest",
     ],
 )
 

@@ -10,7 +10,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 from tests.paths import BIN
 
-BACKENDS = ["reference", "cpu"]
+BACKENDS = ["reference", "cpu", "cuda"]
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 TYPES += ["Q4_1", "Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"]
 # More than one group of packed rows, the last one partial, and an odd number of the largest blocks.

@@ -19,7 +19,7 @@ inline constexpr int kMaxThreads = 1024;
 inline constexpr int kMaxSharedBytes = 227 * 1024;  // An H100's.
 
 struct Index {
-  unsigned x, y, z;
+  unsigned x = 0, y = 0, z = 0;
 };
 inline constinit thread_local Index threadIdx, blockIdx, blockDim, gridDim;
 

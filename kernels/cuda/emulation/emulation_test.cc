@@ -55,7 +55,7 @@ __global__ void Juggle(const __grid_constant__ Args args) {
   if (makes(Mistake::kDivergentBarrier) && Warp() == 1) __syncthreads();
   if (makes(Mistake::kDivergentShuffle) && Lane() > 0) WarpSum(value);
   if (makes(Mistake::kMisalignedLoad)) {
-    const int4 four = *reinterpret_cast<int4*>(args.values + 2);
+    const uint4 four = *reinterpret_cast<uint4*>(args.values + 2);
     args.values[0] = four.x;
   }
   if (makes(Mistake::kPastSharedMemory)) shared[kThreads] = 0;

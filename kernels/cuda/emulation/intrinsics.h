@@ -18,8 +18,6 @@
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define __global__
 #define __device__
-#define __host__
-#define __constant__
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
@@ -38,32 +36,13 @@ struct alignas(8) uint2 {
 struct alignas(16) uint4 {
   uint32_t x, y, z, w;
 };
-struct alignas(8) int2 {
-  int32_t x, y;
-};
-struct alignas(16) int4 {
-  int32_t x, y, z, w;
-};
-struct alignas(8) float2 {
-  float x, y;
-};
-struct alignas(16) float4 {
-  float x, y, z, w;
-};
 
 using std::max;
 using std::min;
 
-template <typename T>
-T __ldg(const T* from) {
-  return *from;
-}
-
 inline float __uint_as_float(uint32_t x) { return std::bit_cast<float>(x); }
 inline float __int_as_float(int32_t x) { return std::bit_cast<float>(x); }
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
-inline int32_t __float_as_int(float x) { return std::bit_cast<int32_t>(x); }
-inline int __popc(uint32_t x) { return std::popcount(x); }
 
 inline int32_t __float2int_rn(float x) {
   if (std::isnan(x)) return 0;
@@ -120,11 +99,6 @@ template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int distance,
                   Site site = Site::current()) {
   return __shfl_sync(mask, value, threadIdx.x ^ distance, site);
-}
-
-inline uint32_t __ballot_sync(unsigned mask, bool vote,
-                              Site site = Site::current()) {
-  return emulation::Ballot(site, mask, vote);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 

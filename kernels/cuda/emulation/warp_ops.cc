@@ -15,10 +15,6 @@ Operands& Of(Lanes lanes, int lane) {
   return *static_cast<Operands*>(lanes[lane]);
 }
 
-void CheckWholeWarp(unsigned mask) {
-  CHECK_EQ(mask, 0xFFFFFFFF) << "only whole warps are emulated";
-}
-
 struct MatrixLoad {
   uint32_t* out;
   const void* row;
@@ -139,7 +135,7 @@ uint64_t Shuffle(Site site, unsigned mask, uint64_t value, int lane) {
     int source;
     uint64_t result;
   };
-  CheckWholeWarp(mask);
+  CHECK_EQ(mask, 0xFFFFFFFF) << "only whole warps are emulated";
   Operands operands = {value, lane & (kWarpLanes - 1)};
   MeetWarp(site, &operands, [](Lanes lanes) {
     for (int i = 0; i < kWarpLanes; ++i) {
@@ -148,17 +144,6 @@ uint64_t Shuffle(Site site, unsigned mask, uint64_t value, int lane) {
     }
   });
   return operands.result;
-}
-
-uint32_t Ballot(Site site, unsigned mask, bool vote) {
-  CheckWholeWarp(mask);
-  uint32_t operand = vote;
-  MeetWarp(site, &operand, [](Lanes lanes) {
-    uint32_t votes = 0;
-    for (int i = 0; i < kWarpLanes; ++i) votes |= Of<uint32_t>(lanes, i) << i;
-    for (int i = 0; i < kWarpLanes; ++i) Of<uint32_t>(lanes, i) = votes;
-  });
-  return operand;
 }
 
 void LoadMatrices(uint32_t (&out)[4], const void* row, Site site) {

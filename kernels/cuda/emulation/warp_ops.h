@@ -26,7 +26,6 @@ inline float HalfToFloat(uint16_t bits) {
 uint32_t PackHalves(float low, float high);
 
 uint64_t Shuffle(Site site, unsigned mask, uint64_t value, int lane);
-uint32_t Ballot(Site site, unsigned mask, bool vote);
 
 void LoadMatrices(uint32_t (&out)[4], const void* row,
                   Site site = Site::current());
