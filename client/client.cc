@@ -130,7 +130,13 @@ WorkerStatus Read(const v1::WorkerStatus& in) {
                 .misses = cache.misses(),
                 .evictions = cache.evictions(),
                 .bytes_read = cache.bytes_read(),
-                .stall_seconds = cache.stall_seconds()},
+                .stall_seconds = cache.stall_seconds(),
+                .host_slots = cache.host_slots(),
+                .host_resident = cache.host_resident(),
+                .host_hits = cache.host_hits(),
+                .host_misses = cache.host_misses(),
+                .host_stall_seconds = cache.host_stall_seconds(),
+                .bytes_copied = cache.bytes_copied()},
   };
 }
 

@@ -87,6 +87,12 @@ struct CacheStatus {
   int64_t evictions = 0;
   int64_t bytes_read = 0;
   double stall_seconds = 0;
+  int64_t host_slots = 0;
+  int64_t host_resident = 0;
+  int64_t host_hits = 0;
+  int64_t host_misses = 0;
+  double host_stall_seconds = 0;
+  int64_t bytes_copied = 0;
 };
 
 struct WorkerStatus {

@@ -183,6 +183,12 @@ pb::Heartbeat ToWire(const Heartbeat& heartbeat) {
   cache.set_evictions(heartbeat.cache.evictions);
   cache.set_bytes_read(heartbeat.cache.bytes_read);
   cache.set_stall_micros(heartbeat.cache.stall_micros);
+  cache.set_host_slots(heartbeat.cache.host_slots);
+  cache.set_host_resident(heartbeat.cache.host_resident);
+  cache.set_host_hits(heartbeat.cache.host_hits);
+  cache.set_host_misses(heartbeat.cache.host_misses);
+  cache.set_host_stall_micros(heartbeat.cache.host_stall_micros);
+  cache.set_bytes_copied(heartbeat.cache.bytes_copied);
   return message;
 }
 

@@ -18,10 +18,10 @@
 namespace amoeba::client {
 
 // Not protobuf's JSON, which would write 64-bit numbers as strings.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(CacheStatus, slots, resident,
-                                                  leased, hits, misses,
-                                                  evictions, bytes_read,
-                                                  stall_seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
+    CacheStatus, slots, resident, leased, hits, misses, evictions, bytes_read,
+    stall_seconds, host_slots, host_resident, host_hits, host_misses,
+    host_stall_seconds, bytes_copied)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     WorkerStatus, pid, host, state, device, instruction_set, threads, rank,
     budget_bytes, memory_plan, experts, sequences, kv_pages, kv_pages_used,
@@ -50,11 +50,26 @@ void PrintTable(const std::vector<Row>& rows) {
   }
 }
 
-std::string HitRate(const CacheStatus& cache) {
-  const auto uses = static_cast<double>(cache.hits + cache.misses);
+std::string HitRate(int64_t hits, int64_t misses) {
+  const auto uses = static_cast<double>(hits + misses);
   if (uses == 0) return "-";
-  return absl::StrFormat("%.1f%%",
-                         100 * static_cast<double>(cache.hits) / uses);
+  return absl::StrFormat("%.1f%%", 100 * static_cast<double>(hits) / uses);
+}
+
+// For workers on GPUs.
+void PrintHostTier(const std::vector<WorkerStatus>& workers) {
+  std::vector<Row> rows = {{"PID", "HOST SLOTS", "HOST HITS", "COPIED"}};
+  for (const WorkerStatus& worker : workers) {
+    const CacheStatus& cache = worker.cache;
+    if (cache.host_slots == 0) continue;
+    rows.push_back({absl::StrCat(worker.pid),
+                    absl::StrCat(cache.host_resident, "/", cache.host_slots),
+                    HitRate(cache.host_hits, cache.host_misses),
+                    FormatSize(cache.bytes_copied)});
+  }
+  if (rows.size() == 1) return;
+  std::cout << '\n';
+  PrintTable(rows);
 }
 
 void PrintStatus(const ServerStatus& status) {
@@ -76,11 +91,12 @@ void PrintStatus(const ServerStatus& status) {
          absl::StrCat(worker.threads), FormatSize(worker.budget_bytes),
          absl::StrCat(worker.experts),
          absl::StrCat(worker.cache.resident, "/", worker.cache.slots),
-         HitRate(worker.cache), FormatSize(worker.cache.bytes_read),
-         absl::StrCat(worker.sequences),
+         HitRate(worker.cache.hits, worker.cache.misses),
+         FormatSize(worker.cache.bytes_read), absl::StrCat(worker.sequences),
          absl::StrCat(worker.kv_pages_used, "/", worker.kv_pages)});
   }
   PrintTable(rows);
+  PrintHostTier(status.workers);
 }
 
 }  // namespace

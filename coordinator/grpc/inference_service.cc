@@ -132,6 +132,13 @@ void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
   cache.set_bytes_read(from.cache.bytes_read);
   cache.set_stall_seconds(
       absl::ToDoubleSeconds(absl::Microseconds(from.cache.stall_micros)));
+  cache.set_host_slots(from.cache.host_slots);
+  cache.set_host_resident(from.cache.host_resident);
+  cache.set_host_hits(from.cache.host_hits);
+  cache.set_host_misses(from.cache.host_misses);
+  cache.set_host_stall_seconds(
+      absl::ToDoubleSeconds(absl::Microseconds(from.cache.host_stall_micros)));
+  cache.set_bytes_copied(from.cache.bytes_copied);
 }
 
 void ToProto(const ServerStatus& from, v1::StatusResponse& to) {

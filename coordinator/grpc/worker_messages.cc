@@ -171,7 +171,13 @@ Heartbeat FromProto(const wire::Heartbeat& heartbeat) {
                     .misses = cache.misses(),
                     .evictions = cache.evictions(),
                     .bytes_read = cache.bytes_read(),
-                    .stall_micros = cache.stall_micros()}};
+                    .stall_micros = cache.stall_micros(),
+                    .host_slots = cache.host_slots(),
+                    .host_resident = cache.host_resident(),
+                    .host_hits = cache.host_hits(),
+                    .host_misses = cache.host_misses(),
+                    .host_stall_micros = cache.host_stall_micros(),
+                    .bytes_copied = cache.bytes_copied()}};
 }
 
 wire::Command ToProto(const Command& command) {
