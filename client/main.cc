@@ -70,7 +70,7 @@ CLI::Option* AddTlsCa(CLI::App& verb, std::string& path) {
 
 void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
   AddCount(verb, "--workers", options.workers,
-           "Workers on this machine; by default one per NUMA node",
+           "Workers on this machine; by default one per GPU or NUMA node",
            kMaxLocalWorkers);
   AddCount(verb, "--threads", options.threads,
            "Threads per worker; by default its share of the physical cores",
@@ -83,6 +83,17 @@ void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
                   "Memory for this machine's workers together: 8GiB, 500MB, or "
                   "a fraction of what is available")
       ->type_name("SIZE")
+      ->capture_default_str()
+      ->group(kEngineGroup);
+  verb.add_option("--device-memory", options.device_memory,
+                  "The same for their GPUs; ignored on a CPU")
+      ->type_name("SIZE")
+      ->capture_default_str()
+      ->group(kEngineGroup);
+  verb.add_option("--gpu-misses", options.gpu_misses,
+                  "Copy the experts that a GPU lacks, or split them with the "
+                  "CPU, which gives up same bits")
+      ->check(CLI::IsMember({"copy", "split"}))
       ->capture_default_str()
       ->group(kEngineGroup);
   AddCount(verb, "--max-seq-length", options.max_seq_length,

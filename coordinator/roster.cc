@@ -49,12 +49,15 @@ absl::Status Roster::Admit(WorkerId id, const Hello& hello, absl::Time now) {
     return !absl::c_linear_search(hello.instruction_sets, set);
   });
   if (shared.empty()) {
-    return Refusal("it can run the instruction sets [",
-                   absl::StrJoin(hello.instruction_sets, ", "),
-                   "], but the other workers use [",
-                   absl::StrJoin(common_sets_, ", "),
-                   "]. Restart the server so that it waits for this worker "
-                   "too, and all agree on a set that they share.");
+    return Refusal(
+        "it can run the instruction sets [",
+        absl::StrJoin(hello.instruction_sets, ", "),
+        "], but the other workers use [", absl::StrJoin(common_sets_, ", "),
+        hello.backend.starts_with("cuda")
+            ? "]. Use GPUs of one architecture, which CUDA_VISIBLE_DEVICES can "
+              "choose."
+            : "]. Restart the server so that it waits for this worker "
+              "too, and all agree on a set that they share.");
   }
   common_sets_ = std::move(shared);
   members_[id] = {.id = id,

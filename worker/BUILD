@@ -96,10 +96,14 @@ cc_library(
     ],
 )
 
-cc_binary(
-    name = "amoeba-worker",
-    srcs = ["main.cc"],
-    visibility = ["//visibility:public"],
+# A program adds one of the CUDA back ends.
+cc_library(
+    name = "main",
+    srcs = [
+        "device.cc",
+        "device.h",
+        "main.cc",
+    ],
     deps = [
         ":session",
         ":worker",
@@ -110,9 +114,22 @@ cc_binary(
         "//base:sizes",
         "//base:version",
         "//kernels/cpu:backend",
+        "//kernels/cuda:api",
         "//model:load_spec",
+        "//worker/transport:nccl",
         "//worker/transport:ucx",
         "@conda//:cli11",
+        "@conda//:glog",
+    ],
+    alwayslink = True,
+)
+
+cc_binary(
+    name = "amoeba-worker",
+    visibility = ["//visibility:public"],
+    deps = [
+        ":main",
+        "//kernels/cuda:backend",
     ],
 )
 

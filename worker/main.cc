@@ -16,10 +16,9 @@
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/version.h"
-#include "kernels/cpu/backend.h"
 #include "model/load_spec.h"
+#include "worker/device.h"
 #include "worker/session.h"
-#include "worker/transport/ucx_transport.h"
 #include "worker/worker.h"
 
 namespace amoeba {
@@ -32,12 +31,21 @@ struct Flags {
   std::string model;
   std::string coordinator;
   std::string tls_ca;
-  std::string device = "auto";
   std::string host_memory = "0.8";
-  std::string instruction_set;
-  int threads = UsableCores();
+  DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
 };
+
+// Ends the parsing, as --help does.
+void ListGpus() {
+  const absl::StatusOr<std::string> lines = DescribeGpus();
+  if (!lines.ok()) {
+    std::cerr << lines.status().message() << '\n';
+    throw CLI::RuntimeError(kExitRefused);
+  }
+  std::cout << *lines;
+  throw CLI::Success();
+}
 
 void DefineFlags(CLI::App& app, Flags& flags) {
   const auto count = [&](const char* name, int& value, int most,
@@ -50,12 +58,27 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       ->required();
   app.add_option("--tls-ca", flags.tls_ca,
                  "Use TLS, and trust the PEM certificates in this file");
-  app.add_option("--device", flags.device, "What computes")
+  app.add_option("--device", flags.device.kind, "What computes")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   app.add_option("--host-memory", flags.host_memory, "This process's budget");
-  app.add_option("--instruction-set", flags.instruction_set,
+  app.add_option("--gpu", flags.device.gpu, "Its ordinal; by default the first")
+      ->check(CLI::NonNegativeNumber);
+  app.add_option("--device-memory", flags.device.memory, "Its budget there");
+  app.add_option("--device-share", flags.memory.device_share,
+                 "Its part of the user's device budget, for messages")
+      ->check(CLI::Range(1e-9, 1.0));
+  app.add_option(
+         "--gpu-misses", flags.device.misses,
+         "Copy the experts that the GPU lacks, or split them with the CPU")
+      ->check(CLI::IsMember({"copy", "split"}));
+  app.add_flag("--alone", flags.device.alone,
+               "No other worker will come, so leave NCCL no room on the GPU");
+  app.add_flag_callback("--list-gpus", ListGpus,
+                        "Print each usable GPU's ordinal, free bytes and name")
+      ->trigger_on_parse();
+  app.add_option("--instruction-set", flags.device.instruction_set,
                  "Use only this one: avx512-vnni, avx512, avx2 or portable");
-  count("--threads", flags.threads, 1024, "Threads that compute");
+  count("--threads", flags.device.threads, 1024, "Threads that compute");
   count("--local-workers", flags.memory.local_workers, 1024,
         "How many workers the user's budget was split among, for messages");
   count("--max-seq-length", flags.memory.max_seq_length, 1 << 24,
@@ -69,44 +92,25 @@ void DefineFlags(CLI::App& app, Flags& flags) {
         "Experts kept in memory");
 }
 
-absl::StatusOr<Hello> Introduce(const Flags& flags, const ModelSpec& spec) {
-  if (flags.device == "cuda") {
-    return absl::UnimplementedError(
-        "this build has no CUDA back end. Use --device cpu.");
-  }
-  Hello hello = {.host = HostName(),
-                 .pid = getpid(),
-                 .device = "cpu",
-                 .threads = flags.threads,
-                 .build = BuildId(),
-                 .model_fingerprint = spec.fingerprint,
-                 .backend = "cpu",
-                 .instruction_sets = CpuInstructionSets()};
-  if (!flags.instruction_set.empty()) {
-    ABSL_RETURN_IF_ERROR(MakeCpuBackend(flags.instruction_set, 1).status());
-    hello.instruction_sets = {flags.instruction_set};
-  }
-  return hello;
-}
-
 absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(flags.memory.budget_bytes,
                         ParseSize(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
-  ABSL_ASSIGN_OR_RETURN(const Hello hello, Introduce(flags, spec));
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(flags.tls_ca));
   const std::string token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
   // A coordinator without a token listens on loopback only, so then every
   // worker is on this machine.
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Transport> transport,
-                        MakeUcxTransport({.loopback_only = token.empty()}));
-  Worker worker(spec, *transport,
-                {.memory = flags.memory,
-                 .make_backend = [&](const std::string& instruction_set) {
-                   return MakeCpuBackend(instruction_set, flags.threads);
-                 }});
+  flags.device.loopback_only = token.empty();
+  ABSL_ASSIGN_OR_RETURN(Device device, OpenDevice(flags.device, flags.memory));
+  Hello& hello = device.hello;
+  hello.host = HostName();
+  hello.pid = getpid();
+  hello.threads = flags.device.threads;
+  hello.build = BuildId();
+  hello.model_fingerprint = spec.fingerprint;
+  Worker worker(spec, *device.transport, device.worker);
   return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
 }
 

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "child",
@@ -7,6 +7,28 @@ cc_library(
         "child.h",
     ],
     deps = ["@conda//:abseil"],
+)
+
+cc_library(
+    name = "gpus",
+    srcs = ["gpus.cc"],
+    hdrs = ["gpus.h"],
+    deps = [
+        ":child",
+        "//base:sizes",
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
+
+cc_test(
+    name = "gpus_test",
+    size = "small",
+    srcs = ["gpus_test.cc"],
+    deps = [
+        ":gpus",
+        "@conda//:gtest",
+    ],
 )
 
 cc_library(
@@ -41,6 +63,7 @@ cc_library(
     ],
     deps = [
         ":child",
+        ":gpus",
         ":hub",
         "//base:access",
         "//base:environment",

@@ -6,6 +6,7 @@
 #include <iostream>
 #include <optional>
 #include <random>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -20,6 +21,7 @@
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/topology.h"
+#include "client/command/gpus.h"
 #include "client/command/hub.h"
 
 namespace amoeba::client {
@@ -101,6 +103,63 @@ std::vector<Child::Options> SpreadWorkers(const Child::Options& common,
   return workers;
 }
 
+// One for each worker, or none if they are to run on the CPU.
+absl::StatusOr<std::vector<GpuShare>> PlanGpus(
+    const LaunchOptions& options, const std::string& worker_program) {
+  // A mistake in it should not wait for a machine that has a GPU.
+  ABSL_RETURN_IF_ERROR(
+      ParseSize(options.device_memory, TotalMemoryBytes()).status())
+          .SetPrepend()
+      << "--device-memory ";
+  if (options.device == "cpu") return std::vector<GpuShare>();
+  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus(worker_program);
+  if (gpus.ok()) {
+    return ShareGpus(*gpus,
+                     options.workers.value_or(static_cast<int>(gpus->size())),
+                     options.device_memory);
+  }
+  if (options.device == "cuda") {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "--device cuda needs a usable GPU: ", gpus.status().message()));
+  }
+  std::cerr << "Using the CPU: " << gpus.status().message() << '\n';
+  return std::vector<GpuShare>();
+}
+
+void AssignGpus(const LaunchOptions& options, std::span<const GpuShare> gpus,
+                std::vector<Child::Options>& workers) {
+  for (size_t i = 0; i < gpus.size(); ++i) {
+    Child::Options& worker = workers[i];
+    AddFlag(worker, "gpu", gpus[i].ordinal);
+    AddFlag(worker, "device-memory", absl::StrCat(gpus[i].bytes, "B"));
+    AddFlag(worker, "device-share", absl::StrFormat("%.17g", gpus[i].part));
+    AddFlag(worker, "gpu-misses", options.gpu_misses);
+    if (gpus.size() == 1 && options.join.empty() && !GetEnv(kTokenVariable)) {
+      worker.argv.emplace_back("--alone");
+    }
+    // NCCL refuses two ranks on a GPU, unless they seem to be on two machines.
+    if (gpus[i].has_neighbours) {
+      worker.environment["NCCL_HOSTID"] = absl::StrCat(HostName(), "-", i);
+    }
+  }
+}
+
+// NCCL falls back on /dev/shm between GPUs that cannot reach each other's
+// memory, and containers make that small.
+void WarnOfSmallSharedMemory(std::span<const GpuShare> gpus) {
+  constexpr int64_t kBytesPerLink = 40 << 20;
+  const int64_t users =
+      std::ranges::count(gpus, false, &GpuShare::has_neighbours);
+  const int64_t needed = users * (users - 1) * kBytesPerLink;
+  std::error_code error;
+  const auto room =
+      static_cast<int64_t>(fs::space("/dev/shm", error).available);
+  if (error || room >= needed) return;
+  std::cerr << "/dev/shm has " << FormatSize(room)
+            << " free, but NCCL may need " << FormatSize(needed)
+            << ". Enlarge it, or set NCCL_SHM_DISABLE=1.\n";
+}
+
 }  // namespace
 
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
@@ -110,15 +169,19 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(options.tls_ca));
   ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options.host_memory));
-  ABSL_ASSIGN_OR_RETURN(std::vector<CpuShare> shares,
-                        ShareCpus(options.workers));
-  if (!options.workers && std::ssize(shares) > UsableCores()) {
+  ABSL_ASSIGN_OR_RETURN(const std::string worker_program,
+                        FindProgram("worker"));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<GpuShare> gpus,
+                        PlanGpus(options, worker_program));
+  WarnOfSmallSharedMemory(gpus);
+  const std::optional<int> workers =
+      gpus.empty() ? options.workers : static_cast<int>(gpus.size());
+  ABSL_ASSIGN_OR_RETURN(std::vector<CpuShare> shares, ShareCpus(workers));
+  if (!workers && std::ssize(shares) > UsableCores()) {
     // A CPU quota allows fewer cores than there are NUMA nodes.
     ABSL_ASSIGN_OR_RETURN(shares, ShareCpus(1));
   }
   const int count = static_cast<int>(shares.size());
-  ABSL_ASSIGN_OR_RETURN(const std::string worker_program,
-                        FindProgram("worker"));
   ABSL_ASSIGN_OR_RETURN(const fs::path model,
                         ResolveModel(options.model, ModelFiles::kWithWeights));
 
@@ -152,7 +215,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   }
 
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
-  AddFlag(common, "device", options.device);
+  AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
   AddFlag(common, "host-memory",
           absl::StrCat(std::max<int64_t>(budget / count, 1), "B"));
   AddFlag(common, "local-workers", count);
@@ -161,6 +224,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "expert-slots", options.expert_slots);
   AddFlag(common, "instruction-set", options.instruction_set);
   plan.workers = SpreadWorkers(common, shares, options.threads);
+  AssignGpus(options, gpus, plan.workers);
   return plan;
 }
 

@@ -34,6 +34,8 @@ struct LaunchOptions {
   std::optional<int> threads;
   std::string device = "auto";
   std::string host_memory = "0.8";
+  std::string device_memory = "0.9";
+  std::string gpu_misses = "copy";
   std::optional<int> max_seq_length;
   std::optional<int> max_batch_size;
   std::optional<int> max_batch_tokens;
@@ -53,8 +55,8 @@ struct LaunchPlan {
   std::string tls_ca;  // PEM text, if the server to join uses TLS.
 };
 
-// Divides this machine's memory and cores among the workers, finds the programs
-// and downloads the model if need be.
+// Divides this machine's memory, cores and GPUs among the workers, finds the
+// programs and downloads the model if need be.
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options);
 
 }  // namespace amoeba::client
