@@ -19,6 +19,10 @@ TOLERANCE = 32 * 2**-11
 # No such error may change a token's experts, so inputs avoid the choices that change in any of
 # these trials, with this much noise on a router's inputs.
 ROUTING_TRIALS, ROUTING_NOISE = 32, 0.008
+# The same for an encoder-decoder, as the least gap between a router's best logits.
+ROUTING_MARGIN = 0.03
+# Longer than the 128 positions that T5's bias tells apart.
+SOURCE_TOKENS = 150
 
 
 def transformers_logits(model, tokens):
@@ -70,10 +74,39 @@ def reference(folder, ids=None):
     return tokens.tolist(), logits.numpy()
 
 
-def amoeba_logits(model, tokens, backend):
+@functools.cache
+def encoder_reference(folder):
+    """A source text and an answer with no close choice of experts, and transformers' logits."""
+    model = load_reference(folder)
+    chosen = 2 if model.config.model_type == "nllb-moe" else 1
+    redraw = torch.ones(SOURCE_TOKENS + TOKENS, dtype=torch.bool)
+
+    def note_close_choices(classifier, inputs, logits):
+        # The order of the chosen ones decides who gets room.
+        best = logits.topk(chosen + 1).values
+        rows = redraw[:SOURCE_TOKENS] if len(logits) == SOURCE_TOKENS else redraw[SOURCE_TOKENS:]
+        rows.logical_or_(best.diff().amax(dim=1) > -ROUTING_MARGIN)
+
+    for name, module in model.named_modules():
+        if name.endswith(".router.classifier"):
+            module.register_forward_hook(note_close_choices)
+    generator = torch.Generator().manual_seed(0)
+    ids = torch.zeros(len(redraw), dtype=torch.long)
+    while redraw.any():
+        # transformers gives NLLB's padding, id 1, no position.
+        drawn = torch.randint(2, model.config.vocab_size, ids.shape, generator=generator)
+        ids = torch.where(redraw, drawn, ids)
+        redraw.fill_(False)
+        source, tokens = ids.split([SOURCE_TOKENS, TOKENS])
+        logits = model(source[None], decoder_input_ids=tokens[None]).logits[0]
+    return source.tolist(), tokens.tolist(), logits.numpy()
+
+
+def amoeba_logits(model, tokens, backend, source=()):
     with tempfile.NamedTemporaryFile() as output:
         command = [BIN / "tests" / "dump_logits", model, "--backend", backend]
         command += ["--tokens", ",".join(map(str, tokens)), "--prefill", str(PREFILL)]
+        command += ["--source", ",".join(map(str, source))]
         subprocess.run([*command, "--output", output.name], check=True)
         return np.fromfile(output.name, np.float32).reshape(len(tokens), -1)
 
@@ -81,6 +114,11 @@ def amoeba_logits(model, tokens, backend):
 def worst_error(logits, expected):
     """To compare with TOLERANCE."""
     return np.abs(logits - expected).max() / expected.std()
+
+
+def typical_error(logits, expected):
+    """That of the median token, since rounding changes the experts of a few."""
+    return np.median(np.linalg.norm(logits - expected, axis=1))
 
 
 def check(model, folder, backends=BACKENDS):

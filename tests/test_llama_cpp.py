@@ -9,7 +9,7 @@ import pytest
 
 from tests.checkpoints import FAMILIES, make_tiny, write_gguf
 from tests.checkpoints.quantised import store_as_mxfp4
-from tests.logits import TOLERANCE, amoeba_logits, reference, worst_error
+from tests.logits import TOLERANCE, amoeba_logits, reference, typical_error, worst_error
 from tests.paths import ROOT
 
 # llama.cpp takes text, and none of these characters merges with another.
@@ -42,11 +42,6 @@ def llama_cpp():
         return np.array(results["logits"]).reshape(len(tokens), -1)
 
     return logits
-
-
-def typical_error(logits, expected):
-    """That of the median token, since rounding changes the experts of a few."""
-    return np.median(np.linalg.norm(logits - expected, axis=1))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from tests.checkpoints import assembled, vocabulary  # noqa: F401
+from tests.checkpoints import assembled, encoder_decoders, vocabulary  # noqa: F401
 
 COMMON = {
     "vocab_size": len(vocabulary.TOKENS),
@@ -119,6 +119,8 @@ FAMILIES = {
 # The deviation of a matrix's outputs for unit inputs, by a part of its name; otherwise 1. The
 # library's own initialisation leaves attention, routing and logits so flat that they hide errors.
 GAINS = {"q_proj": 2, "gate.weight": 2, "router": 2, "embed_tokens": 3, "lm_head": 3}
+# T5 does not scale its scores.
+GAINS |= {"Attention.q.": 0.3, "relative_attention_bias": 3, "shared.weight": 2}
 # The range of any other tensor, likewise; otherwise that of a norm's weights.
 RANGES = {
     # A masked group would beat these if it counted as zero.
@@ -152,11 +154,14 @@ def randomise(model, seed):
 def make_tiny(family, folder, *, seed=0, dtype="float32", save_options=None, **config_overrides):
     """Writes a model with its tokenizer and chat template, and returns the folder as a Path.
 
-    `family` is a key of FAMILIES, and `save_options` go to `save_pretrained`.
+    `family` is one of ALL_FAMILIES, and `save_options` go to `save_pretrained`.
     """
-    settings = copy.deepcopy(COMMON | FAMILIES[family] | config_overrides)
-    config = transformers.AutoConfig.for_model(family, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    if family in encoder_decoders.FAMILIES:
+        model = encoder_decoders.build(family, config_overrides)
+    else:
+        settings = copy.deepcopy(COMMON | FAMILIES[family] | config_overrides)
+        config = transformers.AutoConfig.for_model(family, **settings)
+        model = transformers.AutoModelForCausalLM.from_config(config)
     randomise(model, seed)
     folder = Path(folder)
     model.to(getattr(torch, dtype)).save_pretrained(folder, **(save_options or {}))
@@ -166,6 +171,8 @@ def make_tiny(family, folder, *, seed=0, dtype="float32", save_options=None, **c
 
 def load_reference(folder):
     """The model as transformers runs it, in float32 and by its plainest code."""
+    if transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder:
+        return encoder_decoders.load(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     )
