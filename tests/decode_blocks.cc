@@ -27,13 +27,23 @@ int main(int argc, char** argv) {
   shape.rows = static_cast<int>(std::ssize(bytes) / shape.row_bytes());
 
   const auto backend = amoeba::NamedBackend(absl::GetFlag(FLAGS_backend));
-  const amoeba::Buffer packed = backend->Allocate(shape.packed_bytes()).value();
+  std::vector<std::byte> packed(shape.packed_bytes());
   backend->PackWeights(shape, reinterpret_cast<const std::byte*>(bytes.data()),
-                       packed.get());
+                       packed.data());
   std::vector<int32_t> rows(shape.rows);
   std::iota(rows.begin(), rows.end(), 0);
-  std::vector<float> values(rows.size() * shape.cols);
-  const amoeba::Tensor<float> out = {values.data(), shape.rows, shape.cols};
-  backend->CreateStream({}).value()->Embed({shape, packed.get()}, rows, 1, out);
-  std::cout.write(reinterpret_cast<const char*>(out.data), out.bytes());
+  std::string values(rows.size() * shape.cols * sizeof(float), '\0');
+  const amoeba::Buffer table = backend->Allocate(packed.size()).value();
+  const amoeba::Buffer out = backend->Allocate(values.size()).value();
+  const auto stream =
+      backend->CreateStream({.rows = shape.rows, .cols = shape.cols}).value();
+  stream->Upload(packed, table.get());
+  stream->Embed({shape, table.get()}, rows, 1,
+                {reinterpret_cast<float*>(out.get()), shape.rows, shape.cols});
+  stream->Download(out.get(), std::as_writable_bytes(std::span(values)));
+  if (const absl::Status status = stream->Synchronize(); !status.ok()) {
+    std::cerr << status << '\n';
+    return 1;
+  }
+  std::cout << values;
 }
