@@ -77,6 +77,15 @@ cc_test(
 )
 
 cc_binary(
+    name = "emulated_worker",
+    testonly = True,
+    deps = [
+        "//kernels/cuda:emulated_backend",
+        "//worker:main",
+    ],
+)
+
+cc_binary(
     name = "tokenizer_batch",
     testonly = True,
     srcs = ["tokenizer_batch.cc"],
@@ -109,12 +118,15 @@ cc_test(
     deps = [
         "//coordinator",
         "//coordinator/testing:workload",
+        "//kernels/cuda:emulated_backend",
         "//kernels/reference:backend",
         "//kernels/testing:deferred_backend",
         "//model:memory_plan",
         "//worker",
         "//worker/testing:tiny_model",
+        "//worker/transport:fake_nccl",
         "//worker/transport:in_process",
+        "//worker/transport:nccl",
         "@conda//:abseil",
         "@conda//:glog",
         "@conda//:gtest",

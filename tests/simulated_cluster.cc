@@ -9,8 +9,10 @@
 #include <variant>
 
 #include "glog/logging.h"
+#include "kernels/cuda/backend.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
+#include "worker/transport/nccl_transport.h"
 #include "worker/worker.h"
 
 namespace amoeba {
@@ -29,7 +31,8 @@ class SimulatedCluster::Node {
   Node(SimulatedCluster& cluster, WorkerId id, const MemoryRequest& memory)
       : cluster_(cluster),
         id_(id),
-        transport_(cluster.network_.MakeTransport(static_cast<int>(id))),
+        backend_(MakeBackend()),
+        transport_(MakeTransport()),
         worker_(cluster.spec_, *transport_, WorkerOptions(memory)),
         thread_([this] { Serve(); }) {}
 
@@ -50,13 +53,28 @@ class SimulatedCluster::Node {
   void FailNextRead() { fail_read_ = true; }
 
  private:
+  std::unique_ptr<Backend> MakeBackend() const {
+    const Options& options = cluster_.options_;
+    if (options.emulated_gpus) {
+      return MakeCudaBackend(ListCudaDevices().value().front()).value();
+    }
+    const uint64_t seed = options.network.seed + id_;
+    std::unique_ptr<Backend> plain = MakeReferenceBackend();
+    if (options.on_devices) return MakeDeferredDevice(std::move(plain), seed);
+    if (options.deferred) return MakeDeferredBackend(std::move(plain), seed);
+    return plain;
+  }
+
+  std::unique_ptr<Transport> MakeTransport() {
+    std::unique_ptr<Transport> plain =
+        cluster_.network_.MakeTransport(static_cast<int>(id_));
+    if (!cluster_.options_.on_devices) return plain;
+    return MakeNcclTransport(cluster_.nccl_.MakeApi(), *backend_,
+                             std::move(plain), absl::Seconds(1));
+  }
+
   Worker::Options WorkerOptions(const MemoryRequest& memory) {
-    const auto make_backend = [this](const std::string&) {
-      const Options& options = cluster_.options_;
-      return options.deferred ? MakeDeferredBackend(MakeReferenceBackend(),
-                                                    options.network.seed + id_)
-                              : MakeReferenceBackend();
-    };
+    const auto make_backend = [this](const std::string&) { return backend_; };
     const auto open_reader = [this](const ModelSpec& spec,
                                     const WeightReader::Options&) {
       WeightReader::Options options;
@@ -94,6 +112,7 @@ class SimulatedCluster::Node {
   std::deque<Command> commands_;  // The front one stays while it runs.
   bool dying_ = false;
   std::atomic<bool> fail_read_ = false;
+  std::shared_ptr<Backend> backend_;
   std::unique_ptr<Transport> transport_;
   Worker worker_;
   std::jthread thread_;

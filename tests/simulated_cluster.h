@@ -12,6 +12,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/testing/workload.h"
 #include "model/memory_plan.h"
+#include "worker/transport/fake_nccl.h"
 #include "worker/transport/in_process.h"
 
 namespace amoeba {
@@ -25,6 +26,9 @@ class SimulatedCluster : private Coordinator::Environment {
     Coordinator::Options coordinator;
     InProcessNetwork::Options network;
     bool deferred = false;  // Runs the back end in a seeded legal order.
+    // The same, on devices with their own memory that talk over a fake NCCL.
+    bool on_devices = false;
+    bool emulated_gpus = false;  // Runs the CUDA kernels instead.
   };
 
   // `spec` outlives the cluster.
@@ -70,6 +74,7 @@ class SimulatedCluster : private Coordinator::Environment {
   const Options options_;
   absl::Time now_;
   InProcessNetwork network_;
+  FakeNccl nccl_;
   Coordinator coordinator_;
   WorkerId last_worker_ = 0;
   SequenceId last_sequence_ = 0;

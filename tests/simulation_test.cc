@@ -17,10 +17,11 @@ constexpr int kMaxPrompt = 40;
 constexpr int kMaxNewTokens = 24;
 constexpr int kContext = kMaxPrompt + kMaxNewTokens;
 constexpr int kLeastPages = kContext / kPageTokens;
-constexpr int64_t kBudget = int64_t{128} << 20;
+constexpr int64_t kBudget = int64_t{2} << 30;
 
 MemoryRequest Memory(int kv_pages, int expert_slots, int max_batch_tokens) {
   return {.budget_bytes = kBudget,
+          .device_budget_bytes = kBudget,
           .max_seq_length = kContext,
           .max_batch_tokens = max_batch_tokens,
           .kv_pages = kv_pages,
@@ -142,7 +143,8 @@ TEST_F(Simulation, FaultsChangeNoOutputAndLeakNothing) {
     Begin({.coordinator = {.max_batch_size = max_batch_size,
                            .rebalancing = {1, 0, 0}},
            .network = {seed, absl::Microseconds(seed % 5 == 0 ? 100 : 0)},
-           .deferred = seed % 2 == 0},
+           .deferred = seed % 2 == 0,
+           .on_devices = seed % 7 == 0},
           workers, RandomMemory());
     for (int wave = 0; wave < 2; ++wave) ASSERT_NO_FATAL_FAILURE(RunWave());
     const ServerStatus status = cluster_->Status();
@@ -198,6 +200,28 @@ TEST_F(Simulation, AThousandMixedRequestsRunUnderEviction) {
     EXPECT_GT(worker.cache.evictions, 1000);
     EXPECT_LE(worker.cache.resident, 2);
   }
+}
+
+TEST(EmulatedGpus, WorkersAndTheirLossChangeNoOutput) {
+  const TinyModel model;
+  const auto generate = [&](int workers, int expert_slots, int reports) {
+    SimulatedCluster cluster(model.spec(), {.emulated_gpus = true});
+    MemoryRequest memory = Memory(4, expert_slots, 16);
+    memory.device_budget_bytes = 512 << 20;
+    for (int i = 0; i < workers; ++i) cluster.Start(memory);
+    cluster.Settle();
+    const SequenceId ids[] = {
+        cluster.Submit({.prompt = {1, 2, 3}, .max_new_tokens = 4}),
+        cluster.Submit({.prompt = {4, 5}, .max_new_tokens = 4})};
+    cluster.Run(reports);
+    if (workers > 1) cluster.Kill(1);
+    cluster.Settle();
+    return std::vector{cluster.outcome(ids[0]), cluster.outcome(ids[1])};
+  };
+  const std::vector<Outcome> alone = generate(1, 0, 0);
+  ASSERT_EQ(alone[1].tokens.size(), 4);
+  EXPECT_EQ(generate(2, 1, 4), alone);
+  EXPECT_EQ(generate(3, 2, 4), alone);
 }
 
 }  // namespace
