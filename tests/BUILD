@@ -122,6 +122,7 @@ cc_test(
         "//kernels/reference:backend",
         "//kernels/testing:deferred_backend",
         "//model:memory_plan",
+        "//model:model_spec",
         "//worker",
         "//worker/testing:tiny_model",
         "//worker/transport:fake_nccl",

@@ -1,5 +1,6 @@
 // The whole cluster in one process. Whatever happens to it, every request must
 // get the tokens, scores and logits that it gets alone on one plain worker.
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <random>
@@ -7,6 +8,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "model/page_layout.h"
 #include "tests/simulated_cluster.h"
 #include "worker/testing/tiny_model.h"
 
@@ -19,27 +21,36 @@ constexpr int kContext = kMaxPrompt + kMaxNewTokens;
 constexpr int kLeastPages = kContext / kPageTokens;
 constexpr int64_t kBudget = int64_t{2} << 30;
 
-MemoryRequest Memory(int kv_pages, int expert_slots, int max_batch_tokens) {
+using Kind = TinyModel::Kind;
+
+// With one sequence's fixed pages on top, and the rows for a source text.
+MemoryRequest Memory(const TinyModel& model, int kv_pages, int expert_slots,
+                     int max_batch_tokens) {
+  const int source = model.spec().encoder ? kContext : 0;
   return {.budget_bytes = kBudget,
           .device_budget_bytes = kBudget,
           .max_seq_length = kContext,
-          .max_batch_tokens = max_batch_tokens,
-          .kv_pages = kv_pages,
+          .max_batch_tokens = std::max(max_batch_tokens, source),
+          .kv_pages = kv_pages + PageLayout(model.spec()).FixedPages(source),
           .expert_slots = expert_slots};
 }
 
 // Requests, and what each comes to alone.
 struct Reference {
-  Reference() {
+  explicit Reference(Kind kind) : model({.kind = kind}) {
     std::mt19937 random(1);
     SimulatedCluster plain(model.spec(), {});
-    plain.Start(Memory(kLeastPages, 0, kContext));
+    plain.Start(Memory(model, kLeastPages, 0, kContext));
     plain.Settle();
     for (int i = 0; i < 64; ++i) {
       requests.push_back(RandomRequest(random, model.spec().vocab_size,
                                        kMaxPrompt, kMaxNewTokens));
       // Many must outgrow a page together, or none would be preempted.
       if (i % 2 == 0) requests.back().prompt.resize(kPageTokens - i % 5, i);
+      if (model.spec().encoder) {
+        UseEncoder(requests.back());
+        requests.back().max_new_tokens += kPageTokens;  // Likewise.
+      }
       const SequenceId id = plain.Submit(requests.back());
       plain.Settle();
       outcomes.push_back(plain.outcome(id));
@@ -54,6 +65,8 @@ struct Reference {
 
 class Simulation : public testing::Test {
  protected:
+  explicit Simulation(Kind kind = Kind::kPlain) : reference_(kind) {}
+
   void Begin(const SimulatedCluster::Options& options, int workers,
              const MemoryRequest& memory) {
     cluster_.emplace(reference_.model.spec(), options);
@@ -90,8 +103,9 @@ class Simulation : public testing::Test {
   }
 
   MemoryRequest RandomMemory() {
-    MemoryRequest memory = Memory(Draw(random_, kLeastPages, 6),
-                                  Draw(random_, 1, 8), Draw(random_, 8, 48));
+    MemoryRequest memory =
+        Memory(reference_.model, Draw(random_, kLeastPages, 6),
+               Draw(random_, 1, 8), Draw(random_, 8, 48));
     memory.budget_bytes *= Draw(random_, 1, 3);
     return memory;
   }
@@ -131,11 +145,21 @@ class Simulation : public testing::Test {
   std::map<SequenceId, const Outcome*> open_;
 };
 
-TEST_F(Simulation, FaultsChangeNoOutputAndLeakNothing) {
+class EveryKind : public Simulation, public testing::WithParamInterface<Kind> {
+ protected:
+  EveryKind() : Simulation(GetParam()) {}
+};
+
+INSTANTIATE_TEST_SUITE_P(Simulation, EveryKind,
+                         testing::Values(Kind::kPlain, Kind::kEncoderDecoder,
+                                         Kind::kHybrid));
+
+TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
+  const uint32_t seeds = GetParam() == Kind::kPlain ? 300 : 100;
   int64_t preemptions = 0;
   int read_errors = 0;
   int rebalanced = 0;
-  for (uint32_t seed = 0; seed < 300; ++seed) {
+  for (uint32_t seed = 0; seed < seeds; ++seed) {
     SCOPED_TRACE(seed);
     random_.seed(seed);
     const int workers = Draw(random_, 1, 4);
@@ -156,13 +180,14 @@ TEST_F(Simulation, FaultsChangeNoOutputAndLeakNothing) {
   RecordProperty("preemptions", preemptions);
   RecordProperty("read_errors", read_errors);
   RecordProperty("rebalanced", rebalanced);
-  EXPECT_GT(preemptions, 10);
+  EXPECT_GT(preemptions, seeds / 30);
   EXPECT_GT(read_errors, 10);
   EXPECT_GT(rebalanced, 10);
 }
 
 TEST_F(Simulation, ClientsThatLeaveAtAnyStageLeaveNothingBehind) {
-  Begin({.coordinator = {.max_batch_size = 1}}, 2, Memory(4, 2, 16));
+  Begin({.coordinator = {.max_batch_size = 1}}, 2,
+        Memory(reference_.model, 4, 2, 16));
   const SequenceRequest request = {
       .prompt = std::vector<int32_t>(kMaxPrompt, 1),
       .max_new_tokens = kMaxNewTokens};
@@ -184,7 +209,7 @@ TEST_F(Simulation, ClientsThatLeaveAtAnyStageLeaveNothingBehind) {
 }
 
 TEST_F(Simulation, SixteenRequestsShareASmallPool) {
-  Begin({}, 1, Memory(kLeastPages + 3, 0, 32));
+  Begin({}, 1, Memory(reference_.model, kLeastPages + 3, 0, 32));
   for (int round = 0; round < 4; ++round) {
     for (int i = 0; i < 16; ++i) SubmitAny();
     FinishAndCheck();
@@ -193,7 +218,7 @@ TEST_F(Simulation, SixteenRequestsShareASmallPool) {
 }
 
 TEST_F(Simulation, AThousandMixedRequestsRunUnderEviction) {
-  Begin({}, 2, Memory(24, 2, 64));
+  Begin({}, 2, Memory(reference_.model, 24, 2, 64));
   for (int i = 0; i < 1000; ++i) SubmitAny();
   FinishAndCheck();
   for (const WorkerStatus& worker : cluster_->Status().workers) {
@@ -206,7 +231,7 @@ TEST(EmulatedGpus, WorkersAndTheirLossChangeNoOutput) {
   const TinyModel model;
   const auto generate = [&](int workers, int expert_slots, int reports) {
     SimulatedCluster cluster(model.spec(), {.emulated_gpus = true});
-    MemoryRequest memory = Memory(4, expert_slots, 16);
+    MemoryRequest memory = Memory(model, 4, expert_slots, 16);
     memory.device_budget_bytes = 512 << 20;
     for (int i = 0; i < workers; ++i) cluster.Start(memory);
     cluster.Settle();
