@@ -307,7 +307,8 @@ __device__ float FloatValue(PackedBlock<kType> b, int g) {
     // lacks. The product corrects the bias, of subnormals too.
     const auto top =
         static_cast<int32_t>(b.Word(1 + g) << (24 - 8 * b.quarter()));
-    return __uint_as_float((top >> 4) & 0x87F00000) * 0x1p120f;
+    const float value = __uint_as_float((top >> 4) & 0x87F00000) * 0x1p120f;
+    return fabsf(value) > 448 ? NAN : value;  // The largest code is NaN.
   }
 }
 
