@@ -103,8 +103,10 @@ def encoder_reference(folder):
 
 
 def amoeba_logits(model, tokens, backend, source=()):
+    """The back end "cuda" is its emulation."""
+    program = "dump_emulated_logits" if backend == "cuda" else "dump_logits"
     with tempfile.NamedTemporaryFile() as output:
-        command = [BIN / "tests" / "dump_logits", model, "--backend", backend]
+        command = [BIN / "tests" / program, model, "--backend", backend]
         command += ["--tokens", ",".join(map(str, tokens)), "--prefill", str(PREFILL)]
         command += ["--source", ",".join(map(str, source))]
         subprocess.run([*command, "--output", output.name], check=True)

@@ -67,7 +67,7 @@ def tiny(tmp_path_factory):
 @pytest.mark.parametrize("name", MODELS)
 def test_logits(name, tiny):
     source, tokens, expected = encoder_reference(tiny(name))
-    for backend in BACKENDS:
+    for backend in [*BACKENDS, "cuda"] if name in encoder_decoders.FAMILIES else BACKENDS:
         error = worst_error(amoeba_logits(tiny(name), tokens, backend, source), expected)
         assert error <= TOLERANCE, f"on the {backend} back end"
 

@@ -108,6 +108,11 @@ def test_safetensors(name, tiny):
     check(tiny(name), tiny(name))
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_emulated_cuda(family, tiny):
+    check(tiny(family), tiny(family), ["cuda"])
+
+
 @pytest.mark.parametrize(
     "name",
     [

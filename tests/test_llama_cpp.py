@@ -36,6 +36,8 @@ def llama_cpp():
         command = [Path(prefix, "bin", "llama-results"), "--model", model, "--output", output]
         command += ["--prompt", bytes(tokens).decode(), "--no-escape", "--ctx-size", "256"]
         command += ["--threads", "1", "--device", "none", "--flash-attn", "off", "--fit", "off"]
+        # It hands larger batches to BLAS, which leaves the inputs of quantised weights unrounded.
+        command += ["--ubatch-size", "16"]
         subprocess.run(command, check=True)
         results = {tensor.name: tensor.data for tensor in gguf.GGUFReader(output).tensors}
         assert results["tokens"].tolist() == tokens
@@ -55,16 +57,15 @@ def test_logits_equal_those_of_llama_cpp(family, llama_cpp, tmp_path):
     assert worst_error(amoeba_logits(floats, tokens, "cpu"), theirs) <= TOLERANCE
 
     quantised = write_gguf(folder, tmp_path / "Q8_0.gguf", weight_type="Q8_0")
-    # Each program rounds the inputs of its products in its own way, so they can be no closer to
-    # each other than to the exact result.
-    inherent = typical_error(llama_cpp(quantised, tokens), exact)
-    assert typical_error(amoeba_logits(quantised, tokens, "cpu"), exact) <= 1.25 * inherent
+    theirs = llama_cpp(quantised, tokens)
+    ours = amoeba_logits(quantised, tokens, "cpu")
+    assert typical_error(ours, theirs) <= typical_error(theirs, exact)
 
 
 def test_mxfp4_experts_err_no_more_than_in_llama_cpp(llama_cpp, tmp_path):
     source = make_tiny("gpt_oss", tmp_path / "model", **OVERRIDES["gpt_oss"])
     published, rounded = store_as_mxfp4(source, tmp_path)
-    converted = write_gguf(source, tmp_path / "model.gguf", expert_type="MXFP4")
+    converted = write_gguf(source, tmp_path / "model.gguf", mxfp4_experts=True)
     tokens, exact = reference(rounded, IDS)
     inherent = typical_error(llama_cpp(converted, tokens), exact)  # From its 8-bit inputs.
     for model in (published, converted):

@@ -7,14 +7,19 @@ import gguf
 import numpy as np
 
 from tests.checkpoints import gguf_layout, vocabulary
+from tests.checkpoints.quantised import mxfp4_gguf_rows
 from tests.checkpoints.tiny import load_reference
 
+MXFP4 = 39  # The gguf package has no name for this type.
 
-def write_gguf(folder, path, *, weight_type="F32", expert_type=None, tensors_per_part=0, **layout):
+
+def write_gguf(
+    folder, path, *, weight_type="F32", mxfp4_experts=False, tensors_per_part=0, **layout
+):
     """Converts a decoder that `make_tiny` wrote. Returns the path of the file or its first part.
 
-    `weight_type` is one that the gguf package can quantise to, and so is `expert_type`, if that of
-    stacked experts differs. `layout` goes to `gguf_layout.Layout`.
+    `weight_type` is one that the gguf package can quantise to, and `layout` goes to
+    `gguf_layout.Layout`.
     """
     model = load_reference(folder)
     stored = gguf_layout.Layout(model, **layout)
@@ -26,9 +31,12 @@ def write_gguf(folder, path, *, weight_type="F32", expert_type=None, tensors_per
             adders[type(value)](f"{stored.architecture}.{key}", value)
     _add_vocabulary(writer, model.config)
     for name, weights in stored.tensors():
+        if mxfp4_experts and name.endswith("_exps.weight"):
+            rows = mxfp4_gguf_rows(weights).view(np.int8)
+            writer.add_tensor(name, rows, raw_shape=weights.shape, raw_dtype=MXFP4)
+            continue
         is_float = weights.ndim == 1 or re.search("gate_inp|conv1d|bias", name)
-        matrix_type = expert_type if expert_type and "_exps" in name else weight_type
-        stored_type = gguf.GGMLQuantizationType["F32" if is_float else matrix_type]
+        stored_type = gguf.GGMLQuantizationType["F32" if is_float else weight_type]
         blocks = gguf.quants.quantize(np.ascontiguousarray(weights), stored_type)
         writer.add_tensor(name, blocks, raw_dtype=stored_type)
     writer.write_header_to_file()
