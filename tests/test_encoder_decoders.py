@@ -177,8 +177,7 @@ def test_languages_are_marked_as_by_transformers(legacy, tmp_path):
 
 PROMPTS = [
     "translate English to German: The house is wonderful, and the garden is even better.",
-    "summarize: "
-    + "The river rose overnight and closed the old bridge. Schools stayed shut. " * 10,
+    "summarize:" + " The river rose overnight and closed the old bridge. Schools stayed shut." * 10,
 ]
 
 

@@ -9,6 +9,7 @@ import subprocess
 import gguf
 import pytest
 import sentencepiece
+import transformers
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -103,9 +104,23 @@ def assert_agrees_with_its_file(folder):
 
 # The library refuses the tokenizer.json of llama-2, whose no-break spaces have been made plain.
 @needs_shared_data
-@pytest.mark.parametrize("name", ["gpt2", "granite-3.1-moe", "mixtral-8x7b", "t5"])
+@pytest.mark.parametrize("name", ["gpt2", "granite-3.1-moe", "mixtral-8x7b"])
 def test_public_tokenizer_json(name):
     assert_agrees_with_its_file(SHARED / name)
+
+
+@needs_shared_data
+def test_t5_cleans_up_spaces_only_if_its_config_asks(tmp_path):
+    shutil.copy(SHARED / "t5" / "tokenizer.json", tmp_path)
+    assert_agrees_with_its_file(tmp_path)
+
+    library = transformers.AutoTokenizer.from_pretrained(SHARED / "t5")
+    rng = random.Random(0)
+    parts = [" ", " ", " ", ".", "?", "!", ",", "'", "'", "n", "t", "m", "s", "ve", "re"]
+    encoded = [library.encode("".join(rng.choices(parts, k=12))) for _ in range(300)]
+    assert ask(SHARED / "t5", [{"ids": ids, "skip": True} for ids in encoded]) == [
+        {"text": library.decode(ids, skip_special_tokens=True)} for ids in encoded
+    ]
 
 
 @pytest.mark.parametrize("name", [REAL_MOE, REAL_DENSE])

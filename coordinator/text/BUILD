@@ -46,6 +46,8 @@ cc_library(
     srcs = [
         "byte_level_schemes.cc",
         "byte_level_schemes.h",
+        "clean_up.cc",
+        "clean_up.h",
         "gguf_format.cc",
         "gguf_format.h",
         "json_formats.cc",

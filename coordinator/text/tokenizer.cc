@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/text/clean_up.h"
 #include "coordinator/text/gguf_format.h"
 #include "coordinator/text/json_formats.h"
 #include "coordinator/text/pipeline.h"
@@ -108,6 +109,10 @@ absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
   }
   ABSL_ASSIGN_OR_RETURN(text.tokenizer,
                         InFile(path, MakeTokenizer(std::move(pipeline))));
+  // transformers ignores the setting for BPE, which all the other families use.
+  if (config.clean_up_spaces && config.tokenizer_class == "T5Tokenizer") {
+    text.tokenizer = WithSpacesCleanedUp(std::move(text.tokenizer));
+  }
   return text;
 }
 

@@ -115,6 +115,7 @@ void ReadMainFile(JsonView root, TokenizerConfig& config) {
   config.add_prefix_space = flag("add_prefix_space");
   config.legacy = root["legacy"].Bool(false);
   config.language_follows_text = root["legacy_behaviour"].Bool(false);
+  config.clean_up_spaces = root["clean_up_tokenization_spaces"].Bool(false);
   for (const JsonView token : root["added_tokens_decoder"].Members()) {
     int32_t id = 0;
     if (!absl::SimpleAtoi(token.name(), &id)) {

@@ -23,6 +23,7 @@ struct TokenizerConfig {
   // The prefix space also goes after each added token.
   bool legacy = false;
   bool language_follows_text = false;
+  bool clean_up_spaces = false;
 
   int extra_ids = 100;  // T5's sentinel tokens.
   std::vector<AddedToken> added_tokens;
