@@ -1,5 +1,6 @@
 """Fixtures for the tests that start real processes."""
 
+import os
 import subprocess
 
 import pytest
@@ -7,6 +8,9 @@ import pytest
 from tests.paths import PROGRAMS
 from tests.server import serve
 from tests.streams import OpenStreams
+
+# These tests are of the CPU and of the emulated GPU, whatever the machine has.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,60 @@
+"""`amoeba serve` with a worker whose GPU is the emulated one, of 1 GiB."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.paths import AMOEBA, BIN
+from tests.server import amoeba, serve, wait_until
+from tests.streams import EXACT, GREEDY, bits
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    """A copy of the command, which finds the emulated worker beside it."""
+    folder = tmp_path_factory.mktemp("programs")
+    (folder / "amoeba-worker").symlink_to(BIN / "tests" / "emulated_worker")
+    (folder / "amoeba-coordinator").symlink_to(BIN / "coordinator" / "amoeba-coordinator")
+    return shutil.copy(AMOEBA, folder)
+
+
+def answer(server):
+    return bits(server.generate([[5, 6, 7]], max_new_tokens=4, **GREEDY, **EXACT))
+
+
+def test_the_gpu_is_chosen_and_its_slots_change_nothing(tiny_moe, program):
+    with serve(tiny_moe, "--max-batch-size", 2, command=[program]) as server:
+        expected = answer(server)
+        assert [worker.device for worker in server.status().workers] == ["cuda:0"]
+    flags = ["--max-batch-size", 2, "--expert-slots", 1]
+    with serve(tiny_moe, *flags, command=[program]) as server:
+        assert answer(server) == expected
+
+        def cache():
+            status = json.loads(amoeba("status", "--server", server.address, "--json").stdout)
+            return status["workers"][0]["cache"]["bytes_copied"] and status["workers"][0]["cache"]
+
+        figures = wait_until(cache)
+        assert (figures["slots"], figures["host_slots"]) == (1, 16)
+    with serve(tiny_moe, *flags, "--gpu-misses", "split", command=[program]) as server:
+        tokens, _ = answer(server)
+        assert tokens == expected[0]
+
+
+def test_the_device_budget_is_checked_and_a_refusal_names_the_least(tiny_moe, program):
+    def run(budget):
+        flags = ["--prompt", "a", "--max-new-tokens", 1, "--device-memory", budget]
+        return amoeba("run", tiny_moe, *flags, program=program)
+
+    assert "is free on the GPU" in run("2GiB").stderr
+    least = int(re.search(r"at least (\d+) MiB of device memory", run("1MiB").stderr)[1])
+    assert run(f"{least - 1}MiB").returncode == 1
+    assert run(f"{least}MiB").returncode == 0
+
+
+def test_without_a_gpu_auto_says_that_it_uses_the_cpu(tiny_moe):
+    flags = ["--prompt", "a", "--max-new-tokens", 1, "--device-memory", "900TiB"]
+    result = amoeba("run", tiny_moe, *flags, env={"CUDA_VISIBLE_DEVICES": "-1"})
+    assert (result.returncode, result.stderr.count("Using the CPU: ")) == (0, 1)
