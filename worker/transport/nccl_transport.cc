@@ -108,7 +108,7 @@ class NcclCommunicator final : public Communicator {
     const int ranks = static_cast<int>(addresses.size());
     SetDeadline(Clock::now() +
                 absl::ToChronoNanoseconds(transport_.setup_timeout_));
-    const absl::Status status = Form(id, rank, ranks);
+    absl::Status status = Form(id, rank, ranks);
     SetDeadline(std::nullopt);
     if (absl::IsDeadlineExceeded(status)) {
       for (int peer = 0; peer < ranks; ++peer) {
