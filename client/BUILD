@@ -42,6 +42,7 @@ cc_binary(
         "//base:logging",
         "//base:version",
         "//client/command:verbs",
+        "//client/command/bench:flags",
         "@conda//:abseil",
         "@conda//:cli11",
     ],

@@ -11,6 +11,7 @@
 #include "base/access.h"
 #include "base/logging.h"
 #include "base/version.h"
+#include "client/command/bench/flags.h"
 #include "client/command/verbs.h"
 
 namespace amoeba::client {
@@ -143,7 +144,7 @@ void AddTuningFlags(CLI::App& verb, LaunchOptions& options) {
       "The time to load an expert, in rows that it could have run");
 }
 
-CLI::App* AddServe(CLI::App& app, LaunchOptions& options) {
+CLI::App* AddServe(CLI::App& app, LaunchOptions& options, bool& as_child) {
   CLI::App& verb = *app.add_subcommand(
       "serve",
       "Serve a model, and print its gRPC and HTTP addresses once it is ready");
@@ -175,6 +176,9 @@ CLI::App* AddServe(CLI::App& app, LaunchOptions& options) {
       ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
                  "--tls-cert", "--chat-template");
   AddTlsCa(verb, options.tls_ca)->needs("--join");
+  verb.add_flag("--as-child", as_child,
+                "Also print the checkpoint's path, and exit at once when the "
+                "pipe on standard input closes");
   AddTuningFlags(verb, options);
   return &verb;
 }
@@ -269,6 +273,13 @@ CLI::App* AddStatus(CLI::App& app, StatusOptions& options) {
   return &verb;
 }
 
+CLI::App* AddBench(CLI::App& app, bench::Options& options) {
+  CLI::App& verb = bench::AddVerb(app, options);
+  AddApiKey(verb, options.api_key, "The server's key");
+  AddTlsCa(verb, options.tls_ca);
+  return &verb;
+}
+
 CLI::App* AddTokenize(CLI::App& app, TokenizeOptions& options) {
   CLI::App& verb = *app.add_subcommand(
       "tokenize", "Print the token ids of standard input as a JSON array");
@@ -295,13 +306,16 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", "amoeba " + BuildId());
   app.require_subcommand(0, 1);
   LaunchOptions serve_options;
+  bool as_child = false;
   RunOptions run_options;
   StatusOptions status_options;
+  bench::Options bench_options;
   TokenizeOptions tokenize_options;
   std::string template_path;
-  const CLI::App* serve = AddServe(app, serve_options);
+  const CLI::App* serve = AddServe(app, serve_options, as_child);
   const CLI::App* run = AddRun(app, run_options);
   const CLI::App* status = AddStatus(app, status_options);
+  const CLI::App* measure = AddBench(app, bench_options);
   const CLI::App* tokenize = AddTokenize(app, tokenize_options);
   const CLI::App* render = AddTemplate(app, template_path);
   try {
@@ -312,11 +326,13 @@ int Main(int argc, char** argv) {
 
   absl::Status result;
   if (serve->parsed()) {
-    result = Serve(serve_options);
+    result = Serve(serve_options, as_child);
   } else if (run->parsed()) {
     result = Run(run_options);
   } else if (status->parsed()) {
     result = ShowStatus(status_options);
+  } else if (measure->parsed()) {
+    result = Bench(bench_options);
   } else if (tokenize->parsed()) {
     result = Tokenize(tokenize_options);
   } else if (render->parsed()) {

@@ -80,6 +80,7 @@ cc_library(
 cc_library(
     name = "verbs",
     srcs = [
+        "bench.cc",
         "run.cc",
         "serve.cc",
         "status.cc",
@@ -96,6 +97,7 @@ cc_library(
         "//base:json",
         "//base:sizes",
         "//client",
+        "//client/command/bench",
         "//coordinator/text:tokenizer",
         "//coordinator/text/jinja:template",
         "@conda//:abseil",

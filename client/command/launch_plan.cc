@@ -194,8 +194,10 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "max-seq-length", options.max_seq_length);
   AddFlag(common, "max-batch-size", options.max_batch_size);
 
-  LaunchPlan plan = {
-      .join = options.join, .api_key = options.api_key, .tls_ca = tls_ca};
+  LaunchPlan plan = {.checkpoint = model,
+                     .join = options.join,
+                     .api_key = options.api_key,
+                     .tls_ca = tls_ca};
   if (options.join.empty()) {
     Child::Options& coordinator = plan.coordinator.emplace(common);
     ABSL_ASSIGN_OR_RETURN(coordinator.argv.front(), FindProgram("coordinator"));

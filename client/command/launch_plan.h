@@ -50,6 +50,7 @@ struct LaunchPlan {
   std::optional<Child::Options> coordinator;
   // Each still lacks its --coordinator flag.
   std::vector<Child::Options> workers;
+  std::string checkpoint;  // The path that the model's name led to.
   std::string join;
   std::string api_key;
   std::string tls_ca;  // PEM text, if the server to join uses TLS.

@@ -15,7 +15,7 @@ void LoadingBar::Show(float fraction) {
   if (percent == shown_percent_ || isatty(STDERR_FILENO) == 0) return;
   shown_percent_ = percent;
   namespace option = indicators::option;
-  indicators::ProgressBar(option::PrefixText("Loading "), option::BarWidth(40),
+  indicators::ProgressBar(option::PrefixText(label_), option::BarWidth(40),
                           option::ShowPercentage(true),
                           option::Stream(std::cerr))
       .set_progress(percent);

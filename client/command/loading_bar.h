@@ -8,7 +8,7 @@ namespace amoeba::client {
 // A progress bar on standard error, if that is a terminal.
 class LoadingBar {
  public:
-  LoadingBar() = default;
+  explicit LoadingBar(const char* label = "Loading ") : label_(label) {}
   LoadingBar(const LoadingBar&) = delete;
   LoadingBar& operator=(const LoadingBar&) = delete;
   ~LoadingBar() { Erase(); }
@@ -18,6 +18,7 @@ class LoadingBar {
   void Erase();
 
  private:
+  const char* label_;
   std::optional<int> shown_percent_;
 };
 

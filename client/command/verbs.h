@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "client/command/bench/options.h"
 #include "client/command/launch_plan.h"
 #include "client/types.h"
 
@@ -17,8 +18,9 @@ namespace amoeba::client {
 inline constexpr int64_t kMaxInputBytes = int64_t{64} << 20;
 
 // Returns once SIGTERM or SIGINT has drained the server. Call it before any
-// thread starts.
-absl::Status Serve(const LaunchOptions& options);
+// thread starts. `as_child` is for a program that owns the server: it is also
+// told the checkpoint's path, and ends the server by closing standard input.
+absl::Status Serve(const LaunchOptions& options, bool as_child);
 
 struct RunOptions {
   // If `server` is set, only the API key and `tls_ca` are used.
@@ -39,6 +41,9 @@ struct StatusOptions {
   bool json = false;
 };
 absl::Status ShowStatus(const StatusOptions& options);
+
+// Fails, after the report, if any request did.
+absl::Status Bench(const bench::Options& options);
 
 struct TokenizeOptions {
   std::string model;
