@@ -1,0 +1,227 @@
+"""The gRPC client."""
+
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Literal, cast, overload
+
+import grpc  # type: ignore[import-untyped]
+
+from ._types import AmoebaError, Chat, Generation, GenerationParams, Prompt
+from ._wire import REFLECTION_METHOD, REFLECTION_REQUEST, SERVICE, Schema
+
+_GENERATE = f"/{SERVICE}/Generate"
+_GENERATE_STREAM = f"/{SERVICE}/GenerateStream"
+_GET_STATUS = f"/{SERVICE}/GetStatus"
+_CHANNEL_OPTIONS = [
+    # The log-probabilities of a long prompt exceed the default of 4 MB.
+    ("grpc.max_receive_message_length", -1),
+    # A proxy that is set for downloads cannot reach this machine's servers.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+]
+
+# A str is also a sequence of str, so type checkers need a narrower batch.
+_Batch = list[str] | list[Chat] | list[list[int]] | list[Prompt] | tuple[Prompt, ...]
+
+
+def _as_batch(prompts: Prompt | _Batch) -> tuple[Sequence[Prompt], bool]:
+    """The prompts, and whether they were given as a batch."""
+    if isinstance(prompts, str | Chat) or isinstance(next(iter(prompts), None), Integral):
+        return [cast(Prompt, prompts)], False
+    return cast(Sequence[Prompt], prompts), True
+
+
+class LLMClient:
+    """A connection to an Amoeba server, made on first use. Safe to use from any thread or loop.
+
+    `api_key` is by default that of AMOEBA_API_KEY. `tls` is True to trust the usual authorities,
+    or the path of a PEM file with the certificates to trust. `timeout` limits each call, in
+    seconds. Calls raise AmoebaError.
+    """
+
+    def __init__(
+        self,
+        address: str = "127.0.0.1:50051",
+        *,
+        api_key: str | None = None,
+        tls: bool | str | os.PathLike[str] = False,
+        timeout: float | None = None,
+    ) -> None:
+        key = os.environ.get("AMOEBA_API_KEY", "") if api_key is None else api_key
+        if not (key.isascii() and key.isprintable()):
+            raise ValueError("the API key has a character that is not printable ASCII")
+        self.address = address
+        self._call_options = {
+            "metadata": (("authorization", f"Bearer {key}"),) if key else None,
+            "timeout": timeout,
+        }
+        roots = None if isinstance(tls, bool) else Path(tls).read_bytes()
+        self._credentials = None if tls is False else grpc.ssl_channel_credentials(roots)
+        self._channel = self._connect(grpc)
+        self._schema: Schema | None = None
+
+    @overload
+    def generate(
+        self,
+        prompts: Prompt,
+        params: GenerationParams | None = None,
+        *,
+        stream: Literal[False] = False,
+    ) -> Generation: ...
+    @overload
+    def generate(
+        self,
+        prompts: _Batch,
+        params: GenerationParams | None = None,
+        *,
+        stream: Literal[False] = False,
+    ) -> list[Generation]: ...
+    @overload
+    def generate(
+        self,
+        prompts: Prompt | _Batch,
+        params: GenerationParams | None = None,
+        *,
+        stream: Literal[True],
+    ) -> Generator[Generation, None, None]: ...
+    def generate(
+        self,
+        prompts: Prompt | _Batch,
+        params: GenerationParams | None = None,
+        *,
+        stream: bool = False,
+    ) -> Generation | list[Generation] | Generator[Generation, None, None]:
+        """The result of one prompt, or a list of results for a list of prompts.
+
+        With `stream`, an iterator over their parts as they are made, in which a batch's prompts
+        interleave. Closing or dropping it cancels the request.
+        """
+        batch, is_batch = _as_batch(prompts)
+        if stream:
+            return self._stream(batch, params)
+        with self._errors():
+            schema = self._get_schema()
+            call = self._channel.unary_unary(_GENERATE)
+            results = schema.generations(call(schema.request(batch, params), **self._call_options))
+        return results if is_batch else results[0]
+
+    @overload
+    def generate_async(
+        self,
+        prompts: Prompt,
+        params: GenerationParams | None = None,
+        *,
+        stream: Literal[False] = False,
+    ) -> Coroutine[Any, Any, Generation]: ...
+    @overload
+    def generate_async(
+        self,
+        prompts: _Batch,
+        params: GenerationParams | None = None,
+        *,
+        stream: Literal[False] = False,
+    ) -> Coroutine[Any, Any, list[Generation]]: ...
+    @overload
+    def generate_async(
+        self,
+        prompts: Prompt | _Batch,
+        params: GenerationParams | None = None,
+        *,
+        stream: Literal[True],
+    ) -> AsyncGenerator[Generation, None]: ...
+    def generate_async(
+        self,
+        prompts: Prompt | _Batch,
+        params: GenerationParams | None = None,
+        *,
+        stream: bool = False,
+    ) -> Coroutine[Any, Any, Generation | list[Generation]] | AsyncGenerator[Generation, None]:
+        """`generate` for asyncio: use it with `await` or, with `stream`, with `async for`."""
+        batch, is_batch = _as_batch(prompts)
+        if stream:
+            return self._stream_async(batch, params)
+        return self._generate_async(batch, is_batch, params)
+
+    def status(self) -> dict[str, Any]:
+        """The server's state, workers and caches, as `amoeba status --json` prints them."""
+        with self._errors():
+            schema = self._get_schema()
+            return schema.status(self._channel.unary_unary(_GET_STATUS)(b"", **self._call_options))
+
+    def close(self) -> None:
+        """Ends the connection and the open calls of `generate`."""
+        self._channel.close()
+
+    def __enter__(self) -> "LLMClient":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self, api: Any) -> Any:
+        if self._credentials is None:
+            return api.insecure_channel(self.address, _CHANNEL_OPTIONS)
+        return api.secure_channel(self.address, self._credentials, _CHANNEL_OPTIONS)
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            code, message = error.code().name, error.details()
+            if code == "UNAVAILABLE":
+                message = f"the server at {self.address} is unavailable: {message}"
+            raise AmoebaError(code, message) from None
+
+    def _get_schema(self) -> Schema:
+        if self._schema is None:
+            call = self._channel.stream_stream(REFLECTION_METHOD)
+            [response] = call(iter([REFLECTION_REQUEST]), **self._call_options)
+            self._schema = Schema(response)
+        return self._schema
+
+    async def _get_schema_async(self, channel: Any) -> Schema:
+        if self._schema is None:
+            call = channel.stream_stream(REFLECTION_METHOD)
+            [response] = [r async for r in call(iter([REFLECTION_REQUEST]), **self._call_options)]
+            self._schema = Schema(response)
+        return self._schema
+
+    def _stream(
+        self, batch: Sequence[Prompt], params: GenerationParams | None
+    ) -> Generator[Generation, None, None]:
+        with self._errors():
+            schema = self._get_schema()
+            call = self._channel.unary_stream(_GENERATE_STREAM)
+            parts = call(schema.request(batch, params), **self._call_options)
+            try:
+                yield from map(schema.part, parts)
+            finally:
+                parts.cancel()
+
+    # An asyncio channel belongs to one event loop, so each call has its own. Closing it cancels
+    # the call. gRPC shares one connection among the channels that are open.
+
+    async def _generate_async(
+        self, batch: Sequence[Prompt], is_batch: bool, params: GenerationParams | None
+    ) -> Generation | list[Generation]:
+        with self._errors():
+            async with self._connect(grpc.aio) as channel:
+                schema = await self._get_schema_async(channel)
+                call = channel.unary_unary(_GENERATE)
+                response = await call(schema.request(batch, params), **self._call_options)
+        results = schema.generations(response)
+        return results if is_batch else results[0]
+
+    async def _stream_async(
+        self, batch: Sequence[Prompt], params: GenerationParams | None
+    ) -> AsyncGenerator[Generation, None]:
+        with self._errors():
+            async with self._connect(grpc.aio) as channel:
+                schema = await self._get_schema_async(channel)
+                call = channel.unary_stream(_GENERATE_STREAM)
+                async for part in call(schema.request(batch, params), **self._call_options):
+                    yield schema.part(part)

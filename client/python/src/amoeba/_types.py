@@ -1,0 +1,93 @@
+"""Requests and results. They mirror the server's inference.proto."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+class AmoebaError(Exception):
+    """A failure of the server or the connection. `code` is gRPC's, such as "INVALID_ARGUMENT"."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Chat:
+    """A conversation for the model's chat template, with messages as transformers takes them."""
+
+    messages: Sequence[Mapping[str, Any]]
+    tools: Sequence[Mapping[str, Any]] | None = None
+    #: Further variables for the template, such as enable_thinking.
+    template_variables: Mapping[str, Any] | None = None
+
+
+#: Text to continue, a chat to answer, or token ids.
+Prompt = str | Chat | Sequence[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationParams:
+    """How to generate. What is None is left to the server."""
+
+    #: By default, until the context is full. Zero only scores the prompt.
+    max_new_tokens: int | None = None
+    #: 1 by default; 0 is greedy.
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    #: Added to the logits of these token ids.
+    logit_bias: Mapping[int, float] | None = None
+    seed: int | None = None
+    stop_strings: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    ignore_eos: bool = False
+    skip_special_tokens: bool = True
+    #: Reports each token's log-probability and this many alternatives.
+    logprobs: int | None = None
+    prompt_logprobs: bool = False
+    #: For a translation model such as NLLB: codes such as "eng_Latn".
+    source_language: str | None = None
+    target_language: str | None = None
+
+
+@dataclass(frozen=True)
+class ScoredToken:
+    id: int
+    logprob: float
+    #: Has U+FFFD for the parts of `raw` that are not UTF-8.
+    text: str
+    raw: bytes
+    #: Most likely first.
+    alternatives: list["ScoredToken"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt_tokens: int
+    completion_tokens: int
+    seconds_to_first_token: float
+    decode_tokens_per_second: float
+
+
+@dataclass(frozen=True)
+class Generation:
+    """A prompt's result or, in a stream, the next part of it."""
+
+    prompt_index: int
+    text: str
+    token_ids: list[int]
+    logprobs: list[ScoredToken]
+    prompt_logprobs: list[ScoredToken]
+    #: These two are None until a prompt's last part.
+    finish_reason: Literal["stop", "length"] | None
+    usage: Usage | None
