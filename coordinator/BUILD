@@ -171,6 +171,16 @@ cc_test(
 )
 
 cc_test(
+    name = "metrics_test",
+    size = "small",
+    srcs = ["metrics_test.cc"],
+    deps = [
+        ":metrics",
+        "@conda//:gtest",
+    ],
+)
+
+cc_test(
     name = "engine_test",
     size = "small",
     srcs = ["engine_test.cc"],

@@ -13,6 +13,8 @@ namespace amoeba {
 namespace {
 
 constexpr int64_t kMaxTemplateBytes = int64_t{1} << 20;
+// The limit on steps alone would let one request take a core for seconds.
+constexpr absl::Duration kMaxRenderTime = absl::Milliseconds(500);
 
 // Empty text and null both stand for an empty value of the type.
 absl::StatusOr<OrderedJson> ParseField(std::string_view text,
@@ -109,7 +111,7 @@ absl::StatusOr<std::string> ChatFormat::Render(const Chat& chat) const {
   variables["documents"] = nullptr;
   variables["add_generation_prompt"] = true;
   variables.update(given);
-  return (*chosen->parsed)->Render(variables);
+  return (*chosen->parsed)->Render(variables, kMaxRenderTime);
 }
 
 }  // namespace amoeba

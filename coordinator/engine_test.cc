@@ -319,6 +319,7 @@ class EngineTest : public testing::Test {
                                   .heartbeat_timeout = absl::Hours(1),
                                   .stall_timeout = absl::Hours(1),
                                   .connect_timeout = absl::Hours(1)},
+                  .max_open_requests = 5,
                   .max_open_prompts = 4,
                   .max_open_prompt_tokens = 400,
                   .max_unread_tokens = 100}};
@@ -413,6 +414,19 @@ TEST_F(EngineTest, RefusesWhatTheQueueCannotHoldUntilJobsLeave) {
     EXPECT_TRUE(engine_.Submit(prompts, {}).ok());
   }
   EXPECT_EQ(engine_.status().workers[0].kv_pages_used, 0);
+}
+
+TEST_F(EngineTest, CountsARequestAsOpenUntilItsJobIsGone) {
+  const std::vector<Prompt> prompts = {"a"};
+  std::vector<std::unique_ptr<Job>> unread;
+  for (int i = 0; i < 5; ++i) {
+    unread.push_back(Submit("a", {.max_new_tokens = 0}));
+  }
+  EXPECT_THAT(engine_.Submit(prompts, {}).status().message(),
+              HasSubstr("limit of 5 open requests"));
+  unread.pop_back();
+  EXPECT_TRUE(engine_.Submit(prompts, {}).ok());
+  EXPECT_EQ(engine_.open_requests(), 4);
 }
 
 TEST_F(EngineTest, TellsWatchersAndOpenJobsOfAShutdown) {

@@ -1,5 +1,8 @@
 """The OpenAI API and /generate, judged by the OpenAPI file, the official client and gRPC."""
 
+import copy
+import random
+
 import openai
 import pytest
 import tokenizers
@@ -250,6 +253,7 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "argu
             {"tools": [{**TOOL, "function": {"name": "f", "strict": True}}]},
             "tools[0].function.strict",
         ),
+        (CHAT, {"tools": [TOOL]}, "tools"),
         (CHAT, {"functions": [{"name": "f"}]}, "functions"),
         (CHAT, {"modalities": ["audio"]}, "modalities"),
         (CHAT, {"guided_regex": "a+"}, "guided_regex"),
@@ -313,6 +317,36 @@ def test_other_mistakes_get_the_error_body_too(plain_server, path, body, status,
     validate(reply, "ErrorResponse")
     assert got == status
     assert cause in reply["error"]["message"]
+
+
+def test_any_value_in_any_place_gives_an_answer_or_a_clear_refusal(plain_server):
+    turn = {
+        "role": "assistant",
+        "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}],
+    }
+    parts = {"role": "user", "content": [{"type": "text", "text": "Hi"}]}
+    common = {"n": 1, "seed": 1, "stop": ["z"], "logit_bias": {"1": 1}, "top_k": 3, "top_p": 1}
+    common |= {"stream_options": {"include_usage": True}, "stop_token_ids": [1]}
+    chat = {"messages": [parts, turn], "tools": [TOOL], "tool_choice": "none"}
+    chat |= {"chat_template_kwargs": {"a": 1}, "response_format": {"type": "text"}}
+    requests = {CHAT: chat, COMPLETIONS: {"prompt": ["a", [1, 2]], "echo": True, "logprobs": 1}}
+    values = [None, True, -1, 0, 2, 0.5, 2**63, 1e300, "", "\0", [], [[]], [None], {}, {"": {}}]
+
+    def places(node):
+        if isinstance(node, dict | list):
+            for key in node if isinstance(node, dict) else range(len(node)):
+                yield node, key
+                yield from places(node[key])
+
+    chance, statuses = random.Random(0), []
+    for path in chance.choices(list(requests), k=400):
+        body = copy.deepcopy(common | requests[path])
+        node, key = chance.choice(list(places(body)))
+        node[key] = chance.choice(values)
+        status, reply = call(plain_server.url, path, {**body, "max_tokens": 1})
+        assert status == 200 or (status == 400 and reply["error"]["message"]), (body, reply)
+        statuses.append(status)
+    assert 50 < statuses.count(200) < 350
 
 
 def test_a_body_from_a_file_may_have_a_byte_order_mark_and_crlf(plain_server):

@@ -129,7 +129,7 @@ def test_clients_that_leave_while_queued_in_prefill_or_in_decode_free_everything
         # Nothing ends or is written while the worker stands still, so only leaving can free them.
         worker.suspend()
         for turn in range(1, 6):
-            prompts = [[1]] * 4 + [[2] * 900] * 16
+            prompts = [[1]] * 4 + [[16 * turn + i] * 900 for i in range(16)]
             clients = []
             for i, prompt in enumerate(prompts):
                 ask = {"prompt": prompt, "stream": i % 2 == 1, **ENDLESS}
@@ -160,9 +160,11 @@ def stop_reading(server):
     connection = connect(server.url)
     connection.sock = socket.socket()
     connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+    # The server's buffer is sized in packets.
+    connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 256)
     connection.sock.connect((connection.host, connection.port))
     ask = '{"messages": [{"role": "user", "content": "a"}], "stream": true, "ignore_eos": true, '
-    ask += '"logprobs": true, "top_logprobs": 20, "n": 4}'
+    ask += '"logprobs": true, "top_logprobs": 20, "max_tokens": 200}'
     connection.request("POST", "/v1/chat/completions", ask)
     return connection
 

@@ -140,7 +140,7 @@ PAST_A_LIMIT = [
     (COMPLETIONS, lambda: {"prompt": "a", "stop": ["a"] * 33}, 400, "limit is 32"),
     (COMPLETIONS, lambda: {"prompt": "a", "stop": "a" * (3 << 20)}, 400, "256"),
     (CHAT, lambda: {"messages": HI * 10_001}, 400, "limit is 10000"),
-    (CHAT, lambda: {"messages": HI, "chat_template_kwargs": {"turns": 99_999}}, 400, "steps"),
+    (CHAT, lambda: {"messages": HI, "chat_template_kwargs": {"turns": 99_999}}, 400, "500ms"),
 ]
 BUSY_TEMPLATE = (
     "{% for a in range(turns or 0) %}{% for b in range(turns) %}{% endfor %}{% endfor %}."

@@ -46,8 +46,8 @@ REPLIES = {
         None,
         [OSLO, LIMA],
     ),
-    # This template opens the reasoning itself.
-    "hf/deepseek-r1": (
+    # This template opens the reasoning itself, and wants null content and arguments as text.
+    "llama.cpp/deepseek-ai-DeepSeek-R1-Distill-Llama-8B": (
         [
             *["I must look.\n", "</think>", "<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>"],
             f"function<｜tool▁sep｜>weather\n```json\n{json.dumps(OSLO)}\n```",

@@ -152,11 +152,17 @@ absl::StatusOr<GenerationCall> ReadChatCompletion(RequestBody& body,
   params.sampling.logprobs = ReadLogprobs(request);
   ReadHarmlessFields(request);
   Chat chat = ReadChat(request, model.dialects);
+  const ReplyFormat& format = model.dialects.For(chat).reply;
+  const bool has_tools = !chat.tools_json.empty();
+  if (has_tools && format.calls == CallSyntax::kNone) {
+    request["tools"].Refuse(
+        "cannot be called, since the chat template teaches no known format for "
+        "that. Leave them out, or start the server with --chat-template FILE.");
+  }
   auto writer = std::make_unique<ChatWriter>(request, model, params);
   ABSL_RETURN_IF_ERROR(body.Check());
 
-  const ReplyFormat& format = model.dialects.For(chat).reply;
-  if (format.HasMarkup(/*has_tools=*/!chat.tools_json.empty())) {
+  if (format.HasMarkup(has_tools)) {
     ABSL_ASSIGN_OR_RETURN(const std::string prompt,
                           model.engine.builder().chat_format().Render(chat));
     writer->ExpectMarkup(format, prompt, chat.tools_json);

@@ -1,6 +1,7 @@
 #include "coordinator/text/jinja/evaluator.h"
 
 #include <algorithm>
+#include <ctime>
 #include <span>
 #include <utility>
 
@@ -10,13 +11,33 @@
 #include "coordinator/text/jinja/operators.h"
 
 namespace amoeba::jinja {
+namespace {
+
+constexpr int64_t kStepsBetweenClockReads = 4096;
+
+absl::Duration ThreadTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return absl::DurationFromTimespec(time);
+}
+
+}  // namespace
 
 using enum Expression::Type;
+
+Evaluator::Evaluator(absl::Duration time_limit)
+    : time_limit_(time_limit), started_at_(ThreadTime()) {}
 
 void Evaluator::Spend(int64_t steps) {
   steps_ += steps;
   if (steps_ > kMaxSteps) {
     Fail("the template runs past the limit of ", kMaxSteps, " steps");
+  }
+  if (steps_ - clock_read_at_step_ < kStepsBetweenClockReads) return;
+  clock_read_at_step_ = steps_;
+  if (ThreadTime() - started_at_ > time_limit_) {
+    Fail("the template runs past the limit of ",
+         absl::FormatDuration(time_limit_));
   }
 }
 

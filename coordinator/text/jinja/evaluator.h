@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/time/time.h"
 #include "coordinator/text/jinja/arguments.h"
 #include "coordinator/text/jinja/error.h"
 #include "coordinator/text/jinja/globals.h"
@@ -25,6 +26,8 @@ struct Scope {
 // work and depth.
 class Evaluator {
  public:
+  explicit Evaluator(absl::Duration time_limit);
+
   Value Evaluate(const Expression& expression, const Scope& scope);
   // The arguments of a call, filter or test.
   Arguments EvaluateArguments(const Expression& call, const Scope& scope);
@@ -47,7 +50,10 @@ class Evaluator {
   Value Paid(Value value);
 
   Globals globals_;
+  const absl::Duration time_limit_;
+  const absl::Duration started_at_;  // On the thread's own clock.
   int64_t steps_ = 0;
+  int64_t clock_read_at_step_ = 0;
   int depth_ = 0;
 };
 

@@ -28,6 +28,8 @@ class Renderer {
  public:
   enum class Flow : uint8_t { kNext, kBreak, kContinue };
 
+  explicit Renderer(absl::Duration time_limit) : evaluator_(time_limit) {}
+
   Flow Run(const Body& body, const ScopePtr& scope, std::string& out) {
     for (const Statement& statement : body) {
       const DepthGuard guard = evaluator_.Nest(statement.position);
@@ -237,10 +239,11 @@ class Renderer {
 
 }  // namespace
 
-std::string RenderBody(const Body& body, Dict variables) {
+std::string RenderBody(const Body& body, Dict variables,
+                       absl::Duration time_limit) {
   std::string out;
-  Renderer().Run(body, std::make_shared<Scope>(nullptr, std::move(variables)),
-                 out);
+  Renderer(time_limit)
+      .Run(body, std::make_shared<Scope>(nullptr, std::move(variables)), out);
   return out;
 }
 

@@ -3,13 +3,15 @@
 
 #include <string>
 
+#include "absl/time/time.h"
 #include "coordinator/text/jinja/syntax.h"
 #include "coordinator/text/jinja/value.h"
 
 namespace amoeba::jinja {
 
 // Runs a template's statements. Throws `Error` if it raises or fails.
-std::string RenderBody(const Body& body, Dict variables);
+std::string RenderBody(const Body& body, Dict variables,
+                       absl::Duration time_limit);
 
 }  // namespace amoeba::jinja
 

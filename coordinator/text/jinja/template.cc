@@ -53,12 +53,12 @@ class ParsedTemplate : public Template {
   ParsedTemplate(Body body, std::string_view name)
       : body_(std::move(body)), name_(name) {}
 
-  absl::StatusOr<std::string> Render(
-      const OrderedJson& variables) const override {
+  absl::StatusOr<std::string> Render(const OrderedJson& variables,
+                                     absl::Duration time_limit) const override {
     try {
       if (!variables.is_object()) Fail("the variables must be a JSON object");
       int depth = 0;
-      return RenderBody(body_, FromJson(variables, depth).dict());
+      return RenderBody(body_, FromJson(variables, depth).dict(), time_limit);
     } catch (const Error& error) {
       return ToStatus(error, name_);
     }

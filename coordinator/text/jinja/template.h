@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "base/json.h"
 
 namespace amoeba::jinja {
@@ -21,9 +22,11 @@ class Template {
   virtual ~Template() = default;
 
   // `variables` is an object. A template that raises or fails on them gives
-  // `kInvalidArgument` with its message.
+  // `kInvalidArgument` with its message, as does one that computes for longer
+  // than `time_limit`. Time in which the thread does not run is not counted.
   virtual absl::StatusOr<std::string> Render(
-      const OrderedJson& variables) const = 0;
+      const OrderedJson& variables,
+      absl::Duration time_limit = absl::InfiniteDuration()) const = 0;
 };
 
 }  // namespace amoeba::jinja
