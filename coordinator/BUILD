@@ -121,8 +121,6 @@ cc_library(
 cc_binary(
     name = "amoeba-coordinator",
     srcs = ["main.cc"],
-    # Optimising CLI11 would triple this file's compile time, for no gain.
-    copts = ["-O0"],
     visibility = ["//visibility:public"],
     deps = [
         ":engine",

@@ -15,7 +15,7 @@ OUTPUTS = {
     "api.md": [r'(?s)"text": .*FINISH_REASON_LENGTH'],
     "http.md": [
         r'"content":"[^"]*Paris',
-        r"(?s)Paris.*1\W+2\W+3",
+        r"(?s)Paris.*Jupiter",
         r'(?s)^get_weather \{"city": ?"Oslo"\}\n.*(?i:sleet)',
         r'(?s)^data: \{"index":.*"finish_reason":"length".*data: \[DONE\]',
         r'"tokens":\[\d+,\d+\]',

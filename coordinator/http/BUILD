@@ -4,8 +4,6 @@ cc_library(
     name = "http_server",
     srcs = ["http_server.cc"],
     hdrs = ["http_server.h"],
-    # Optimising cpp-httplib would double this file's compile time, for no gain.
-    copts = ["-O0"],
     deps = [
         "//coordinator:front_options",
         "@conda//:abseil",
