@@ -13,7 +13,8 @@ absl::StatusOr<OrderedJson> ParseRequestJson(std::string_view text,
   for (size_t i = 0; i < text.size() && keys.size() <= kMaxJsonDepth; ++i) {
     const char c = text[i];
     if (c == '"') {
-      while (++i < text.size() && text[i] != '"') i += text[i] == '\\' ? 1 : 0;
+      ++i;
+      while (i < text.size() && text[i] != '"') i += text[i] == '\\' ? 2 : 1;
     } else if (c == '{') {
       keys.push_back(0);
     } else if (c == '}' && !keys.empty()) {

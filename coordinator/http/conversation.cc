@@ -44,10 +44,9 @@ std::optional<std::string> ReadContent(const Field& content) {
 }
 
 OrderedJson ReadArguments(const Field& field, const ChatDialect& dialect) {
-  std::string text = "{}";
-  if (field && field.json() != "") {
-    text = field.is_text() ? *field.Text() : field.json().dump();
-  }
+  std::string text;
+  if (field) text = field.is_text() ? *field.Text() : field.json().dump();
+  if (text.empty()) text = "{}";
   if (dialect.arguments_as_text) return text;
   absl::StatusOr<OrderedJson> parsed = ParseRequestJson(text, "it");
   if (parsed.ok() && parsed->is_object()) return *std::move(parsed);
