@@ -57,7 +57,7 @@ TEST(DeviceCacheTest, EachTierSeesOnlyTheMissesOfTheOneBefore) {
 TEST(DeviceCacheTest, ReadsAndCopiesGoOnWhileWavesRun) {
   // With one host slot, each read needs the copy before it to be done.
   Harness h = OnDevice(kExperts, {1, 1}, 0);
-  const auto running = std::make_shared<HeldEvent>();
+  auto running = std::make_shared<HeldEvent>();
   h.Request(0, FirstExperts(kExperts));
   EXPECT_EQ(h.cache->Run([&](auto) { return running; }), absl::OkStatus());
   EXPECT_EQ(h.cache->stats().resident, kExperts);

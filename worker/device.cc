@@ -73,8 +73,7 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
                           _.SetPrepend()
                               << "--gpu-misses must be copy, since ");
   }
-  ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Backend> backend,
-                        MakeCudaBackend(gpu));
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Backend> backend, MakeCudaBackend(gpu));
   device.worker.make_backend = [backend](const std::string& /*set*/) {
     return backend;
   };

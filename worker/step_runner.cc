@@ -139,7 +139,7 @@ absl::StatusOr<std::vector<SampledToken>> StepRunner::Run(
   ABSL_RETURN_IF_ERROR(CheckPlan(plan, context.rank, spec_, pages_, plan_));
   absl::StatusOr<std::vector<SampledToken>> samples =
       forward_.Run(plan, context);
-  const absl::Status drained = stream_->Synchronize();
+  absl::Status drained = stream_->Synchronize();
   cache_->Quiesce();
   if (samples.ok() && !drained.ok()) return drained;
   return samples;
