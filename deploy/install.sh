@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Usage: deploy/install.sh PREFIX
+# Usage: deploy/install.sh PREFIX [PACKAGE:PROGRAM...]
 #
 # Builds the programs and installs them in PREFIX/bin, with their libraries in
 # PREFIX/lib/amoeba. They need neither the checkout nor its environments, and
-# PREFIX can be moved.
+# PREFIX can be moved. Further Bazel programs may be named to go with them.
 set -euo pipefail
 
-if [[ $# -ne 1 || -z $1 || $1 == -* ]]; then
-  echo "usage: deploy/install.sh PREFIX" >&2
+if [[ $# -lt 1 || -z $1 || $1 == -* ]]; then
+  echo "usage: deploy/install.sh PREFIX [PACKAGE:PROGRAM...]" >&2
   exit 2
 fi
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
@@ -15,10 +15,12 @@ bin=$1/bin
 # A folder of their own, so that they never shadow the system's libraries.
 lib=$1/lib/amoeba
 mkdir -p "$bin" "$lib/ucx"
+targets=(client:amoeba coordinator:amoeba-coordinator worker:amoeba-worker "${@:2}")
 
-"$root/tools/bazel" build --show_result=0 //client:amoeba >&2 </dev/null
+"$root/tools/bazel" build --show_result=0 "${targets[@]/#///}" >&2 </dev/null
 build_env=$("$root/tools/env.sh" build)
-programs=("$root"/bazel-bin/{client/amoeba,coordinator/amoeba-coordinator,worker/amoeba-worker})
+programs=()
+for target in "${targets[@]}"; do programs+=("$root/bazel-bin/${target/://}"); done
 
 # The packaged libraries look for each other in their own folder. UCX's RDMA
 # modules are left to use the system's rdma-core, whose drivers cannot be moved.

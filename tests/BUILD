@@ -5,6 +5,7 @@ cc_library(
     name = "named_backend",
     testonly = True,
     hdrs = ["named_backend.h"],
+    visibility = ["//tools/gpu_check:__pkg__"],
     deps = [
         "//kernels/cpu:backend",
         "//kernels/cuda:api",

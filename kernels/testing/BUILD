@@ -6,6 +6,7 @@ package(
         "//cache:__subpackages__",
         "//kernels:__subpackages__",
         "//tests:__subpackages__",
+        "//tools/gpu_check:__pkg__",
         "//worker:__subpackages__",
     ],
 )

@@ -19,20 +19,25 @@ MIN_VOCAB = len(SPECIAL_TOKENS) + len(BYTE_TOKENS)
 
 
 def write_model(path: Path, shape: Shape, seed: int = 0) -> None:
+    writer = write_header(path, shape)
+    random = np.random.default_rng(seed)
+    for tensor in shape.tensors():
+        writer.write_tensor_data(random_weights(tensor, random))
+    writer.close()
+
+
+def write_header(path: Path, shape: Shape) -> gguf.GGUFWriter:
+    """Writes all but the tensors' data."""
     writer = gguf.GGUFWriter(path, shape.architecture.name)
     _add_settings(writer, shape)
     _add_vocabulary(writer, shape.vocab)
-    tensors = list(shape.tensors())
-    for tensor in tensors:
+    for tensor in shape.tensors():
         kind = cast(gguf.GGMLQuantizationType, tensor.type.number)
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    random = np.random.default_rng(seed)
-    for tensor in tensors:
-        writer.write_tensor_data(_weights(tensor, random))
-    writer.close()
+    return writer
 
 
 def _add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
@@ -57,7 +62,7 @@ def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
     writer.add_token_scores([0.0] * size)
 
 
-def _weights(tensor: Tensor, random: np.random.Generator) -> NDArray[np.generic]:
+def random_weights(tensor: Tensor, random: np.random.Generator) -> NDArray[np.generic]:
     if tensor.name.endswith(".bias"):
         return np.zeros(tensor.shape, np.float32)
     if len(tensor.shape) == 1:

@@ -43,8 +43,10 @@ cc_library(
     testonly = True,
     srcs = ["products_test.cc"],
     deps = [
+        ":kernels",
         "//kernels/cuda:gpu",
         "//kernels/cuda:launch_tuner",
+        "//kernels/cuda:launcher",
         "//kernels/testing:conformance",
     ],
     alwayslink = True,

@@ -11,6 +11,8 @@
 
 #include "kernels/cuda/gpu.h"
 #include "kernels/cuda/launch_tuner.h"
+#include "kernels/cuda/launcher.h"
+#include "kernels/cuda/products/kernels.h"
 #include "kernels/testing/conformance.h"
 
 namespace amoeba::cuda {
@@ -161,6 +163,21 @@ TEST_F(LaunchShapes, NarrowHeadsMayOutgrowTheScratchTogether) {
     const std::vector heads(kHeads, device.RandomMatrix({kF16, 1, 2}));
     const Tensor<float> out = device.Blank(250, kHeads);
     device.stream().MatMulHeads(device.Random(250, 2 * kHeads), heads, out);
+    return device.Get(out);
+  });
+}
+
+TEST_F(LaunchShapes, TasksThatCannotBeStagedAtOnceTakeSeveralLaunches) {
+  ExpectMatchesReference([](TestDevice& device) {
+    constexpr int kTasks = Launcher::kMaxStagedBytes / sizeof(ProductTask) + 1;
+    const Matrix weights = device.RandomMatrix({kQ4_K, 1, 256});
+    const Tensor<float> biases = device.Random(kTasks, 1);
+    const Tensor<float> out = device.Blank(kTasks, 1);
+    std::vector<Projection> projections(kTasks);
+    for (int i = 0; i < kTasks; ++i) {
+      projections[i] = {weights, out.Rows(i, 1), biases.Row(i)};
+    }
+    device.stream().MatMul(device.Random(1, 256), projections);
     return device.Get(out);
   });
 }

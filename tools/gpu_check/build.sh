@@ -1,0 +1,44 @@
+#!/usr/bin/env bash
+# Usage: tools/gpu_check/build.sh BUNDLE.tar.xz
+#
+# Packs the programs, their checks and transformers' logits for a GPU host, where
+# amoeba-gpu-check/run.sh needs only bash and python3.
+set -euo pipefail
+
+if [[ $# -ne 1 || $1 != *.tar.xz ]]; then
+  echo "usage: tools/gpu_check/build.sh BUNDLE.tar.xz" >&2
+  exit 2
+fi
+max_bytes=$((50 << 20))
+output=$(readlink -m "$1")
+cd "$(dirname "$(readlink -f "$0")")/../.."
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+bundle=$work/amoeba-gpu-check
+
+deploy/install.sh "$bundle" kernels/cuda:gpu_test kernels/cpu:backend_test tests:dump_logits \
+  tools/gpu_check:generate tools/gpu_check:kernel_benchmark
+mv "$bundle/bin/gpu_test" "$bundle/bin/conformance-cuda"
+mv "$bundle/bin/backend_test" "$bundle/bin/conformance-cpu"
+strip=$(tools/env.sh build)/bin/$(uname -m)-conda-linux-gnu-strip
+"$strip" "$bundle"/bin/* "$bundle"/lib/amoeba/{,ucx/}*.so*
+
+python=$(tools/env.sh test)/bin/python
+"$python" -m tests.write_references "$bundle/models"
+"$python" -m tools.gpu_check.write_recipes "$bundle/recipes"
+cp --parents tools/gpu_check/*.py "$bundle"
+touch "$bundle/tools/__init__.py" # Or a package of that name on the host would win.
+cp tools/gpu_check/run.sh "$bundle"
+
+sources=$(find kernels/cuda worker/transport/nccl_* -type f -print0 | LC_ALL=C sort -z |
+  xargs -0 sha256sum | sha256sum | cut -d' ' -f1)
+commit=$(git describe --always --dirty 2>/dev/null || echo unknown)
+echo "{\"commit\": \"$commit\", \"cuda_sources\": \"$sources\"}" >"$bundle/manifest.json"
+
+XZ_OPT='-3 -T0' tar -cJf "$output" -C "$work" --owner=0 --group=0 amoeba-gpu-check
+bytes=$(stat -c %s "$output")
+echo "$output has $((bytes >> 20)) MiB" >&2
+if ((bytes >= max_bytes)); then
+  echo "That is over the limit of $((max_bytes >> 20)) MiB." >&2
+  exit 1
+fi
