@@ -254,8 +254,9 @@ class CallScanner {
 
   bool Add(std::string_view name, std::string_view arguments) {
     std::optional<ToolCall> call = MakeCall(name, arguments);
-    if (call) calls_.push_back(*std::move(call));
-    return call.has_value();
+    if (!call) return false;
+    calls_.push_back(*std::move(call));
+    return true;
   }
 
   bool Add(std::string_view name, const std::vector<std::string>& members) {
