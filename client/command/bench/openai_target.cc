@@ -66,7 +66,8 @@ class EventReader {
     for (const char* path :
          {"/choices/0/text", "/choices/0/delta/content",
           "/choices/0/delta/reasoning", "/choices/0/delta/reasoning_content"}) {
-      if (const Json text = At(event, path); !text.is_string() || text == "") {
+      if (const Json text = At(event, path);
+          !text.is_string() || text.get_ref<const std::string&>().empty()) {
         continue;
       }
       on_token_();

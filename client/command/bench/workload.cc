@@ -28,7 +28,7 @@ constexpr int32_t kSyntheticIds = 224;
 
 absl::StatusOr<Request> ReadEntry(const Json& entry, const Options& options) {
   if (!entry.contains("prompt") || !entry["prompt"].is_string() ||
-      entry["prompt"] == "") {
+      entry["prompt"].get_ref<const std::string&>().empty()) {
     return absl::InvalidArgumentError(
         "an entry must be an object whose \"prompt\" is text, and not empty");
   }
