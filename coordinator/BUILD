@@ -140,7 +140,10 @@ cc_binary(
 cc_test(
     name = "scheduler_test",
     size = "small",
-    srcs = ["scheduler_test.cc"],
+    srcs = [
+        "page_pool_test.cc",
+        "scheduler_test.cc",
+    ],
     deps = [
         ":scheduler",
         "@conda//:gtest",

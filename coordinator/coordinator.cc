@@ -55,7 +55,8 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
                .max_seq_length = options_.max_seq_length,
                .state_pages = PageLayout(spec).state_pages,
                .has_encoder = spec.encoder.has_value()}),
-      scheduler_(options_.max_batch_size, PageLayout(spec)),
+      scheduler_(options_.max_batch_size, PageLayout(spec),
+                 options_.prefix_cache),
       rebalancer_(options_.rebalancing, ExpertsPerLayer(spec)),
       ticked_at_(environment.Now()) {
   for (const int experts : ExpertsPerLayer(spec)) {

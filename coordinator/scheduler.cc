@@ -20,6 +20,9 @@ constexpr int kDropsToGiveUp = 6;
 // One less if another death would take the last worker.
 constexpr int kDeathsToGiveUp = 3;
 
+// In the choice of a home, this many cached pages outweigh one more sequence.
+constexpr int kPagesPerSequence = 16;
+
 // Shares `total` as equally as the demands allow.
 std::vector<int> FairShares(std::span<const int> demands, int total) {
   std::vector<int> order(demands.size());
@@ -113,6 +116,7 @@ void Scheduler::FailAll(const absl::Status& status) {
 
 std::vector<StepPlan> Scheduler::Plan(int max_rows) {
   CHECK(step_.empty());
+  for (Sequence& sequence : std::views::values(running_)) ReusePages(sequence);
   GrowRunning();
   AdmitWaiting();
   if (running_.empty()) return {};
@@ -138,6 +142,30 @@ std::vector<StepPlan> Scheduler::Plan(int max_rows) {
   }
   CountRows(plans);
   return plans;
+}
+
+bool Scheduler::SharesPages(const Sequence& sequence) const {
+  return prefix_cache_ && layout_.state_pages == 0 &&
+         sequence.request.source.empty();
+}
+
+std::span<const int32_t> Scheduler::Reusable(const Sequence& sequence) const {
+  if (!SharesPages(sequence)) return {};
+  const int last = sequence.end() - 1;
+  return std::span(sequence.tokens)
+      .first(sequence.request.score_prompt ? std::min(sequence.proven, last)
+                                           : last);
+}
+
+void Scheduler::ReusePages(Sequence& sequence) {
+  sequence.indexed =
+      homes_.at(sequence.home)
+          .pool.Reuse(Reusable(sequence), sequence.indexed, sequence.pages);
+  const int skipped =
+      std::max(0, sequence.indexed * kPageTokens - sequence.computed);
+  reused_tokens_ += skipped;
+  sequence.computed += skipped;
+  sequence.proven = std::max(sequence.proven, sequence.computed);
 }
 
 // Gives each sequence a page for its newest token, taking it from the youngest
@@ -168,20 +196,25 @@ void Scheduler::AdmitWaiting() {
     const int pages = CeilDiv(sequence.end(), kPageTokens);
     const int fixed_pages = layout_.FixedPages(sequence.source_demand());
     Home* best = nullptr;
+    std::pair<int, int> least_cost;
     for (auto& [worker, home] : homes_) {
       // A spare page for each sequence that is there already, or the newcomer
       // would often be preempted as soon as its prefill was paid for.
       if (home.pool.free() < pages + fixed_pages + home.sequences) continue;
-      if (best == nullptr ||
-          std::pair(home.sequences, -home.pool.free()) <
-              std::pair(best->sequences, -best->pool.free())) {
+      const std::pair cost(home.sequences * kPagesPerSequence -
+                               home.pool.Match(Reusable(sequence)),
+                           -home.pool.free());
+      if (best == nullptr || cost < least_cost) {
+        least_cost = cost;
         best = &home;
         sequence.home = worker;
       }
     }
     if (best == nullptr) return;  // Nothing overtakes, so nothing starves.
     ++best->sequences;
-    for (int i = 0; i < pages; ++i) sequence.pages.push_back(best->pool.Take());
+    ReusePages(sequence);
+    while (std::ssize(sequence.pages) < pages)
+      sequence.pages.push_back(best->pool.Take());
     for (int i = 0; i < fixed_pages; ++i) {
       sequence.fixed_pages.push_back(best->pool.Take());
     }
@@ -277,6 +310,11 @@ void Scheduler::Advance(Sequence& sequence, int end,
   sequence.computed = end;
   sequence.proven = std::max(sequence.proven, end);
   if (end >= sequence.record.lapses_at) sequence.record = {};
+  if (SharesPages(sequence)) {
+    sequence.indexed = homes_.at(sequence.home)
+                           .pool.Index(std::span(sequence.tokens).first(end),
+                                       sequence.indexed, sequence.pages);
+  }
   if (samples.empty()) return;
 
   const SequenceRequest& request = sequence.request;
@@ -346,6 +384,7 @@ void Scheduler::ReleasePages(Sequence& sequence) {
   --home.sequences;
   sequence.pages.clear();
   sequence.fixed_pages.clear();
+  sequence.indexed = 0;
   sequence.computed = 0;
 }
 

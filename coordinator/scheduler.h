@@ -27,6 +27,10 @@ namespace amoeba {
 // state all the same, so if the model has any, the sequences of a dropped step
 // start again from position 0.
 //
+// With a prefix cache, a sequence skips the whole pages of its tokens that its
+// home has already, from any sequence, open or finished. That needs a model
+// without fixed pages, whose state is all in its keys and values.
+//
 // A dropped step counts against each sequence in it until that sequence gets
 // past the rows it had there. One under suspicion tries those rows in a step of
 // its own, so that only a sequence that keeps failing alone is given up.
@@ -37,8 +41,10 @@ class Scheduler {
     int32_t pages_used = 0;
   };
 
-  Scheduler(int max_batch_size, PageLayout layout)
-      : max_batch_size_(max_batch_size), layout_(std::move(layout)) {}
+  Scheduler(int max_batch_size, PageLayout layout, bool prefix_cache = false)
+      : max_batch_size_(max_batch_size),
+        layout_(std::move(layout)),
+        prefix_cache_(prefix_cache) {}
 
   // A home's rank is its place in the order of ids. Each must have the pages
   // for the longest sequence. Adding a home again changes nothing.
@@ -64,6 +70,8 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   int64_t preemptions() const { return preemptions_; }
+  // Tokens that the prefix cache has saved from running.
+  int64_t reused_tokens() const { return reused_tokens_; }
   HomeLoad load(WorkerId worker) const;
 
  private:
@@ -88,6 +96,7 @@ class Scheduler {
     WorkerId home = 0;
     std::vector<int32_t> pages;
     std::vector<int32_t> fixed_pages;
+    int indexed = 0;   // Of `pages`, in their pool.
     int computed = 0;  // Tokens whose KV is in `pages`.
     int proven = 0;    // The most that `computed` has ever been.
     Record record;
@@ -112,6 +121,10 @@ class Scheduler {
   };
 
   int RankOf(WorkerId worker) const;
+  bool SharesPages(const Sequence& sequence) const;
+  // The tokens whose rows it need not run itself.
+  std::span<const int32_t> Reusable(const Sequence& sequence) const;
+  void ReusePages(Sequence& sequence);
   void GrowRunning();
   void AdmitWaiting();
   std::vector<const Sequence*> Runnable(int max_source_rows) const;
@@ -124,12 +137,14 @@ class Scheduler {
 
   int max_batch_size_;
   PageLayout layout_;
+  bool prefix_cache_;
   std::map<WorkerId, Home> homes_;
   Sequences waiting_;
   Sequences running_;
   std::vector<Slice> step_;
   std::vector<SequenceUpdate> updates_;
   int64_t preemptions_ = 0;
+  int64_t reused_tokens_ = 0;
 };
 
 }  // namespace amoeba

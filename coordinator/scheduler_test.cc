@@ -52,15 +52,44 @@ std::vector<size_t> Rows(const StepPlan& plan) {
   return rows;
 }
 
-TEST(PagePool, HandsOutTheLowestFreePage) {
-  PagePool pool(100);
-  for (int i = 0; i < 5; ++i) EXPECT_EQ(pool.Take(), i);
-  pool.Return(std::vector{3, 1});
-  EXPECT_EQ(pool.used(), 3);
-  EXPECT_EQ(pool.Take(), 1);
-  EXPECT_EQ(pool.Take(), 3);
-  EXPECT_EQ(pool.Take(), 5);
-  EXPECT_EQ(pool.free(), 94);
+TEST(Scheduler, RunsOnlyWhatFollowsACachedPrefixAndAlwaysTheLastRow) {
+  Scheduler scheduler(8, Layout(), /*prefix_cache=*/true);
+  scheduler.AddHome(1, 100);
+  const auto rows_for = [&](SequenceId id, int prompt, bool score = false) {
+    scheduler.Add({.id = id,
+                   .prompt = std::vector<int32_t>(prompt, 7),
+                   .max_new_tokens = 1,
+                   .score_prompt = score});
+    return Step(scheduler, 200)[0].rank_rows[0];
+  };
+  EXPECT_EQ(rows_for(1, 100), 100);
+  EXPECT_EQ(rows_for(2, 130), 130 - 96);
+  EXPECT_EQ(rows_for(3, 128), 128 - 96);
+  EXPECT_EQ(rows_for(4, 128, /*score=*/true), 128);
+  EXPECT_EQ(scheduler.reused_tokens(), 2 * 96);
+  EXPECT_EQ(scheduler.load(1).pages_used, 0);
+}
+
+TEST(Scheduler, PromptsThatArriveTogetherShareTheirPrefill) {
+  Scheduler scheduler(8, Layout(), /*prefix_cache=*/true);
+  scheduler.AddHome(1, 100);
+  for (SequenceId id = 1; id <= 3; ++id) {
+    scheduler.Add(
+        {.id = id, .prompt = std::vector<int32_t>(70, 7), .max_new_tokens = 9});
+  }
+  EXPECT_THAT(Rows(Step(scheduler, 80)[0]), ElementsAre(70, 10));
+  EXPECT_THAT(Rows(Step(scheduler, 80)[0]), ElementsAre(1, 6, 6));
+  EXPECT_EQ(scheduler.load(1).pages_used, 2 + 3);
+}
+
+TEST(Scheduler, ALaterTurnGoesToTheHomeThatHasTheEarlierOnes) {
+  Scheduler scheduler(8, Layout(), /*prefix_cache=*/true);
+  for (const WorkerId home : {1, 2}) scheduler.AddHome(home, 100);
+  for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 64, 1));
+  Step(scheduler, 200);
+  scheduler.Add(
+      {.id = 3, .prompt = std::vector<int32_t>(70, 2), .max_new_tokens = 1});
+  EXPECT_THAT(Step(scheduler, 200)[0].rank_rows, ElementsAre(0, 6));
 }
 
 TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {

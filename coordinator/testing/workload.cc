@@ -1,5 +1,7 @@
 #include "coordinator/testing/workload.h"
 
+#include <algorithm>
+
 #include "glog/logging.h"
 
 namespace amoeba {
@@ -13,6 +15,9 @@ SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
   SequenceRequest request;
   request.prompt.resize(Draw(random, 1, max_prompt));
   for (int32_t& token : request.prompt) token = Draw(random, 0, vocab_size - 1);
+  if (Draw(random, 0, 1) == 0) {  // A start that it shares with others.
+    std::fill_n(request.prompt.begin(), request.prompt.size() * 3 / 4, 1);
+  }
   request.max_new_tokens = Draw(random, 0, max_new_tokens);
   request.sampling = {.temperature = static_cast<float>(Draw(random, 0, 1)),
                       .top_k = 20 * Draw(random, 0, 1),
