@@ -30,6 +30,7 @@ cc_library(
     srcs = [
         "eviction_policy.cc",
         "load_queue.cc",
+        "prefetch_ledger.cc",
         "routing_history.cc",
         "slot_table.cc",
     ],
@@ -37,6 +38,7 @@ cc_library(
         "eviction_policy.h",
         "expert_id.h",
         "load_queue.h",
+        "prefetch_ledger.h",
         "routing_history.h",
         "slot_table.h",
     ],

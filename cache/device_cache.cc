@@ -64,6 +64,14 @@ void DeviceCache::Request(int layer, std::span<const ExpertDemand> demands) {
   PublishCounts();
 }
 
+void DeviceCache::Prefetch(int layer, std::span<const int32_t> likely) {
+  likely_misses_.clear();
+  for (const int32_t expert : likely) {
+    if (!table_.Contains({layer, expert})) likely_misses_.push_back(expert);
+  }
+  host_->Prefetch(layer, likely_misses_);
+}
+
 absl::Status DeviceCache::Run(WaveRunner run_wave) {
   return RunSplit(run_wave, {}, [](std::span<const ReadyExpert> /*none*/) {});
 }

@@ -36,6 +36,9 @@ class DeviceCache final : public ExpertCache {
   ~DeviceCache() override { Quiesce(); }
 
   void Request(int layer, std::span<const ExpertDemand> demands) override;
+  // Only from the files to the host.
+  bool prefetches() const override { return host_->prefetches(); }
+  void Prefetch(int layer, std::span<const int32_t> likely) override;
   absl::Status Run(WaveRunner run_wave) override;
   void AwaitCopies() override;
   void Quiesce() override;
@@ -104,6 +107,7 @@ class DeviceCache final : public ExpertCache {
   CacheStats counts_;
 
   // Kept only for their capacity.
+  std::vector<int32_t> likely_misses_;
   std::vector<ReadyExpert> wave_;
   std::vector<ReadyExpert> to_copy_;
   std::vector<ReadyExpert> to_keep_;

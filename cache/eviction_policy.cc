@@ -38,6 +38,7 @@ void EvictionPolicy::Observe(int layer, std::span<const ExpertDemand> demands) {
   visits = std::min(visits + 1, kSlowVisits - 1);
   const float slow_gain = 1 / static_cast<float>(visits + 1);
   for (Expert& expert : experts) {
+    expert.expected = false;
     expert.fast_rate += kFastGain * (kLeastRate - expert.fast_rate);
     expert.slow_rate += slow_gain * (kLeastRate - expert.slow_rate);
   }
@@ -51,6 +52,11 @@ void EvictionPolicy::Observe(int layer, std::span<const ExpertDemand> demands) {
     experts[demand.expert].fast_rate += kFastGain * use;
     experts[demand.expert].slow_rate += slow_gain * use;
   }
+}
+
+void EvictionPolicy::Expect(ExpertId id) {
+  layers_[id.layer].experts[id.expert].expected = true;
+  layers_[id.layer].forecast = false;
 }
 
 void EvictionPolicy::SetServed(ExpertId id, bool served) {
@@ -106,7 +112,8 @@ void EvictionPolicy::Forecast(int layer) {
     const float rate = std::max(
         kFastShare * expert.fast_rate + (1 - kFastShare) * expert.slow_rate,
         kLeastRate);
-    float unused = 1;  // The chance that every visit so far skips it.
+    // The chance that every visit so far skips it.
+    float unused = expert.expected ? 0 : 1;
     expert.idle_steps = 0;
     for (int skip = 0; skip < kVisitsAhead; ++skip) {
       unused *= 1 - chances_[skip * count + i] - doubt * rate;

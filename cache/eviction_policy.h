@@ -30,6 +30,9 @@ class EvictionPolicy {
   // one's rows, so a whole prefill chunk weighs as much as one decoded token.
   void Observe(int layer, std::span<const ExpertDemand> demands);
 
+  // Counts on the next visit to its layer to use `id`.
+  void Expect(ExpertId id);
+
   void SetServed(ExpertId id, bool served);
   bool IsServed(ExpertId id) const;
 
@@ -45,6 +48,7 @@ class EvictionPolicy {
     float fast_rate = 0;
     float slow_rate = 0;
     float idle_steps = 0;  // As in `Candidate`.
+    bool expected = false;
     bool served = true;
     bool evictable = false;
   };

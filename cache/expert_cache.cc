@@ -17,6 +17,7 @@
 #include "base/round.h"
 #include "cache/eviction_policy.h"
 #include "cache/load_queue.h"
+#include "cache/prefetch_ledger.h"
 #include "cache/slot_layout.h"
 #include "cache/slot_table.h"
 
@@ -32,6 +33,7 @@ class ThreadedExpertCache final : public ExpertCache {
         reader_(reader),
         backend_(backend),
         slot_bytes_(SlotBytes(spec)),
+        may_prefetch_(options.prefetch),
         memory_(std::move(memory)),
         policy_(layers(), MostExperts(spec)),
         table_(options.slots, layers(), MostExperts(spec), policy_),
@@ -58,6 +60,8 @@ class ThreadedExpertCache final : public ExpertCache {
     const std::lock_guard lock(mutex_);
     DropRequest();
     policy_.Observe(layer, demands);
+    ledger_.Settle(layer, demands);
+    queue_.SetGuesses({});
     for (const ExpertDemand& demand : demands) {
       const ExpertId id{layer, demand.expert};
       if (const std::optional<Lease> lease = table_.TryAcquire(id)) {
@@ -70,6 +74,23 @@ class ThreadedExpertCache final : public ExpertCache {
     counts_.hits += std::ssize(ready_);
     counts_.misses += missing_;
     if (missing_ > 0) work_.notify_all();
+  }
+
+  bool prefetches() const override { return prefetches_; }
+
+  void Prefetch(int layer, std::span<const int32_t> likely) override {
+    const std::lock_guard lock(mutex_);
+    guesses_.clear();
+    for (int quota = table_.slots() / 2; const int32_t expert : likely) {
+      const ExpertId id = {layer, expert};
+      if (!policy_.IsServed(id)) continue;
+      if (quota-- == 0) break;
+      if (ledger_.pays()) policy_.Expect(id);
+      if (!table_.Contains(id)) guesses_.push_back(id);
+    }
+    ledger_.Guess(guesses_);
+    if (ledger_.pays()) queue_.SetGuesses(guesses_);
+    WakeReaders();
   }
 
   absl::Status Run(WaveRunner run_wave) override {
@@ -101,7 +122,9 @@ class ThreadedExpertCache final : public ExpertCache {
         if (owners[expert] == rank) shard.push_back({layer, expert});
       }
     }
-    if (std::ssize(shard) > table_.slots()) shard.clear();
+    const bool fits = std::ssize(shard) <= table_.slots();
+    prefetches_ = may_prefetch_ && !fits;
+    if (!fits) shard.clear();
     queue_.SetBackground(std::move(shard));
     WakeReaders();
   }
@@ -113,6 +136,8 @@ class ThreadedExpertCache final : public ExpertCache {
     stats.resident = table_.resident();
     stats.leased = table_.leased();
     stats.evictions = table_.evictions();
+    stats.prefetch_useful_bytes = ledger_.useful_bytes();
+    stats.prefetch_wasted_bytes = ledger_.wasted_bytes();
     return stats;
   }
 
@@ -220,9 +245,13 @@ class ThreadedExpertCache final : public ExpertCache {
         work_.wait(lock);
         continue;
       }
-      lock.unlock();
       const SlotLayout layout(spec_, read->id);
       const WeightRef& weights = *layout.matrices[read->matrix];
+      if (prefetches_ && !read->demanded) {
+        ledger_.Read(read->id, weights.shape.file_bytes());
+        work_.notify_all();  // For its other matrices.
+      }
+      lock.unlock();
       const absl::Status status =
           reader_
               .Load(weights, backend_, std::span(staging.get(), staging_bytes),
@@ -247,6 +276,7 @@ class ThreadedExpertCache final : public ExpertCache {
   WeightReader& reader_;
   const Backend& backend_;
   const int64_t slot_bytes_;
+  const bool may_prefetch_;
   const Buffer memory_;  // [slots][slot_bytes_]
 
   // Only for the driving thread.
@@ -262,6 +292,9 @@ class ThreadedExpertCache final : public ExpertCache {
   std::vector<Lease> ready_;  // Requested experts that have yet to be run.
   int missing_ = 0;           // Requested experts that have yet to be loaded.
   absl::Status error_;        // Of the request's loads.
+  PrefetchLedger ledger_;
+  std::vector<ExpertId> guesses_;  // Kept only for its capacity.
+  bool prefetches_ = false;        // Only the driving thread changes it.
   CacheStats counts_;
   bool stopping_ = false;
 

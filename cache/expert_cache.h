@@ -33,6 +33,7 @@ class ExpertCache {
   struct Options {
     int slots = 1;
     int reader_threads = 1;  // Each takes `WeightReader::StagingBytes`.
+    bool prefetch = true;
   };
 
   // The size of a slot, which holds any expert of the model.
@@ -50,6 +51,13 @@ class ExpertCache {
   // resident and starts to load the rest. Does not wait for loads. Abandons an
   // earlier request that was never run.
   virtual void Request(int layer, std::span<const ExpertDemand> demands) = 0;
+
+  // Whether `Prefetch` is worth calling: not if the whole shard fits.
+  virtual bool prefetches() const = 0;
+  // Names the experts that the next request, for `layer`, is likely to have,
+  // likeliest first. They are kept, or read while no demand needs the files, in
+  // up to half of the slots and for as long as such guesses prove right.
+  virtual void Prefetch(int layer, std::span<const int32_t> likely) = 0;
 
   // Queues the work for a wave of experts, and returns an event after it. The
   // wave's slots stay pinned until that event is done. An error ends `Run`, and

@@ -11,6 +11,7 @@
 
 #include "absl/time/clock.h"
 #include "cache/cache_harness.h"
+#include "cache/prefetch_ledger.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
 
@@ -55,6 +56,33 @@ TEST(ExpertCacheTest, ResidentExpertsRunWithoutWaitingForLoads) {
   h.before_wave = [&](auto) { return disk_works = true; };
   EXPECT_THAT(h.Use(0, {1, 5, 7}), ElementsAre(5, 7, 1));
   EXPECT_EQ(h.cache->stats().hits, 2);
+}
+
+TEST(ExpertCacheTest, ARightGuessIsAHitAndAWrongOneIsCounted) {
+  Harness h({6, 3});
+  h.cache->SetShard(Owning(0, kExperts - 1), 0);
+  ASSERT_TRUE(h.cache->prefetches());
+  // The first is another rank's, and the last is past half of the slots.
+  h.cache->Prefetch(1, std::array{kExperts - 1, 4, 5, 6, 7});
+  ASSERT_TRUE(Eventually([&] { return h.cache->stats().resident == 3; }));
+  h.Use(1, {4, 6, 8});
+  h.ExpectRightWeightsAndNoLease();
+  const CacheStats stats = h.cache->stats();
+  EXPECT_EQ(stats.hits, 2);
+  EXPECT_EQ(stats.prefetch_useful_bytes, 2 * kExpertBytes);
+  EXPECT_EQ(stats.prefetch_wasted_bytes, kExpertBytes);
+  EXPECT_EQ(stats.bytes_read, 4 * kExpertBytes);
+}
+
+TEST(PrefetchLedgerTest, StopsPayingWhileGuessesAreWrong) {
+  PrefetchLedger ledger;
+  for (const int demanded : {1, 0}) {
+    for (int i = 0; i < 200; ++i) {
+      ledger.Guess(std::array{ExpertId{2, 0}});
+      ledger.Settle(2, std::array{ExpertDemand{demanded, 1}});
+    }
+    EXPECT_EQ(ledger.pays(), demanded == 0);
+  }
 }
 
 TEST(ExpertCacheTest, ReadersRefillSlotsWhileEachWaveRuns) {

@@ -25,10 +25,14 @@ void LoadQueue::SetBackground(std::deque<ExpertId> ids) {
   background_ = std::move(ids);
 }
 
+void LoadQueue::SetGuesses(std::span<const ExpertId> ids) {
+  guesses_.assign(ids.rbegin(), ids.rend());
+}
+
 std::optional<LoadQueue::Read> LoadQueue::Take() {
   Load* load = NextLoad();
   if (load == nullptr) return std::nullopt;
-  return Read{load->id, load->slot, load->taken++};
+  return Read{load->id, load->slot, load->taken++, load->demanded};
 }
 
 std::optional<absl::StatusOr<Lease>> LoadQueue::Finish(
@@ -61,6 +65,14 @@ LoadQueue::Load* LoadQueue::NextLoad() {
   if (Load* load = FindUntaken(/*demanded=*/false)) return load;
   if (!demands_.empty() || std::ranges::any_of(loads_, &Load::demanded)) {
     return nullptr;
+  }
+  while (!guesses_.empty() && table_.Contains(guesses_.back()))
+    guesses_.pop_back();
+  if (!guesses_.empty()) {
+    if (!loads_.empty() || table_.available() == 0) return nullptr;
+    const ExpertId id = guesses_.back();
+    guesses_.pop_back();
+    return Begin(id, /*demanded=*/false);
   }
   while (!background_.empty() && table_.Contains(background_.front())) {
     background_.pop_front();

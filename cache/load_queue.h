@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,7 +17,7 @@ namespace amoeba {
 //
 // The unit of work is one matrix, so one miss keeps several readers busy, and a
 // background load delays a demand by one matrix at most. Demands go first, and
-// no background load begins while one is outstanding. A load takes its slot
+// no other load begins while one is outstanding. A load takes its slot
 // only when a reader is ready for it, which evicts as late as possible.
 class LoadQueue {
  public:
@@ -26,6 +27,7 @@ class LoadQueue {
     ExpertId id;
     int slot = 0;
     int matrix = 0;
+    bool demanded = false;
   };
 
   // `table` outlives the queue, which alone begins and finishes its loads.
@@ -40,6 +42,11 @@ class LoadQueue {
   // once.
   void SetBackground(std::deque<ExpertId> ids);
 
+  // Replaces the experts to load, in order and before those above, at the cost
+  // of an eviction if need be. One loads at a time, so that a wrong guess
+  // holds the link only briefly.
+  void SetGuesses(std::span<const ExpertId> ids);
+
   // Returns nothing if there is no work, or no slot for it.
   std::optional<Read> Take();
 
@@ -49,7 +56,9 @@ class LoadQueue {
                                               const absl::Status& status);
 
   // Whether any load has yet to begin.
-  bool has_waiting() const { return !demands_.empty() || !background_.empty(); }
+  bool has_waiting() const {
+    return !demands_.empty() || !guesses_.empty() || !background_.empty();
+  }
   // Whether some demand cannot begin until a lease ends.
   bool short_of_slots() const {
     return std::ssize(demands_) > table_.available();
@@ -72,7 +81,8 @@ class LoadQueue {
   Load* Begin(ExpertId id, bool demanded);
 
   SlotTable& table_;
-  std::deque<ExpertId> demands_;  // Those that have not begun.
+  std::deque<ExpertId> demands_;   // Those that have not begun.
+  std::vector<ExpertId> guesses_;  // Last first.
   std::deque<ExpertId> background_;
   std::vector<Load> loads_;  // Those that have begun: about one per reader.
 };

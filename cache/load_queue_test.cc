@@ -50,6 +50,21 @@ TEST(LoadQueueTest, OneMissGoesToThreeReadersAndKeepsTheDiskToItself) {
   EXPECT_FALSE(books.queue.Take());
 }
 
+TEST(LoadQueueTest, GuessesWaitForDemandsAndLoadOneAtATime) {
+  Books books(4);
+  books.queue.SetGuesses(std::array{ExpertId{1, 3}, ExpertId{1, 4}});
+  books.queue.Demand({0, 1});
+  for (const int expert : {1, 3, 4}) {
+    std::vector<LoadQueue::Read> reads;
+    while (const auto read = books.queue.Take()) reads.push_back(*read);
+    ASSERT_EQ(reads.size(), LoadQueue::kMatrices);
+    for (const LoadQueue::Read& read : reads) {
+      EXPECT_EQ(read.id.expert, expert);
+      books.queue.Finish(read, absl::OkStatus());
+    }
+  }
+}
+
 TEST(LoadQueueTest, BackgroundLoadsEvictOnlyWhatIsNotServed) {
   Books books(2);
   books.queue.SetBackground({{0, 0}, {0, 1}, {0, 2}});

@@ -136,7 +136,9 @@ WorkerStatus Read(const v1::WorkerStatus& in) {
                 .host_hits = cache.host_hits(),
                 .host_misses = cache.host_misses(),
                 .host_stall_seconds = cache.host_stall_seconds(),
-                .bytes_copied = cache.bytes_copied()},
+                .bytes_copied = cache.bytes_copied(),
+                .prefetch_useful_bytes = cache.prefetch_useful_bytes(),
+                .prefetch_wasted_bytes = cache.prefetch_wasted_bytes()},
   };
 }
 

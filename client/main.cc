@@ -111,6 +111,16 @@ void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
                   "The CPU kernels to use; by default the best that all "
                   "workers have")
       ->group(kEngineGroup);
+  verb.add_flag("!--no-prefetch", options.prefetch,
+                "Read an expert only once a layer needs it")
+      ->group(kEngineGroup);
+  verb.add_flag("!--no-prefix-cache", options.prefix_cache,
+                "Compute every prompt from its start")
+      ->group(kEngineGroup);
+  verb.add_option("--trace-routing", options.trace_routing,
+                  "Record the experts that each step chooses, for `replay`")
+      ->type_name("FILE")
+      ->group(kEngineGroup);
   verb.add_option("--chat-template", options.chat_template,
                   "A Jinja template in place of the model's own")
       ->type_name("FILE")
@@ -174,7 +184,7 @@ CLI::App* AddServe(CLI::App& app, LaunchOptions& options, bool& as_child) {
                   "Start only workers, for the server at this address")
       ->type_name("HOST:PORT")
       ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
-                 "--tls-cert", "--chat-template");
+                 "--tls-cert", "--chat-template", "--no-prefix-cache");
   AddTlsCa(verb, options.tls_ca)->needs("--join");
   verb.add_flag("--as-child", as_child,
                 "Also print the checkpoint's path, and exit at once when the "
@@ -280,6 +290,19 @@ CLI::App* AddBench(CLI::App& app, bench::Options& options) {
   return &verb;
 }
 
+CLI::App* AddReplay(CLI::App& app, ReplayOptions& options) {
+  CLI::App& verb = *app.add_subcommand("replay",
+                                       "Run a routing trace through the expert "
+                                       "cache, LRU and the optimal policy");
+  verb.add_option("TRACE", options.trace, "A file from --trace-routing")
+      ->required();
+  verb.add_option("--cache-fraction", options.cache_fraction,
+                  "The share of the experts that fit")
+      ->capture_default_str();
+  verb.add_flag("--json", options.json, "Print JSON");
+  return &verb;
+}
+
 CLI::App* AddTokenize(CLI::App& app, TokenizeOptions& options) {
   CLI::App& verb = *app.add_subcommand(
       "tokenize", "Print the token ids of standard input as a JSON array");
@@ -310,12 +333,14 @@ int Main(int argc, char** argv) {
   RunOptions run_options;
   StatusOptions status_options;
   bench::Options bench_options;
+  ReplayOptions replay_options;
   TokenizeOptions tokenize_options;
   std::string template_path;
   const CLI::App* serve = AddServe(app, serve_options, as_child);
   const CLI::App* run = AddRun(app, run_options);
   const CLI::App* status = AddStatus(app, status_options);
   const CLI::App* measure = AddBench(app, bench_options);
+  const CLI::App* replay = AddReplay(app, replay_options);
   const CLI::App* tokenize = AddTokenize(app, tokenize_options);
   const CLI::App* render = AddTemplate(app, template_path);
   try {
@@ -333,6 +358,8 @@ int Main(int argc, char** argv) {
     result = ShowStatus(status_options);
   } else if (measure->parsed()) {
     result = Bench(bench_options);
+  } else if (replay->parsed()) {
+    result = Replay(replay_options);
   } else if (tokenize->parsed()) {
     result = Tokenize(tokenize_options);
   } else if (render->parsed()) {

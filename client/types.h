@@ -93,6 +93,8 @@ struct CacheStatus {
   int64_t host_misses = 0;
   double host_stall_seconds = 0;
   int64_t bytes_copied = 0;
+  int64_t prefetch_useful_bytes = 0;
+  int64_t prefetch_wasted_bytes = 0;
 };
 
 struct WorkerStatus {

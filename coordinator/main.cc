@@ -108,6 +108,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_option("--max-open-prompts", flags.engine.max_open_prompts,
                  "Sequences that may run or queue; more are refused")
       ->check(CLI::Range(1, 1 << 20));
+  app.add_flag("!--no-prefix-cache", core.prefix_cache,
+               "Compute every prompt from its start");
   app.add_option("--chat-template", flags.chat_template,
                  "A Jinja file to use in place of the model's template");
   AddSeconds(app, "--heartbeat-timeout", core.heartbeat_timeout, 0.5,

@@ -80,6 +80,13 @@ void Add(const WorkerStatus& worker, const Snapshot& to) {
   to.Gauge("amoeba_kv_pages_used", "Pages that sequences hold.",
            worker.kv_pages_used);
   const CacheStats& cache = worker.cache;
+  const auto add_prefetched = [&](const char* guess, int64_t bytes) {
+    to.With("guess", guess)
+        .Total("amoeba_prefetched_bytes_total",
+               "Bytes read from files ahead of demand.", bytes);
+  };
+  add_prefetched("right", cache.prefetch_useful_bytes);
+  add_prefetched("wrong", cache.prefetch_wasted_bytes);
   if (worker.hello.backend == "cpu") {
     return Add(Tier{cache.slots, cache.resident, cache.hits, cache.misses,
                     cache.bytes_read, cache.stall_micros},
@@ -104,6 +111,8 @@ void Add(const ServerStatus& status, const Snapshot& to) {
            status.queued_sequences);
   to.Total("amoeba_preemptions_total", "Sequences sent back to the queue.",
            status.preemptions);
+  to.Total("amoeba_reused_tokens_total", "Tokens found in the prefix cache.",
+           status.reused_tokens);
   to.Total("amoeba_steps_total", "Committed steps.", status.steps);
   to.Total("amoeba_step_seconds_total", "Time in committed steps.",
            absl::ToDoubleSeconds(status.step_time));

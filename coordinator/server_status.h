@@ -57,6 +57,7 @@ struct ServerStatus {
   int running_sequences = 0;
   int queued_sequences = 0;
   int64_t preemptions = 0;
+  int64_t reused_tokens = 0;  // Found in the prefix cache.
   int64_t steps = 0;
   absl::Duration step_time;
   absl::Duration worker_time;

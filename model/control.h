@@ -118,6 +118,9 @@ struct CacheStats {
   int64_t evictions = 0;
   int64_t bytes_read = 0;
   int64_t stall_micros = 0;  // Spent waiting for loads with nothing to run.
+  // The parts of `bytes_read` that were read on a right and on a wrong guess.
+  int64_t prefetch_useful_bytes = 0;
+  int64_t prefetch_wasted_bytes = 0;
   // On a GPU the figures above are those of the device's slots, but for
   // `bytes_read`, and these are those of the host's slots behind them.
   int64_t host_slots = 0;

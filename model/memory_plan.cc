@@ -165,7 +165,8 @@ class Planner {
         .kv_pages = OrElse(request_.kv_pages, PagesFor(context)),
         .expert_slots =
             std::max(1, std::min(request_.expert_slots, footprint_.experts)),
-        .reader_threads = 1};
+        .reader_threads = 1,
+        .prefetch = request_.prefetch};
   }
 
   MemoryPlan With(int MemoryPlan::* part, int value) const {

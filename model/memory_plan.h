@@ -24,6 +24,7 @@ struct MemoryRequest {
   int max_batch_tokens = 0;  // Rows in a step.
   int kv_pages = 0;
   int expert_slots = 0;
+  bool prefetch = true;
 };
 
 // What a worker on a GPU keeps in host memory, besides readers and host slots.
@@ -58,7 +59,8 @@ struct MemoryPlan {
   int kv_pages = 0;
   int expert_slots = 0;  // In the memory that computes.
   int reader_threads = 0;
-  int host_slots = 1;  // Only on a GPU, between the files and `expert_slots`.
+  int host_slots = 1;    // Only on a GPU, between the files and `expert_slots`.
+  bool prefetch = true;  // Whether likely experts may take slots early.
 };
 
 // Keeps every choice of `request`, and makes the others. If a budget is too

@@ -24,7 +24,7 @@ def tiny_moe(tmp_path_factory):
 @pytest.fixture(scope="session")
 def plain_server(tiny_moe):
     """One worker with one thread and every expert in memory: what all else must equal."""
-    with serve(tiny_moe, "--workers", 1, "--threads", 1) as server:
+    with serve(tiny_moe, "--workers", 1, "--threads", 1, "--no-prefix-cache") as server:
         yield server
 
 

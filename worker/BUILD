@@ -21,6 +21,7 @@ cc_library(
     ],
     deps = [
         "//base:thread_pool",
+        "//cache:trace",
         "//cache:weight_reader",
         "//kernels:backend",
         "//kernels:block_decode",

@@ -42,10 +42,8 @@ struct Widths {
   }
 
   void operator()(const FfnSpec& it) {
-    if (it.shared) {
-      Widen(attended, it.shared->down.shape.rows);
-      Widen(shared_width, it.shared->up.shape.rows);
-    }
+    Widen(attended, it.norm.weight.shape.cols);
+    if (it.shared) Widen(shared_width, it.shared->up.shape.rows);
     if (it.experts.empty()) return;
     Widen(experts, static_cast<int>(it.experts.size()));
     Widen(chosen, it.experts_per_token);

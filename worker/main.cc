@@ -31,6 +31,7 @@ struct Flags {
   std::string model;
   std::string coordinator;
   std::string tls_ca;
+  std::string trace;
   std::string host_memory = "0.8";
   DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
@@ -78,6 +79,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       ->trigger_on_parse();
   app.add_option("--instruction-set", flags.device.instruction_set,
                  "Use only this one: avx512-vnni, avx512, avx2 or portable");
+  app.add_flag("!--no-prefetch", flags.memory.prefetch,
+               "Read an expert only once a layer needs it");
+  app.add_option("--trace-routing", flags.trace,
+                 "A file for the experts that each step chooses");
   count("--threads", flags.device.threads, 1024, "Threads that compute");
   count("--local-workers", flags.memory.local_workers, 1024,
         "How many workers the user's budget was split among, for messages");
@@ -110,6 +115,11 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   hello.threads = flags.device.threads;
   hello.build = BuildId();
   hello.model_fingerprint = spec.fingerprint;
+  if (!flags.trace.empty()) {
+    ABSL_ASSIGN_OR_RETURN(TraceWriter trace,
+                          TraceWriter::Open(flags.trace, spec));
+    device.worker.trace = std::make_shared<TraceWriter>(std::move(trace));
+  }
   Worker worker(spec, *device.transport, device.worker);
   return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
 }

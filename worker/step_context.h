@@ -3,6 +3,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "cache/trace.h"
 #include "model/placement.h"
 #include "worker/transport/transport.h"
 
@@ -15,6 +16,7 @@ struct StepContext {
   Communicator* communicator;  // May be null if there is one rank.
   // Called after each piece of work. An error ends the step.
   absl::FunctionRef<absl::Status()> on_progress;
+  TraceWriter* trace = nullptr;  // Gets the routing of all ranks, if set.
 };
 
 }  // namespace amoeba

@@ -95,7 +95,8 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
       ExpertCache::Create(
           spec, reader, backend,
           {.slots = tiered ? plan.host_slots : plan.expert_slots,
-           .reader_threads = plan.reader_threads}));
+           .reader_threads = plan.reader_threads,
+           .prefetch = plan.prefetch}));
   std::unique_ptr<SplitMisses> split;
   if (tiered) {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<DeviceCache> on_device,

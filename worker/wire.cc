@@ -188,6 +188,8 @@ pb::Heartbeat ToWire(const Heartbeat& heartbeat) {
   cache.set_host_hits(heartbeat.cache.host_hits);
   cache.set_host_misses(heartbeat.cache.host_misses);
   cache.set_host_stall_micros(heartbeat.cache.host_stall_micros);
+  cache.set_prefetch_useful_bytes(heartbeat.cache.prefetch_useful_bytes);
+  cache.set_prefetch_wasted_bytes(heartbeat.cache.prefetch_wasted_bytes);
   cache.set_bytes_copied(heartbeat.cache.bytes_copied);
   return message;
 }

@@ -201,9 +201,11 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
     ++work_done_;
     return CheckEpoch(plan.epoch);
   };
-  ABSL_ASSIGN_OR_RETURN(result.samples,
-                        runner_->Run(plan, {rank_, *placement_,
-                                            communicator_.get(), on_progress}));
+  TraceWriter* trace = options_.trace.get();
+  absl::StatusOr<std::vector<SampledToken>> samples = runner_->Run(
+      plan, {rank_, *placement_, communicator_.get(), on_progress, trace});
+  if (trace != nullptr) trace->EndStep();
+  ABSL_ASSIGN_OR_RETURN(result.samples, std::move(samples));
   return absl::OkStatus();
 }
 

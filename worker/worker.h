@@ -43,6 +43,7 @@ class Worker {
     absl::Duration connect_timeout = absl::Seconds(5);
     // If set, runs a share of the experts that a GPU lacks.
     std::shared_ptr<Backend> miss_backend;
+    std::shared_ptr<TraceWriter> trace;  // If set, gets every step.
   };
 
   // `spec` and `transport` outlive the worker.

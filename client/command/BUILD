@@ -81,6 +81,7 @@ cc_library(
     name = "verbs",
     srcs = [
         "bench.cc",
+        "replay.cc",
         "run.cc",
         "serve.cc",
         "status.cc",
@@ -96,6 +97,7 @@ cc_library(
         "//base:file",
         "//base:json",
         "//base:sizes",
+        "//cache:trace",
         "//client",
         "//client/command/bench",
         "//coordinator/text:tokenizer",

@@ -207,6 +207,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     AddFlag(coordinator, "grpc-port", options.grpc_port);
     AddFlag(coordinator, "http-port", options.http_port);
     if (options.no_api_key) coordinator.argv.emplace_back("--no-api-key");
+    if (!options.prefix_cache)
+      coordinator.argv.emplace_back("--no-prefix-cache");
     AddFlag(coordinator, "tls-cert", options.tls_cert);
     AddFlag(coordinator, "tls-key", options.tls_key);
     AddFlag(coordinator, "workers", count);
@@ -225,8 +227,11 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "kv-pages", options.kv_pages);
   AddFlag(common, "expert-slots", options.expert_slots);
   AddFlag(common, "instruction-set", options.instruction_set);
+  if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
   plan.workers = SpreadWorkers(common, shares, options.threads);
   AssignGpus(options, gpus, plan.workers);
+  // Every worker sees the routing of all.
+  AddFlag(plan.workers.front(), "trace-routing", options.trace_routing);
   return plan;
 }
 

@@ -42,6 +42,9 @@ struct LaunchOptions {
   std::optional<int> kv_pages;
   std::optional<int> expert_slots;
   std::optional<std::string> instruction_set;
+  bool prefetch = true;
+  bool prefix_cache = true;
+  std::optional<std::string> trace_routing;
 };
 
 // The processes that serve a model on this machine.

@@ -21,7 +21,8 @@ namespace amoeba::client {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     CacheStatus, slots, resident, leased, hits, misses, evictions, bytes_read,
     stall_seconds, host_slots, host_resident, host_hits, host_misses,
-    host_stall_seconds, bytes_copied)
+    host_stall_seconds, bytes_copied, prefetch_useful_bytes,
+    prefetch_wasted_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     WorkerStatus, pid, host, state, device, instruction_set, threads, rank,
     budget_bytes, memory_plan, experts, sequences, kv_pages, kv_pages_used,

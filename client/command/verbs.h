@@ -45,6 +45,13 @@ absl::Status ShowStatus(const StatusOptions& options);
 // Fails, after the report, if any request did.
 absl::Status Bench(const bench::Options& options);
 
+struct ReplayOptions {
+  std::string trace;
+  double cache_fraction = 0.25;
+  bool json = false;
+};
+absl::Status Replay(const ReplayOptions& options);
+
 struct TokenizeOptions {
   std::string model;
   bool no_special_tokens = false;

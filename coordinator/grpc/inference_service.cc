@@ -138,6 +138,8 @@ void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
   cache.set_host_misses(from.cache.host_misses);
   cache.set_host_stall_seconds(
       absl::ToDoubleSeconds(absl::Microseconds(from.cache.host_stall_micros)));
+  cache.set_prefetch_useful_bytes(from.cache.prefetch_useful_bytes);
+  cache.set_prefetch_wasted_bytes(from.cache.prefetch_wasted_bytes);
   cache.set_bytes_copied(from.cache.bytes_copied);
 }
 

@@ -172,6 +172,8 @@ Heartbeat FromProto(const wire::Heartbeat& heartbeat) {
                     .evictions = cache.evictions(),
                     .bytes_read = cache.bytes_read(),
                     .stall_micros = cache.stall_micros(),
+                    .prefetch_useful_bytes = cache.prefetch_useful_bytes(),
+                    .prefetch_wasted_bytes = cache.prefetch_wasted_bytes(),
                     .host_slots = cache.host_slots(),
                     .host_resident = cache.host_resident(),
                     .host_hits = cache.host_hits(),

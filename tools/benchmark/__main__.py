@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.benchmark import compare, memory, random_model, workers
+from tools.benchmark import compare, memory, prefetch, random_model, workers
 from tools.benchmark.report import Report
 from tools.benchmark.shapes import SHAPES
 
@@ -68,6 +68,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     add_verb(
         workers.workers, workers.__doc__, count=2, threads=1, streams=16, rounds=5, new_tokens=64
+    )
+    add_verb(
+        prefetch.prefetch, prefetch.__doc__, slots=192, rounds=5, prompt_tokens=256, new_tokens=64
     )
     return parser
 

@@ -28,6 +28,7 @@ Ffn::Ffn(const LayerOps& ops, ExpertCache& cache)
       buffers_(ops.buffers),
       cache_(cache),
       stream_(ops.stream),
+      lookahead_(ops, cache),
       all_rows_(ops.buffers.residual.rows) {
   std::iota(all_rows_.begin(), all_rows_.end(), 0);
   for (const LayerSpec& layer : ops.model.layers) {
@@ -81,6 +82,7 @@ absl::Status Ffn::RunRouted(int rows, const SequenceBatch& sequences,
   const Tensor<int32_t> own_ids =
       ids.Rows(std::reduce(rank_rows.begin(), rank_rows.begin() + context.rank),
                rank_rows[context.rank]);
+  lookahead_.Queue(rows);
   Route(rows, own_ids);
   if (spec().capacity && rows > 0) {
     ABSL_RETURN_IF_ERROR(SkipOverflow(sequences, own_ids));
@@ -92,9 +94,11 @@ absl::Status Ffn::RunRouted(int rows, const SequenceBatch& sequences,
     return absl::DataLossError("another rank sent an expert id out of range");
   }
 
+  if (context.trace != nullptr) context.trace->Add(ops_.layer, host_ids_);
   dispatch_.Plan({host_ids_.data(), ids.rows, ids.cols}, rank_rows,
                  context.placement.owners[ops_.layer], context.rank);
   RequestExperts();  // First, so that loads overlap the exchange.
+  lookahead_.Deliver();
   PackRows();
   ABSL_RETURN_IF_ERROR(Exchange(context, [&] { RunShared(rows); }));
   ABSL_RETURN_IF_ERROR(RunExperts(context));

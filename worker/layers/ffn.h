@@ -12,6 +12,7 @@
 #include "model/model_spec.h"
 #include "worker/layers/dispatch.h"
 #include "worker/layers/layer_ops.h"
+#include "worker/layers/lookahead.h"
 #include "worker/layers/split_misses.h"
 #include "worker/step_context.h"
 
@@ -70,6 +71,7 @@ class Ffn {
   const Activations& buffers_;
   ExpertCache& cache_;
   Stream& stream_;
+  Lookahead lookahead_;
   SplitMisses* split_ = nullptr;
   std::vector<std::vector<int32_t>> expert_rows_;
 

@@ -1,0 +1,70 @@
+"""Prefetching and the prefix cache save work and change no bit, and traces replay."""
+
+import json
+import urllib.request
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.paths import SHARED_DATA, needs_shared_data
+from tests.server import amoeba, serve, wait_until
+from tests.streams import EXACT, GREEDY, PROMPTS, batch_bits, bits
+
+
+def reused_tokens(server):
+    with urllib.request.urlopen(f"{server.url}/metrics") as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    return next(f.samples[0].value for f in families if f.name == "amoeba_reused_tokens")
+
+
+def test_a_later_turn_reuses_the_pages_of_the_earlier_one(tiny_moe, plain_server):
+    def two_turns(server):
+        first = bits(server.generate([PROMPTS[-1]], max_new_tokens=45, **GREEDY, **EXACT))
+        history = PROMPTS[-1] + first[0] + [1, 2, 3]
+        return first, bits(server.generate([history], max_new_tokens=8, **GREEDY, **EXACT))
+
+    with serve(tiny_moe, "--workers", 2, "--threads", 1) as server:
+        assert two_turns(server) == two_turns(plain_server)
+        assert reused_tokens(server) == 128
+    assert reused_tokens(plain_server) == 0
+
+
+@pytest.mark.parametrize("prefetch", [True, False])
+def test_prefetching_changes_nothing(tiny_moe, plain_server, prefetch):
+    flags = ["--workers", 1, "--expert-slots", 6, "--max-batch-size", 1]
+    with serve(tiny_moe, *flags, *([] if prefetch else ["--no-prefetch"])) as server:
+        assert batch_bits(server) == batch_bits(plain_server)
+        cache = wait_until(lambda: (c := server.status().workers[0].cache).hits and c)
+    assert (cache.prefetch_useful_bytes + cache.prefetch_wasted_bytes > 0) == prefetch
+
+
+def test_a_recorded_trace_has_every_step_whatever_the_workers(tiny_moe, tmp_path):
+    traces = [tmp_path / "one.jsonl", tmp_path / "two.jsonl"]
+    for workers, trace in enumerate(traces, 1):
+        with serve(tiny_moe, "--workers", workers, "--trace-routing", trace) as server:
+            server.generate([PROMPTS[2]], max_new_tokens=20, **GREEDY, **EXACT)
+    assert traces[0].read_text() == traces[1].read_text()
+    meta, prefill, *decode = map(json.loads, traces[0].read_text().splitlines())
+    assert (meta["meta"]["version"], meta["meta"]["n_experts"]) == (1, 8)
+    assert sum(prefill["rows"]["0"]) == 2 * len(PROMPTS[2])
+    assert [len(step["routed"]["1"]) for step in decode] == [2] * 19
+
+    report = json.loads(amoeba("replay", traces[0], "--cache-fraction", 0.5, "--json").stdout)
+    assert (report["steps"], report["slots"]) == (20, 8)
+    assert 0 < report["hit_rate"] <= report["optimal_hit_rate"]
+
+
+def test_a_trace_never_replaces_another_file(tiny_moe):
+    config = tiny_moe / "config.json"
+    before = config.read_bytes()
+    result = amoeba("run", tiny_moe, "--raw", "--prompt", "a", "--trace-routing", config)
+    assert result.returncode != 0
+    assert "is not a trace of this model" in result.stderr
+    assert config.read_bytes() == before
+
+
+@needs_shared_data
+def test_replay_prints_a_table_and_refuses_a_fraction_out_of_range():
+    trace = SHARED_DATA / "traces" / "olmoe_prose.jsonl"
+    assert "512 steps, 256 slots for 1024 experts" in amoeba("replay", trace).stdout
+    assert "at most 1" in amoeba("replay", trace, "--cache-fraction", 25).stderr

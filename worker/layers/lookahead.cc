@@ -1,0 +1,50 @@
+#include "worker/layers/lookahead.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace amoeba {
+
+void Lookahead::Queue(int rows) {
+  choices_.clear();
+  const int next = ops_.layer + 1;
+  if (rows == 0 || next == std::ssize(ops_.model.layers) ||
+      next == ops_.model.encoder_layers() || !cache_.prefetches()) {
+    return;
+  }
+  // In a prefill, the last layer drops nearly all rows before its FFN.
+  if (next + 1 == std::ssize(ops_.model.layers) &&
+      rows > Activations::kLogitRows)
+    return;
+  const FfnSpec& ffn = ops_.model.layers[next].ffn;
+  if (ffn.experts.empty()) return;
+  choices_.resize(static_cast<size_t>(rows) * ffn.experts_per_token);
+  if (!ffn.router) return;  // Every row chooses the only expert.
+
+  const Activations& buffers = ops_.buffers;
+  const Tensor<float> normed = buffers.attended.As(rows, ops_.model.hidden);
+  const Tensor<int32_t> ids =
+      buffers.expert_ids.As(rows, ffn.experts_per_token);
+  ops_.Norm(ffn.norm, buffers.residual.Rows(0, rows), normed);
+  ops_.stream.Route(ffn.routing, ops_.weights.table(ffn.choice_bias),
+                    ops_.Apply(*ffn.router, normed, buffers.router_logits), ids,
+                    buffers.expert_weights.As(rows, ids.cols));
+  ops_.stream.Download(ids.data, std::as_writable_bytes(std::span(choices_)));
+}
+
+void Lookahead::Deliver() {
+  if (choices_.empty()) return;
+  const FfnSpec& ffn = ops_.model.layers[ops_.layer + 1].ffn;
+  votes_.assign(ffn.experts.size(), 0);
+  likely_.clear();
+  // A row's earlier choices are surer, so they count for more.
+  for (int i = 0; const int32_t expert : choices_) {
+    if (votes_[expert] == 0) likely_.push_back(expert);
+    votes_[expert] += ffn.experts_per_token - i++ % ffn.experts_per_token;
+  }
+  std::ranges::sort(likely_, std::greater(),
+                    [&](int32_t id) { return votes_[id]; });
+  cache_.Prefetch(ops_.layer + 1, likely_);
+}
+
+}  // namespace amoeba
