@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import grpc  # type: ignore[import-untyped]
-from google.protobuf import descriptor_pb2, message_factory  # type: ignore[import-untyped]
+from google.protobuf import descriptor_pb2, message_factory
 
 ROOT = Path(__file__).resolve().parent.parent
 AMOEBA = ROOT / "bazel-bin" / "client" / "amoeba"
