@@ -188,12 +188,13 @@ TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
 TEST_F(Simulation, ClientsThatLeaveAtAnyStageLeaveNothingBehind) {
   Begin({.coordinator = {.max_batch_size = 1}}, 2,
         Memory(reference_.model, 4, 2, 16));
-  const SequenceRequest request = {
-      .prompt = std::vector<int32_t>(kMaxPrompt, 1),
-      .max_new_tokens = kMaxNewTokens};
+  SequenceRequest request = {.prompt = std::vector<int32_t>(kMaxPrompt, 1),
+                             .max_new_tokens = kMaxNewTokens};
   const auto ranks = std::ssize(cluster_->workers());
   for (int round = 0; round < 100; ++round) {
     for (const int steps : {1, 4}) {  // Its prefill takes three.
+      request.prompt[0] = round;      // So that no prefix is cached.
+      request.prompt[1] = steps;
       const SequenceId running = cluster_->Submit(request);
       const SequenceId queued = cluster_->Submit(request);
       cluster_->Run(steps * ranks);

@@ -65,7 +65,7 @@ def test_run_prints_the_answer_and_its_timings_apart(tiny_moe, plain_server, tmp
     assert re.search(
         r"Time to first token: [\d.]+ s.*\nDecode rate: [\d.]+ tokens/s", result.stderr
     )
-    assert re.match(r"Worker \d+: cpu.*KV", result.stderr, re.DOTALL)
+    assert re.match(r"Using the CPU: .*\nWorker \d+: cpu.*KV", result.stderr, re.DOTALL)
     assert "Loading" not in result.stderr
 
 
