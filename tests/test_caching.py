@@ -34,8 +34,12 @@ def test_prefetching_changes_nothing(tiny_moe, plain_server, prefetch):
     flags = ["--workers", 1, "--expert-slots", 6, "--max-batch-size", 1]
     with serve(tiny_moe, *flags, *([] if prefetch else ["--no-prefetch"])) as server:
         assert batch_bits(server) == batch_bits(plain_server)
-        cache = wait_until(lambda: (c := server.status().workers[0].cache).hits and c)
-    assert (cache.prefetch_useful_bytes + cache.prefetch_wasted_bytes > 0) == prefetch
+
+        def read_ahead():
+            cache = server.status().workers[0].cache
+            return cache.hits and [cache.prefetch_useful_bytes + cache.prefetch_wasted_bytes > 0]
+
+        wait_until(lambda: read_ahead() == [prefetch])
 
 
 def test_a_recorded_trace_has_every_step_whatever_the_workers(tiny_moe, tmp_path):

@@ -122,7 +122,8 @@ def test_errors_have_a_code_and_a_cause(server, client, certificate):
             with pytest.raises(AmoebaError) as caught:
                 call()
             errors.append(caught.value)
-        [code] = {error.code for error in errors}
+        assert len({error.code for error in errors}) == 1, errors
+        code = errors[0].code
         return f"{code} {errors[0].message}"
 
     def connect(**options):

@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -49,6 +50,7 @@ def _end_to_end(bundle: Bundle, link: float) -> Iterator[str]:
         return server.generate([tokens.choices(range(shape["vocab"]), k=length)], answer)[-1]
 
     def cache(server: Server) -> Any:
+        time.sleep(0.5)  # The figures come with the worker's heartbeats.
         return server.status()["workers"][0]["cache"]
 
     def warm_up(server: Server) -> None:

@@ -136,9 +136,10 @@ def two_ranks(bundle: Bundle) -> list[str]:
         plain = _plain_bits(bundle, model)
         with bundle.serve(model, 2, *MODEST) as server:
             require(_bits(server.generate(PROMPTS, NEW_TOKENS)) == plain, f"{model.name} differs")
+            # Both ranks must have run experts, which their next heartbeats tell.
+            bundle.wait_until(lambda: all(w["cache"]["hits"] for w in server.ready_workers()))
             workers = server.ready_workers()
         require(len(workers) == 2, "a worker was lost")
-        require(all(worker["cache"]["hits"] > 0 for worker in workers), "a rank ran no experts")
     transport = "NCCL" if bundle.device == "cuda" else "UCX"
     return [
         f"Workers on {' and '.join(w['device'] for w in workers)}, over {transport}, equal one."

@@ -176,17 +176,20 @@ class LLMClient:
                 message = f"the server at {self.address} is unavailable: {message}"
             raise AmoebaError(code, message) from None
 
+    # Reflection takes a stream of requests, but one will do. Sent as a stream, asyncio would
+    # report a refusal that overtakes it as an internal error.
+
     def _get_schema(self) -> Schema:
         if self._schema is None:
-            call = self._channel.stream_stream(REFLECTION_METHOD)
-            [response] = call(iter([REFLECTION_REQUEST]), **self._call_options)
+            call = self._channel.unary_stream(REFLECTION_METHOD)
+            [response] = call(REFLECTION_REQUEST, **self._call_options)
             self._schema = Schema(response)
         return self._schema
 
     async def _get_schema_async(self, channel: Any) -> Schema:
         if self._schema is None:
-            call = channel.stream_stream(REFLECTION_METHOD)
-            [response] = [r async for r in call(iter([REFLECTION_REQUEST]), **self._call_options)]
+            call = channel.unary_stream(REFLECTION_METHOD)
+            [response] = [r async for r in call(REFLECTION_REQUEST, **self._call_options)]
             self._schema = Schema(response)
         return self._schema
 
