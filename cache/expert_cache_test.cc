@@ -77,7 +77,7 @@ TEST(ExpertCacheTest, ARightGuessIsAHitAndAWrongOneIsCounted) {
 TEST(PrefetchLedgerTest, StopsPayingWhileGuessesAreWrong) {
   PrefetchLedger ledger;
   for (const int demanded : {1, 0}) {
-    for (int i = 0; i < 200; ++i) {
+    for (int i = 0; i < 1000; ++i) {
       ledger.Guess(std::array{ExpertId{2, 0}});
       ledger.Settle(2, std::array{ExpertDemand{demanded, 1}});
     }

@@ -5,10 +5,11 @@
 namespace amoeba {
 namespace {
 
-// A right guess saves up to one load. A wrong one holds the link while demands
-// wait, and evicts an expert that may have to be loaded again.
-constexpr float kLeastAccuracy = 0.5f;
-constexpr float kGain = 1.0f / 128;
+// A right guess saves at most the time of one layer's computing, and its reader
+// takes a core from that. A wrong one holds the link while demands wait, and
+// evicts an expert. With three in four right, decoding was a tenth slower.
+constexpr float kLeastAccuracy = 0.85f;
+constexpr float kGain = 1.0f / 256;
 
 }  // namespace
 

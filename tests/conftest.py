@@ -1,5 +1,6 @@
 """Fixtures for the tests that start real processes."""
 
+import functools
 import os
 import subprocess
 
@@ -19,6 +20,19 @@ def tiny_moe(tmp_path_factory):
     from tests.checkpoints import make_tiny  # Here, since importing torch is slow.
 
     return make_tiny("mixtral", tmp_path_factory.mktemp("tiny moe"), max_position_embeddings=1024)
+
+
+@pytest.fixture(scope="module")
+def tiny(request, tmp_path_factory):
+    """Gives the folder of one of the module's MODELS, each a family and make_tiny's options."""
+    from tests.checkpoints import make_tiny
+
+    @functools.cache
+    def make(name):
+        family, options = request.module.MODELS[name]
+        return make_tiny(family, tmp_path_factory.mktemp(name), **options)
+
+    return make
 
 
 @pytest.fixture(scope="session")

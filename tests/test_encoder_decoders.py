@@ -1,6 +1,5 @@
 """Encoder-decoders give the logits and the text of transformers, and of llama.cpp for GGUF."""
 
-import functools
 import json
 import subprocess
 import sys
@@ -50,18 +49,6 @@ MODELS = {family: (family, {}) for family in encoder_decoders.FAMILIES} | {
         },
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """Gives the folder of one of MODELS."""
-
-    @functools.cache
-    def make(name):
-        family, options = MODELS[name]
-        return make_tiny(family, tmp_path_factory.mktemp(name), **options)
-
-    return make
 
 
 @pytest.mark.parametrize("name", MODELS)

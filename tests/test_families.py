@@ -1,6 +1,5 @@
 """Logits equal those of transformers, for every family, variant and way of storing a model."""
 
-import functools
 import json
 import re
 import shutil
@@ -89,18 +88,6 @@ MODELS = {family: (family, {}) for family in FAMILIES} | {
         FUSED | {"linear_key_head_dim": 24, "linear_value_head_dim": 40},
     ),
 }
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """Gives the folder of one of MODELS."""
-
-    @functools.cache
-    def make(name):
-        family, options = MODELS[name]
-        return make_tiny(family, tmp_path_factory.mktemp(name), **options)
-
-    return make
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -16,10 +16,13 @@
 
 namespace amoeba::cuda {
 
+// clang-tidy takes the substituted argument for a cast.
+// NOLINTBEGIN(google-readability-casting)
 template <WeightType kType>
 inline constexpr int kBlockValues = FormatOf(kType).values;
 template <WeightType kType>
 inline constexpr InputForm kFormOf = FormOf(kType);
+// NOLINTEND(google-readability-casting)
 inline constexpr size_t kWeightTypes = kBlockFormats.size();
 
 // Row 2 * pair + odd of a panel, and a quarter of each group of its weights.
