@@ -30,7 +30,7 @@ cc_test(
 
 cc_binary(
     name = "amoeba",
-    srcs = ["main.cc"],
+    srcs = ["main.cc"] + glob(["flags/*.h"]),
     # Optimising CLI11 would triple this file's compile time, for no gain.
     copts = ["-O0"],
     data = [
@@ -42,7 +42,6 @@ cc_binary(
         "//base:logging",
         "//base:version",
         "//client/command:verbs",
-        "//client/command/bench:flags",
         "@conda//:abseil",
         "@conda//:cli11",
     ],

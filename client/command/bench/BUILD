@@ -1,16 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
 cc_library(
-    name = "flags",
-    hdrs = ["flags.h"],
-    visibility = ["//client:__pkg__"],
-    deps = [
-        ":bench",
-        "@conda//:cli11",
-    ],
-)
-
-cc_library(
     name = "http_client",
     srcs = ["http_client.cc"],
     hdrs = ["http_client.h"],

@@ -1,18 +1,17 @@
-// Part of the command's main file. It is a header because each source that
-// includes CLI11 takes long to compile.
-#ifndef AMOEBA_CLIENT_COMMAND_BENCH_FLAGS_H_
-#define AMOEBA_CLIENT_COMMAND_BENCH_FLAGS_H_
+// The flags of `bench`.
+#ifndef AMOEBA_CLIENT_FLAGS_BENCH_H_
+#define AMOEBA_CLIENT_FLAGS_BENCH_H_
 
 #include <CLI/CLI.hpp>
 #include <limits>
 #include <string>
 
 #include "client/command/bench/options.h"
+#include "client/flags/common.h"
 
-namespace amoeba::client::bench {
+namespace amoeba::client {
 
-// All but the flags for credentials, which other verbs have too.
-inline CLI::App& AddVerb(CLI::App& app, Options& options) {
+inline CLI::App* AddBench(CLI::App& app, bench::Options& options) {
   CLI::App& verb = *app.add_subcommand(
       "bench", "Measure the throughput and latency of a running server");
   const auto add_count = [&](const char* name, auto& count, const char* help,
@@ -50,12 +49,12 @@ inline CLI::App& AddVerb(CLI::App& app, Options& options) {
                 "Go on past the model's end tokens, as random prompts do");
   add_count("--num-prompts", options.num_prompts,
             "Requests to send; by default the whole file, or 16 random prompts",
-            kMaxPrompts);
+            bench::kMaxPrompts);
 
   add_count("--concurrency", options.concurrency,
             "The most requests that are open at once; by default 1, or 1024 "
             "with --request-rate",
-            kMaxConcurrency);
+            bench::kMaxConcurrency);
   verb.add_option("--request-rate", options.request_rate,
                   "Send this many requests a second, at random times")
       ->type_name("RATE");
@@ -68,9 +67,11 @@ inline CLI::App& AddVerb(CLI::App& app, Options& options) {
       ->type_name("FILE");
   verb.add_option("--label", options.label,
                   "The run's name in plots; by default the server's address");
-  return verb;
+  AddApiKey(verb, options.api_key, "The server's key");
+  AddTlsCa(verb, options.tls_ca);
+  return &verb;
 }
 
-}  // namespace amoeba::client::bench
+}  // namespace amoeba::client
 
-#endif  // AMOEBA_CLIENT_COMMAND_BENCH_FLAGS_H_
+#endif  // AMOEBA_CLIENT_FLAGS_BENCH_H_

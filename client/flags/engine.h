@@ -1,0 +1,115 @@
+// Flags that set up the workers and the coordinator.
+#ifndef AMOEBA_CLIENT_FLAGS_ENGINE_H_
+#define AMOEBA_CLIENT_FLAGS_ENGINE_H_
+
+#include <CLI/CLI.hpp>
+#include <limits>
+#include <optional>
+#include <string>
+
+#include "client/command/launch_plan.h"
+
+namespace amoeba::client {
+
+inline constexpr int kMaxLocalWorkers = 256;
+inline constexpr int kMaxThreads = 1024;
+inline constexpr const char* kEngineGroup = "Engine";
+
+// Adds a flag for a count of at least one.
+inline void AddCount(CLI::App& verb, const std::string& name,
+                     std::optional<int>& count, const std::string& help,
+                     int most = std::numeric_limits<int>::max()) {
+  verb.add_option(name, count, help)
+      ->type_name("N")
+      ->check(CLI::Range(1, most).description(""))
+      ->group(kEngineGroup);
+}
+
+inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
+  AddCount(verb, "--workers", options.workers,
+           "Workers on this machine; by default one per GPU or NUMA node",
+           kMaxLocalWorkers);
+  AddCount(verb, "--threads", options.threads,
+           "Threads per worker; by default its share of the physical cores",
+           kMaxThreads);
+  verb.add_option("--device", options.device, "Where the model runs")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str()
+      ->group(kEngineGroup);
+  verb.add_option("--host-memory", options.host_memory,
+                  "Memory for this machine's workers together: 8GiB, 500MB, or "
+                  "a fraction of what is available")
+      ->type_name("SIZE")
+      ->capture_default_str()
+      ->group(kEngineGroup);
+  verb.add_option("--device-memory", options.device_memory,
+                  "The same for their GPUs; ignored on a CPU")
+      ->type_name("SIZE")
+      ->capture_default_str()
+      ->group(kEngineGroup);
+  verb.add_option("--gpu-misses", options.gpu_misses,
+                  "Copy the experts that a GPU lacks, or split them with the "
+                  "CPU, which gives up same bits")
+      ->check(CLI::IsMember({"copy", "split"}))
+      ->capture_default_str()
+      ->group(kEngineGroup);
+  AddCount(verb, "--max-seq-length", options.max_seq_length,
+           "Tokens in a prompt and its answer together");
+  AddCount(verb, "--max-batch-size", options.max_batch_size,
+           "Sequences that run at once");
+  AddCount(verb, "--max-batch-tokens", options.max_batch_tokens,
+           "Tokens that a worker takes in one step");
+  AddCount(verb, "--kv-pages", options.kv_pages,
+           "KV pages per worker, in place of the memory plan's choice");
+  AddCount(verb, "--expert-slots", options.expert_slots,
+           "Cached experts per worker, in place of the memory plan's choice");
+  verb.add_option("--instruction-set", options.instruction_set,
+                  "The CPU kernels to use; by default the best that all "
+                  "workers have")
+      ->group(kEngineGroup);
+  verb.add_flag("!--no-prefetch", options.prefetch,
+                "Read an expert only once a layer needs it")
+      ->group(kEngineGroup);
+  verb.add_flag("!--no-prefix-cache", options.prefix_cache,
+                "Compute every prompt from its start")
+      ->group(kEngineGroup);
+  verb.add_option("--trace-routing", options.trace_routing,
+                  "Record the experts that each step chooses, for `replay`")
+      ->type_name("FILE")
+      ->group(kEngineGroup);
+  verb.add_option("--chat-template", options.chat_template,
+                  "A Jinja template in place of the model's own")
+      ->type_name("FILE")
+      ->group(kEngineGroup);
+}
+
+// The coordinator checks these and has their defaults.
+inline void AddTuningFlags(CLI::App& verb, LaunchOptions& options) {
+  const auto add = [&](const std::string& name, const char* type,
+                       const char* help) {
+    verb.add_option("--" + name, options.tuning[name], help)
+        ->type_name(type)
+        ->group("Queue, recovery and rebalancing")
+        ->excludes("--join");
+  };
+  add("max-open-prompts", "N",
+      "Sequences that may run or queue; more are refused");
+  add("heartbeat-timeout", "SECONDS",
+      "Evict a worker that is silent for this long");
+  add("stall-timeout", "SECONDS",
+      "Drop a step that shows no progress for this long");
+  add("worker-wait", "SECONDS",
+      "How long requests wait when no worker is left");
+  add("drain-timeout", "SECONDS",
+      "How long open requests may go on after SIGTERM");
+  add("rebalance-steps", "N",
+      "Steps between looks at the experts' load; 0 is never");
+  add("rebalance-skew", "FRACTION",
+      "The load above the average at which experts move");
+  add("rebalance-cost", "ROWS",
+      "The time to load an expert, in rows that it could have run");
+}
+
+}  // namespace amoeba::client
+
+#endif  // AMOEBA_CLIENT_FLAGS_ENGINE_H_

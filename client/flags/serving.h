@@ -1,0 +1,138 @@
+// The verbs that run a model: `serve` and `run`.
+#ifndef AMOEBA_CLIENT_FLAGS_SERVING_H_
+#define AMOEBA_CLIENT_FLAGS_SERVING_H_
+
+#include <CLI/CLI.hpp>
+#include <string>
+
+#include "client/command/verbs.h"
+#include "client/flags/common.h"
+#include "client/flags/engine.h"
+
+namespace amoeba::client {
+
+inline constexpr int kDefaultNewTokens = 1024;
+inline constexpr const char* kSamplingGroup =
+    "Sampling (greedy without any of these)";
+
+inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
+                          bool& as_child) {
+  CLI::App& verb = *app.add_subcommand(
+      "serve",
+      "Serve a model, and print its gRPC and HTTP addresses once it is ready");
+  verb.add_option("MODEL", options.model, kModelHelp)->required();
+  verb.add_option("--host", options.host, "The address to listen on")
+      ->capture_default_str();
+  verb.add_option("--grpc-port", options.grpc_port, "0 picks a free port")
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
+  verb.add_option("--http-port", options.http_port, "0 picks a free port")
+      ->check(CLI::Range(0, 65535))
+      ->capture_default_str();
+  AddApiKey(verb, options.api_key, "The key that clients must send");
+  verb.add_flag("--no-api-key", options.no_api_key,
+                "Admit every client, even beyond loopback");
+  CLI::Option* certificate =
+      verb.add_option(
+              "--tls-cert", options.tls_cert,
+              "A PEM certificate chain, which turns TLS on for both ports")
+          ->type_name("FILE");
+  certificate->needs(
+      verb.add_option("--tls-key", options.tls_key, "Its PEM private key")
+          ->type_name("FILE")
+          ->needs(certificate));
+  AddEngineFlags(verb, options);
+  verb.add_option("--join", options.join,
+                  "Start only workers, for the server at this address")
+      ->type_name("HOST:PORT")
+      ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
+                 "--tls-cert", "--chat-template", "--no-prefix-cache");
+  AddTlsCa(verb, options.tls_ca)->needs("--join");
+  verb.add_flag("--as-child", as_child,
+                "Also print the checkpoint's path, and exit at once when the "
+                "pipe on standard input closes");
+  AddTuningFlags(verb, options);
+  return &verb;
+}
+
+inline void AddGenerationFlags(CLI::App& verb, GenerationParams& params) {
+  params.max_new_tokens = kDefaultNewTokens;
+  verb.add_option("--max-new-tokens,--max-tokens", params.max_new_tokens,
+                  "The longest answer")
+      ->default_str(std::to_string(kDefaultNewTokens));
+  verb.add_option("--stop", params.stop_strings,
+                  "End the answer before this text; may be repeated")
+      ->allow_extra_args(false);
+  verb.add_option("--stop-token-id", params.stop_token_ids,
+                  "End the answer at this token; may be repeated")
+      ->allow_extra_args(false);
+  verb.add_option("--source-language", params.source_language,
+                  "For a translation model: the prompt's, such as eng_Latn")
+      ->type_name("CODE");
+  verb.add_option("--target-language", params.target_language,
+                  "For a translation model: the answer's, such as fra_Latn")
+      ->type_name("CODE");
+  verb.add_flag("--ignore-eos", params.ignore_eos,
+                "Go on past the model's end tokens");
+  verb.add_flag_callback(
+      "--keep-special-tokens",
+      [&params] { params.skip_special_tokens = false; },
+      "Print special tokens too");
+  verb.add_option("--repetition-penalty", params.repetition_penalty,
+                  "As in transformers; 1 is none");
+  verb.add_option("--presence-penalty", params.presence_penalty,
+                  "As in the OpenAI API; 0 is none");
+  verb.add_option("--frequency-penalty", params.frequency_penalty,
+                  "As in the OpenAI API; 0 is none");
+  for (CLI::Option* flag : {
+           verb.add_option("--temperature", params.temperature,
+                           "0 is greedy; 1 if only other flags are given"),
+           verb.add_option("--top-k", params.top_k,
+                           "Keep this many of the likeliest tokens"),
+           verb.add_option("--top-p", params.top_p,
+                           "Keep the likeliest tokens up to this probability"),
+           verb.add_option(
+               "--min-p", params.min_p,
+               "Drop tokens below this part of the top probability"),
+           verb.add_option("--seed", params.seed, "Makes sampling repeatable"),
+       }) {
+    flag->group(kSamplingGroup);
+  }
+}
+
+inline CLI::App* AddRun(CLI::App& app, RunOptions& options) {
+  CLI::App& verb = *app.add_subcommand(
+      "run", "Print one answer and its timings, or chat without --prompt");
+  CLI::Option* model =
+      verb.add_option("MODEL", options.launch.model, kModelHelp);
+  CLI::Option* server = verb.add_option("--server", options.server,
+                                        "A running server, in place of MODEL")
+                            ->type_name("HOST:PORT")
+                            ->excludes(model);
+  AddApiKey(verb, options.launch.api_key, "The server's key");
+  AddTlsCa(verb, options.launch.tls_ca)->needs(server);
+  verb.add_option("--prompt", options.prompt, "The text to answer");
+  verb.add_option("--system", options.system, "The chat's system message");
+  verb.add_flag("--raw", options.raw,
+                "Continue the text as it is, without the chat template")
+      ->excludes("--system");
+  AddGenerationFlags(verb, options.params);
+  AddEngineFlags(verb, options.launch);
+  for (CLI::Option* flag : verb.get_options()) {
+    if (flag->get_group() == kEngineGroup) server->excludes(flag);
+  }
+  verb.callback([&verb, &options] {
+    if (options.launch.model.empty() && options.server.empty()) {
+      throw CLI::RequiredError("MODEL or --server");
+    }
+    const auto is_sampling = [](const CLI::Option* flag) {
+      return flag->get_group() == kSamplingGroup && flag->count() > 0;
+    };
+    if (verb.get_options(is_sampling).empty()) options.params.temperature = 0;
+  });
+  return &verb;
+}
+
+}  // namespace amoeba::client
+
+#endif  // AMOEBA_CLIENT_FLAGS_SERVING_H_
