@@ -13,6 +13,13 @@ cc_library(
 )
 
 cc_library(
+    name = "bandwidth",
+    srcs = ["bandwidth.cc"],
+    hdrs = ["bandwidth.h"],
+    deps = [":thread_pool"],
+)
+
+cc_library(
     name = "environment",
     hdrs = ["environment.h"],
 )

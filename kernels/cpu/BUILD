@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 # Only the instruction sets of kernels.h are compiled.
 HIGHWAY_TARGETS = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128))'"]
@@ -61,5 +61,37 @@ cc_test(
     deps = [
         ":backend",
         "//kernels/testing:conformance",
+    ],
+)
+
+cc_library(
+    name = "machine_limits",
+    srcs = ["machine_limits.cc"],
+    hdrs = ["machine_limits.h"],
+    copts = HIGHWAY_TARGETS,
+    textual_hdrs = ["machine_limits.cc"],
+    deps = [
+        ":backend",
+        ":kernels",
+        "//base:bandwidth",
+        "//base:thread_pool",
+        "//kernels:host_stream",
+        "@conda//:benchmark",
+        "@conda//:highway",
+    ],
+)
+
+cc_binary(
+    name = "kernel_benchmark",
+    testonly = True,
+    srcs = ["kernel_benchmark.cc"],
+    deps = [
+        ":backend",
+        ":machine_limits",
+        "//base:machine",
+        "//kernels/testing:workbench",
+        "@conda//:abseil",
+        "@conda//:benchmark",
+        "@conda//:glog",
     ],
 )

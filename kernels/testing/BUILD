@@ -20,6 +20,17 @@ cc_library(
 )
 
 cc_library(
+    name = "workbench",
+    testonly = True,
+    srcs = ["workbench.cc"],
+    hdrs = ["workbench.h"],
+    deps = [
+        ":random_weights",
+        "//kernels:backend",
+    ],
+)
+
+cc_library(
     name = "conformance",
     testonly = True,
     srcs = [

@@ -20,7 +20,7 @@ cc_binary(
     linkopts = ["-ldl"],
     deps = [
         "//kernels/cuda:backend",
-        "//kernels/testing:random_weights",
+        "//kernels/testing:workbench",
         "//tests:named_backend",
         "@conda//:abseil",
         "@conda//:glog",

@@ -1,0 +1,109 @@
+#include "kernels/cpu/machine_limits.h"
+
+#include <benchmark/benchmark.h>
+#include <hwy/nanobenchmark.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/bandwidth.h"
+#include "base/thread_pool.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/kernels.h"
+#include "kernels/host_stream.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/machine_limits.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace amoeba::cpu::HWY_NAMESPACE {
+namespace {
+
+// Applies `step` over and over to enough registers to hide its latency, and
+// returns the number of lanes that it has computed.
+template <typename Tag, typename Step>
+HWY_INLINE int64_t RunChains(Tag tag, const Step& step) {
+  constexpr int kChains = 12;
+  constexpr int kSteps = 1 << 16;
+  std::array<hn::Vec<Tag>, kChains> chains;
+  AMOEBA_UNROLL
+  for (int i = 0; i < kChains; ++i) {
+    chains[i] = hn::Iota(tag, i + hwy::Unpredictable1());
+  }
+  for (int i = 0; i < kSteps; ++i) {
+    AMOEBA_UNROLL
+    for (auto& chain : chains) chain = step(chain);
+  }
+  auto total = hn::Zero(tag);
+  AMOEBA_UNROLL
+  for (const auto& chain : chains) total = hn::Add(total, chain);
+  auto result = hn::ReduceSum(tag, total);
+  benchmark::DoNotOptimize(result);
+  return int64_t{kChains} * kSteps * kLanes;
+}
+
+int64_t MultiplyFloats() {
+  const F32 half = hn::Set(kF32, 0.5f * hwy::Unpredictable1());
+  return RunChains(kF32, [&](F32 x) { return hn::MulAdd(x, half, half); });
+}
+
+int64_t MultiplyBytes() {
+  const I8 factors = hn::Iota(kI8, hwy::Unpredictable1());
+  return 4 * RunChains(kI32, [&](I32 x) {
+           const U8 bytes = hn::BitCast(kU8, x);
+           if constexpr (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3) {
+             return hn::BitCast(
+                 kI32, hn::SatWidenMulPairwiseAdd(kI16, bytes, factors));
+           } else {
+             return hn::SumOfMulQuadAccumulate(kI32, bytes, factors, x);
+           }
+         });
+}
+
+}  // namespace
+}  // namespace amoeba::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace amoeba::cpu {
+namespace {
+
+// The best of a few tries. `multiply` returns how much it has done.
+double PeakRate(int64_t (*multiply)(), int threads) {
+  using Clock = std::chrono::steady_clock;
+  ThreadPool pool(threads);
+  const int tasks = 64 * threads;
+  const double work = multiply() * tasks;
+  double best = 0;
+  for (int i = 0; i < 5; ++i) {
+    const Clock::time_point start = Clock::now();
+    pool.ForEach(tasks, 1, [&](int) { multiply(); });
+    best = std::max(
+        best,
+        work / std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  return best;
+}
+
+}  // namespace
+
+MachineLimits MeasureMachineLimits(std::string_view instruction_set,
+                                   int threads) {
+  // A machine with one set has all that follow it, down to the portable one.
+  const std::vector<std::string> names = CpuInstructionSets();
+  const auto set = static_cast<InstructionSet>(
+      static_cast<int>(InstructionSet::kPortable) -
+      (names.end() - 1 - std::ranges::find(names, instruction_set)));
+  constexpr size_t kBytes = 1 << 30;
+  const Buffer memory = AllocateHost(kBytes).value();
+  std::fill_n(memory.get(), kBytes, std::byte{1});
+  return {MemoryReadBandwidth(threads, {memory.get(), kBytes}),
+          PeakRate(AMOEBA_FOR_INSTRUCTION_SET(set, MultiplyFloats), threads),
+          PeakRate(AMOEBA_FOR_INSTRUCTION_SET(set, MultiplyBytes), threads)};
+}
+
+}  // namespace amoeba::cpu
+#endif
