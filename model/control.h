@@ -47,6 +47,7 @@ struct Loaded {
   int32_t expert_slots = 0;
   int64_t budget_bytes = 0;
   std::string memory_plan;  // For people.
+  int32_t spill_slots = 0;  // Each can keep a KV page outside the pool.
 };
 
 // The worker cannot go on, and leaves.
@@ -72,6 +73,12 @@ struct StepResult {
   // on this worker since the last such report, as [layer][expert].
   std::vector<std::vector<int32_t>> expert_rows;
   int64_t run_micros = 0;  // From taking the plan to having this result.
+  // The parts of that which the plan's saves and restores took.
+  int64_t save_micros = 0;
+  int64_t restore_micros = 0;
+  // One of them failed, so none can be trusted. The step ran all the same, and
+  // only the sequences that hold a restored page have wrong samples.
+  bool moves_failed = false;
 };
 
 // Where the other ranks of an epoch reach this worker.

@@ -25,6 +25,9 @@ struct MemoryRequest {
   int kv_pages = 0;
   int expert_slots = 0;
   bool prefetch = true;
+  // The most for KV pages that leave the pool: in host memory on a GPU, and
+  // otherwise in a file. Here a zero means none.
+  int64_t spill_bytes = 0;
 };
 
 // What a worker on a GPU keeps in host memory, besides readers and host slots.
@@ -61,6 +64,7 @@ struct MemoryPlan {
   int reader_threads = 0;
   int host_slots = 1;    // Only on a GPU, between the files and `expert_slots`.
   bool prefetch = true;  // Whether likely experts may take slots early.
+  int spill_slots = 0;   // For KV pages that leave the pool.
 };
 
 // Keeps every choice of `request`, and makes the others. If a budget is too

@@ -46,7 +46,8 @@ struct LogitRow {
   std::optional<int32_t> forced_token;
 };
 
-// Consecutive tokens of one sequence: a piece of a prefill, or one decode row.
+// Consecutive tokens of one sequence: a piece of a prefill, or a decode row and
+// any drafted tokens after it.
 struct SequenceChunk {
   int32_t first_position = 0;
   std::vector<int32_t> tokens;
@@ -55,7 +56,8 @@ struct SequenceChunk {
   std::vector<LogitRow> logit_rows;  // Ascending.
   SamplingParams sampling;
   // Only with penalties and a row to sample: the sequence from its start to the
-  // end of this chunk, and how much of that is prompt.
+  // end of this chunk, and how much of that is prompt. A row is penalised for
+  // what comes up to and including itself.
   std::vector<int32_t> history;
   int32_t prompt_length = 0;
   // The second table of page_layout.h.
@@ -64,6 +66,14 @@ struct SequenceChunk {
   // starts at position 0, its tokens.
   int32_t source_length = 0;
   std::vector<int32_t> source;
+};
+
+// A copy between a page of the KV pool and a spill slot.
+struct PageMove {
+  int32_t page = 0;
+  int32_t slot = 0;
+
+  bool operator==(const PageMove&) const = default;
 };
 
 struct StepPlan {
@@ -77,6 +87,10 @@ struct StepPlan {
   // As `rank_rows` and with a limit of the same size, for the tokens of source
   // texts. Empty if the step encodes nothing.
   std::vector<int32_t> rank_source_rows;
+  // Before any row runs, first these pages are copied to their slots, and then
+  // those slots to their pages.
+  std::vector<PageMove> saves;
+  std::vector<PageMove> restores;
 };
 
 struct TokenLogprob {

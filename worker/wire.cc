@@ -58,6 +58,12 @@ StepPlan Read(const pb::StepPlan& from) {
     plan.chunks.push_back(Read(chunk));
   }
   plan.rank_source_rows = ToVector(from.rank_source_rows());
+  for (const pb::PageMove& move : from.saves()) {
+    plan.saves.push_back({move.page(), move.slot()});
+  }
+  for (const pb::PageMove& move : from.restores()) {
+    plan.restores.push_back({move.page(), move.slot()});
+  }
   return plan;
 }
 
@@ -94,6 +100,7 @@ void Write(const Loaded& loaded, pb::Report& report) {
   to.set_expert_slots(loaded.expert_slots);
   to.set_budget_bytes(loaded.budget_bytes);
   to.set_memory_plan(loaded.memory_plan);
+  to.set_spill_slots(loaded.spill_slots);
 }
 
 void Write(const Failure& failure, pb::Report& report) {
@@ -135,6 +142,9 @@ void Write(const StepResult& result, pb::Report& report) {
     Assign(to.add_expert_rows()->mutable_values(), layer);
   }
   to.set_run_micros(result.run_micros);
+  to.set_save_micros(result.save_micros);
+  to.set_restore_micros(result.restore_micros);
+  to.set_moves_failed(result.moves_failed);
 }
 
 }  // namespace

@@ -39,14 +39,18 @@ Loaded Read(const wire::Loaded& loaded) {
           .max_batch_tokens = loaded.max_batch_tokens(),
           .expert_slots = loaded.expert_slots(),
           .budget_bytes = loaded.budget_bytes(),
-          .memory_plan = loaded.memory_plan()};
+          .memory_plan = loaded.memory_plan(),
+          .spill_slots = loaded.spill_slots()};
 }
 
 StepResult Read(const wire::StepResult& from) {
   StepResult result = {.epoch = from.epoch(),
                        .step = from.step(),
                        .status = Read(from.status()),
-                       .run_micros = from.run_micros()};
+                       .run_micros = from.run_micros(),
+                       .save_micros = from.save_micros(),
+                       .restore_micros = from.restore_micros(),
+                       .moves_failed = from.moves_failed()};
   for (const wire::SampledToken& token : from.samples()) {
     SampledToken& sample = result.samples.emplace_back();
     sample.token = token.token();
@@ -97,6 +101,11 @@ void Write(const SequenceChunk& from, wire::SequenceChunk& to) {
   Append(from.source, to.mutable_source());
 }
 
+void Write(const PageMove& from, wire::PageMove& to) {
+  to.set_page(from.page);
+  to.set_slot(from.slot);
+}
+
 void Write(const Welcome& welcome, wire::Command& command) {
   command.mutable_welcome()->set_instruction_set(welcome.instruction_set);
 }
@@ -135,6 +144,8 @@ void Write(const StepPlan& plan, wire::Command& command) {
   Append(plan.rank_rows, to.mutable_rank_rows());
   Append(plan.rank_source_rows, to.mutable_rank_source_rows());
   for (const SequenceChunk& chunk : plan.chunks) Write(chunk, *to.add_chunks());
+  for (const PageMove& move : plan.saves) Write(move, *to.add_saves());
+  for (const PageMove& move : plan.restores) Write(move, *to.add_restores());
 }
 
 }  // namespace
