@@ -198,6 +198,21 @@ void DeviceCache::SetShard(const Placement& placement, int rank) {
   host_->SetShard(placement, rank);
 }
 
+std::vector<HotExpert> DeviceCache::HotSet() const {
+  // The host sees only misses, so its own rates leave out the busiest experts.
+  std::vector<HotExpert> hot = table_.HotSet();
+  for (const HotExpert& expert : host_->HotSet()) {
+    if (!table_.Contains(expert.id))
+      hot.push_back(policy_.Summarize(expert.id));
+  }
+  return hot;
+}
+
+void DeviceCache::Warm(std::span<const HotExpert> hot) {
+  for (const HotExpert& expert : hot) policy_.Recall(expert);
+  host_->Warm(hot);
+}
+
 void DeviceCache::PublishCounts() {
   counts_.slots = table_.slots();
   counts_.resident = table_.resident();

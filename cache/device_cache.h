@@ -43,6 +43,9 @@ class DeviceCache final : public ExpertCache {
   void AwaitCopies() override;
   void Quiesce() override;
   void SetShard(const Placement& placement, int rank) override;
+  std::vector<HotExpert> HotSet() const override;
+  // Only the host's slots are loaded ahead.
+  void Warm(std::span<const HotExpert> hot) override;
   CacheStats stats() const override;
 
   // The experts of the request that the device lacks.

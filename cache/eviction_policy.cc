@@ -59,6 +59,17 @@ void EvictionPolicy::Expect(ExpertId id) {
   layers_[id.layer].forecast = false;
 }
 
+HotExpert EvictionPolicy::Summarize(ExpertId id) const {
+  return {id, std::min(layers_[id.layer].experts[id.expert].slow_rate, 1.0f)};
+}
+
+void EvictionPolicy::Recall(const HotExpert& hot) {
+  Layer& layer = layers_[hot.id.layer];
+  layer.experts[hot.id.expert].slow_rate = hot.rate;
+  layer.visits = kSlowVisits - 1;
+  layer.forecast = false;
+}
+
 void EvictionPolicy::SetServed(ExpertId id, bool served) {
   layers_[id.layer].experts[id.expert].served = served;
   layers_[id.layer].weakest.reset();

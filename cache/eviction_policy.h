@@ -33,6 +33,11 @@ class EvictionPolicy {
   // Counts on the next visit to its layer to use `id`.
   void Expect(ExpertId id);
 
+  // What a policy keeps of an expert from one run to the next. `Recall` counts
+  // as a long history, so that a first prompt does not overturn it.
+  HotExpert Summarize(ExpertId id) const;
+  void Recall(const HotExpert& hot);
+
   void SetServed(ExpertId id, bool served);
   bool IsServed(ExpertId id) const;
 

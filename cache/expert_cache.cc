@@ -125,8 +125,24 @@ class ThreadedExpertCache final : public ExpertCache {
     const bool fits = std::ssize(shard) <= table_.slots();
     prefetches_ = may_prefetch_ && !fits;
     if (!fits) shard.clear();
+    std::erase_if(warm_, [&](ExpertId id) { return !policy_.IsServed(id); });
+    shard.insert(shard.begin(), warm_.begin(), warm_.end());
     queue_.SetBackground(std::move(shard));
     WakeReaders();
+  }
+
+  std::vector<HotExpert> HotSet() const override {
+    const std::lock_guard lock(mutex_);
+    return table_.HotSet();
+  }
+
+  void Warm(std::span<const HotExpert> hot) override {
+    const std::lock_guard lock(mutex_);
+    for (const HotExpert& expert :
+         hot.first(std::min(hot.size(), static_cast<size_t>(table_.slots())))) {
+      policy_.Recall(expert);
+      warm_.push_back(expert.id);
+    }
   }
 
   CacheStats stats() const override {
@@ -295,6 +311,7 @@ class ThreadedExpertCache final : public ExpertCache {
   PrefetchLedger ledger_;
   std::vector<ExpertId> guesses_;  // Kept only for its capacity.
   bool prefetches_ = false;        // Only the driving thread changes it.
+  std::vector<ExpertId> warm_;
   CacheStats counts_;
   bool stopping_ = false;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -82,6 +83,12 @@ class ExpertCache {
   // are evicted first. If all of them fit, the readers load them whenever no
   // request is waiting.
   virtual void SetShard(const Placement& placement, int rank) = 0;
+
+  // The experts of the shard that have slots, the most valuable first.
+  virtual std::vector<HotExpert> HotSet() const = 0;
+  // Takes up an earlier run's hot set. From the next `SetShard` on, the readers
+  // load it into spare slots whenever no request is waiting.
+  virtual void Warm(std::span<const HotExpert> hot) = 0;
 
   virtual CacheStats stats() const = 0;
 };

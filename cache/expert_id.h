@@ -13,6 +13,12 @@ struct ExpertId {
   auto operator<=>(const ExpertId&) const = default;
 };
 
+// What a cache has learnt about an expert, for the next start.
+struct HotExpert {
+  ExpertId id;
+  float rate = 0;  // The share of recent steps that used it.
+};
+
 // An expert that a layer needs.
 struct ExpertDemand {
   int32_t expert = 0;

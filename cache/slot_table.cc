@@ -2,6 +2,8 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -67,6 +69,18 @@ bool SlotTable::HasSpareSlot() {
   if (!free_.empty()) return true;
   const std::optional<ExpertId> victim = policy_.Victim();
   return victim && !policy_.IsServed(*victim);
+}
+
+std::vector<HotExpert> SlotTable::HotSet() const {
+  std::vector<HotExpert> hot;
+  for (int index = 0; index < std::ssize(slot_of_); ++index) {
+    const ExpertId id = {index / experts_, index % experts_};
+    if (Contains(id) && policy_.IsServed(id)) {
+      hot.push_back(policy_.Summarize(id));
+    }
+  }
+  std::ranges::stable_sort(hot, std::greater(), &HotExpert::rate);
+  return hot;
 }
 
 void SlotTable::Free(ExpertId id) {

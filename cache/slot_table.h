@@ -43,6 +43,9 @@ class SlotTable {
   // Whether a load could begin without evicting an expert that is served.
   bool HasSpareSlot();
 
+  // The served experts that have slots, the most used first.
+  std::vector<HotExpert> HotSet() const;
+
   int slots() const { return static_cast<int>(slots_.size()); }
   int resident() const { return resident_; }
   int leased() const { return leased_; }

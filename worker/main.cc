@@ -32,6 +32,7 @@ struct Flags {
   std::string coordinator;
   std::string tls_ca;
   std::string trace;
+  std::string offload_dir;
   std::string host_memory = "0.8";
   DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
@@ -83,6 +84,9 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                "Read an expert only once a layer needs it");
   app.add_option("--trace-routing", flags.trace,
                  "A file for the experts that each step chooses");
+  app.add_option("--offload-dir", flags.offload_dir,
+                 "A folder for what this worker keeps on disk")
+      ->check(CLI::ExistingDirectory);
   count("--threads", flags.device.threads, 1024, "Threads that compute");
   count("--local-workers", flags.memory.local_workers, 1024,
         "How many workers the user's budget was split among, for messages");
@@ -120,6 +124,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
                           TraceWriter::Open(flags.trace, spec));
     device.worker.trace = std::make_shared<TraceWriter>(std::move(trace));
   }
+  device.worker.offload_dir = flags.offload_dir;
   Worker worker(spec, *device.transport, device.worker);
   return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
 }

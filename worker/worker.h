@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -44,6 +45,9 @@ class Worker {
     // If set, runs a share of the experts that a GPU lacks.
     std::shared_ptr<Backend> miss_backend;
     std::shared_ptr<TraceWriter> trace;  // If set, gets every step.
+    // An existing folder for what the worker keeps on disk, or empty. Other
+    // workers and other models may share it.
+    std::filesystem::path offload_dir;
   };
 
   // `spec` and `transport` outlive the worker.

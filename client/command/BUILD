@@ -50,6 +50,13 @@ cc_library(
 )
 
 cc_library(
+    name = "offload_folder",
+    srcs = ["offload_folder.cc"],
+    hdrs = ["offload_folder.h"],
+    deps = ["@conda//:abseil"],
+)
+
+cc_library(
     name = "launcher",
     srcs = [
         "launch_plan.cc",
@@ -65,6 +72,7 @@ cc_library(
         ":child",
         ":gpus",
         ":hub",
+        ":offload_folder",
         "//base:access",
         "//base:environment",
         "//base:machine",

@@ -23,6 +23,7 @@
 #include "base/topology.h"
 #include "client/command/gpus.h"
 #include "client/command/hub.h"
+#include "client/command/offload_folder.h"
 
 namespace amoeba::client {
 namespace {
@@ -184,6 +185,9 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   const int count = static_cast<int>(shares.size());
   ABSL_ASSIGN_OR_RETURN(const fs::path model,
                         ResolveModel(options.model, ModelFiles::kWithWeights));
+  if (options.offload_dir) {
+    ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
+  }
 
   // Secrets go by environment, since any user can read a process's arguments.
   Child::Options common = {
@@ -227,6 +231,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "kv-pages", options.kv_pages);
   AddFlag(common, "expert-slots", options.expert_slots);
   AddFlag(common, "instruction-set", options.instruction_set);
+  AddFlag(common, "offload-dir", options.offload_dir);
   if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
   plan.workers = SpreadWorkers(common, shares, options.threads);
   AssignGpus(options, gpus, plan.workers);

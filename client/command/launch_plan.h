@@ -45,6 +45,7 @@ struct LaunchOptions {
   bool prefetch = true;
   bool prefix_cache = true;
   std::optional<std::string> trace_routing;
+  std::optional<std::string> offload_dir;
 };
 
 // The processes that serve a model on this machine.

@@ -77,6 +77,10 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
                   "Record the experts that each step chooses, for `replay`")
       ->type_name("FILE")
       ->group(kEngineGroup);
+  verb.add_option("--offload-dir", options.offload_dir,
+                  "A folder on a fast disk, for stores and warm starts")
+      ->type_name("FOLDER")
+      ->group(kEngineGroup);
   verb.add_option("--chat-template", options.chat_template,
                   "A Jinja template in place of the model's own")
       ->type_name("FILE")
