@@ -62,6 +62,8 @@ struct Walker {
   WeightVisitor on_table;
 };
 
+constexpr auto kSkip = [](const WeightRef&) {};
+
 }  // namespace
 
 void ForEachDenseWeight(const ModelSpec& spec, WeightVisitor on_matrix,
@@ -74,6 +76,32 @@ void ForEachDenseWeight(const ModelSpec& spec, WeightVisitor on_matrix,
   }
   walker.Visit(spec.encoder, spec.final_norm);
   if (spec.head) on_matrix(*spec.head);
+}
+
+void ForEachMixerMatrix(const LayerSpec& layer, WeightVisitor on_matrix) {
+  Walker walker = {on_matrix, kSkip};
+  std::visit(walker, layer.mixer);
+  walker.Visit(layer.cross_attention);
+}
+
+void ForEachFfnMatrix(const LayerSpec& layer, WeightVisitor on_matrix) {
+  Walker{on_matrix, kSkip}.Visit(layer.ffn);
+}
+
+int64_t Parameters(const ModelSpec& spec) {
+  int64_t count = 0;
+  const auto add = [&count](const WeightRef& weights) {
+    count += int64_t{weights.shape.rows} * weights.shape.cols;
+  };
+  ForEachDenseWeight(spec, add, add);
+  for (const LayerSpec& layer : spec.layers) {
+    for (const ExpertSpec& expert : layer.ffn.experts) {
+      add(expert.gate);
+      add(expert.up);
+      add(expert.down);
+    }
+  }
+  return count;
 }
 
 }  // namespace amoeba

@@ -9,6 +9,7 @@
 
 #include "base/json.h"
 #include "base/shared_data.h"
+#include "model/dense_visitor.h"
 #include "model/load_spec.h"
 #include "model/testing/fake_files.h"
 

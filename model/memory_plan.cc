@@ -30,38 +30,10 @@ constexpr int kReaderThreads = 4;
 // When the device holds every expert, each passes through the host only once.
 constexpr int kTransitSlots = 16;
 
-// The parts of a plan that lie in one kind of memory.
-struct Usage {
-  int64_t dense_weights = 0;
-  int64_t experts = 0;
-  int64_t kv = 0;
-  int64_t scratch = 0;
-  int64_t runtime = 0;
-
-  int64_t total() const {
-    return dense_weights + experts + kv + scratch + runtime;
-  }
-};
-
-Usage ComputeUsage(const Footprint& footprint, const MemoryPlan& plan) {
+MemoryUsage ComputeUsage(const Footprint& footprint, const MemoryPlan& plan) {
   return {footprint.dense_weights, plan.expert_slots * footprint.expert_slot,
           plan.kv_pages * footprint.kv_page,
           footprint.scratch(plan.max_batch_tokens), footprint.runtime};
-}
-
-Usage DeviceUsage(const Footprint& footprint, const MemoryPlan& plan) {
-  return footprint.host ? ComputeUsage(footprint, plan) : Usage{};
-}
-
-Usage HostUsage(const Footprint& footprint, const MemoryPlan& plan) {
-  const std::optional<HostFootprint>& host = footprint.host;
-  Usage usage = host
-                    ? Usage{0, plan.host_slots * footprint.expert_slot,
-                            plan.kv_pages * host->kv_page,
-                            host->scratch(plan.max_batch_tokens), host->runtime}
-                    : ComputeUsage(footprint, plan);
-  usage.scratch += plan.reader_threads * footprint.reader;
-  return usage;
 }
 
 int OrElse(int requested, int otherwise) {
@@ -212,7 +184,7 @@ class Planner {
 
   absl::Status Refusal() const {
     std::vector<std::string> needs;
-    const auto check = [&](std::string_view kind, const Usage& usage,
+    const auto check = [&](std::string_view kind, const MemoryUsage& usage,
                            int64_t budget, double sharers) {
       if (usage.total() <= budget) return;
       const auto whole = [&](int64_t bytes) {
@@ -259,6 +231,21 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
   return Planner(footprint, request).Plan();
 }
 
+MemoryUsage DeviceUsage(const Footprint& footprint, const MemoryPlan& plan) {
+  return footprint.host ? ComputeUsage(footprint, plan) : MemoryUsage{};
+}
+
+MemoryUsage HostUsage(const Footprint& footprint, const MemoryPlan& plan) {
+  const std::optional<HostFootprint>& host = footprint.host;
+  MemoryUsage usage =
+      host ? MemoryUsage{0, plan.host_slots * footprint.expert_slot,
+                         plan.kv_pages * host->kv_page,
+                         host->scratch(plan.max_batch_tokens), host->runtime}
+           : ComputeUsage(footprint, plan);
+  usage.scratch += plan.reader_threads * footprint.reader;
+  return usage;
+}
+
 int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan) {
   return HostUsage(footprint, plan).total();
 }
@@ -278,8 +265,9 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
                            std::min(count, footprint.experts),
                            footprint.experts);
   };
-  const Usage host = HostUsage(footprint, plan);
-  const Usage usage = footprint.host ? DeviceUsage(footprint, plan) : host;
+  const MemoryUsage host = HostUsage(footprint, plan);
+  const MemoryUsage usage =
+      footprint.host ? DeviceUsage(footprint, plan) : host;
   const std::string parts =
       line("dense weights", usage.dense_weights) +
       line("expert cache", usage.experts, slots(plan.expert_slots)) +

@@ -72,6 +72,23 @@ struct MemoryPlan {
 absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
                                       const MemoryRequest& request);
 
+// The parts of a plan that lie in one kind of memory.
+struct MemoryUsage {
+  int64_t dense_weights = 0;
+  int64_t experts = 0;
+  int64_t kv = 0;
+  int64_t scratch = 0;
+  int64_t runtime = 0;
+
+  int64_t total() const {
+    return dense_weights + experts + kv + scratch + runtime;
+  }
+};
+
+MemoryUsage HostUsage(const Footprint& footprint, const MemoryPlan& plan);
+// All zeros without a GPU.
+MemoryUsage DeviceUsage(const Footprint& footprint, const MemoryPlan& plan);
+
 // Of host memory and of a GPU's.
 int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan);
 int64_t PlannedDeviceBytes(const Footprint& footprint, const MemoryPlan& plan);

@@ -11,6 +11,7 @@
 
 #include "base/json.h"
 #include "base/shared_data.h"
+#include "model/dense_visitor.h"
 #include "model/hf_checkpoint.h"
 #include "model/testing/fake_files.h"
 

@@ -59,16 +59,19 @@ std::optional<Report> Worker::On(const Welcome& welcome) {
   return *std::move(loaded);
 }
 
-absl::StatusOr<Footprint> Worker::Measure() const {
+absl::StatusOr<Footprint> Worker::Measure(const ModelSpec& spec,
+                                          const Backend& backend,
+                                          const Transport& transport,
+                                          const Options& options) {
   Footprint footprint =
-      StepRunner::Measure(spec_, *backend_, options_.miss_backend.get());
-  const int64_t process = kProcessBytes + transport_.OverheadBytes();
-  const std::optional<DeviceMemory> device = backend_->device_memory();
+      StepRunner::Measure(spec, backend, options.miss_backend.get());
+  const int64_t process = kProcessBytes + transport.OverheadBytes();
+  const std::optional<DeviceMemory> device = backend.device_memory();
   if (!device) {
     footprint.runtime += process;
     return footprint;
   }
-  const int64_t budget = options_.memory.device_budget_bytes;
+  const int64_t budget = options.memory.device_budget_bytes;
   if (budget > AvailableBytes(*device)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "--device-memory gives this worker ", FormatSize(budget),
@@ -77,13 +80,14 @@ absl::StatusOr<Footprint> Worker::Measure() const {
   }
   footprint.host->runtime += process + device->host_overhead;
   footprint.runtime +=
-      device->overhead + kDeviceSlackBytes + transport_.DeviceOverheadBytes();
+      device->overhead + kDeviceSlackBytes + transport.DeviceOverheadBytes();
   return footprint;
 }
 
 absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   ABSL_ASSIGN_OR_RETURN(backend_, options_.make_backend(instruction_set));
-  ABSL_ASSIGN_OR_RETURN(const Footprint footprint, Measure());
+  ABSL_ASSIGN_OR_RETURN(const Footprint footprint,
+                        Measure(spec_, *backend_, transport_, options_));
   ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
                         PlanMemory(footprint, options_.memory));
 

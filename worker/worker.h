@@ -50,6 +50,12 @@ class Worker {
     std::filesystem::path offload_dir;
   };
 
+  // What the whole process takes. `spec` and `backend` outlive the result.
+  static absl::StatusOr<Footprint> Measure(const ModelSpec& spec,
+                                           const Backend& backend,
+                                           const Transport& transport,
+                                           const Options& options);
+
   // `spec` and `transport` outlive the worker.
   Worker(const ModelSpec& spec, Transport& transport, Options options);
 
@@ -68,8 +74,6 @@ class Worker {
   std::optional<Report> On(const Placement& placement);
   std::optional<Report> On(const StepPlan& plan);
 
-  // Of the whole process.
-  absl::StatusOr<Footprint> Measure() const;
   absl::StatusOr<Loaded> Load(const std::string& instruction_set);
   absl::Status RunStep(const StepPlan& plan, StepResult& result);
   // Fails unless `epoch` is the open one and has not been aborted.

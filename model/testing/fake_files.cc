@@ -111,14 +111,6 @@ std::vector<WeightRef> AllWeights(const ModelSpec& spec) {
   return all;
 }
 
-int64_t Parameters(const ModelSpec& spec) {
-  int64_t count = 0;
-  for (const WeightRef& weights : AllWeights(spec)) {
-    count += int64_t{weights.shape.rows} * weights.shape.cols;
-  }
-  return count;
-}
-
 std::string LoadError(const fs::path& path) {
   const absl::StatusOr<ModelSpec> spec = LoadSpec(path);
   return spec.ok() ? "loaded" : std::string(spec.status().message());

@@ -46,7 +46,6 @@ void Overwrite(const std::filesystem::path& path, int64_t offset,
                std::string_view bytes);
 
 std::vector<WeightRef> AllWeights(const ModelSpec& spec);
-int64_t Parameters(const ModelSpec& spec);
 
 // The message with which `LoadSpec` refuses `path`, or "loaded".
 std::string LoadError(const std::filesystem::path& path);
