@@ -22,27 +22,30 @@ HWY_BEFORE_NAMESPACE();
 namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
 
+// Without this, GCC stores a vector that has been cast in each pass of a loop.
+template <typename Vector>
+HWY_INLINE Vector Pinned(Vector vector) {
+#if HWY_ARCH_X86
+  asm("" : "+x"(vector.raw));
+#endif
+  return vector;
+}
+
 // Applies `step` over and over to enough registers to hide its latency, and
 // returns the number of lanes that it has computed.
-template <typename Tag, typename Step>
-HWY_INLINE int64_t RunChains(Tag tag, const Step& step) {
+template <typename Tag, typename Step, typename... Vectors>
+HWY_INLINE int64_t RunChains(Tag tag, const Step& step, Vectors... chains) {
   constexpr int kChains = 12;
-  constexpr int kSteps = 1 << 16;
-  std::array<hn::Vec<Tag>, kChains> chains;
-  AMOEBA_UNROLL
-  for (int i = 0; i < kChains; ++i) {
-    chains[i] = hn::Iota(tag, i + hwy::Unpredictable1());
+  if constexpr (sizeof...(chains) < kChains) {
+    return RunChains(tag, step, chains...,
+                     hn::Iota(tag, hwy::Unpredictable1()));
+  } else {
+    constexpr int kSteps = 1 << 16;
+    for (int i = 0; i < kSteps; ++i) ((chains = Pinned(step(chains))), ...);
+    auto result = hn::ReduceSum(tag, (chains + ...));
+    benchmark::DoNotOptimize(result);
+    return int64_t{kChains} * kSteps * kLanes;
   }
-  for (int i = 0; i < kSteps; ++i) {
-    AMOEBA_UNROLL
-    for (auto& chain : chains) chain = step(chain);
-  }
-  auto total = hn::Zero(tag);
-  AMOEBA_UNROLL
-  for (const auto& chain : chains) total = hn::Add(total, chain);
-  auto result = hn::ReduceSum(tag, total);
-  benchmark::DoNotOptimize(result);
-  return int64_t{kChains} * kSteps * kLanes;
 }
 
 int64_t MultiplyFloats() {
