@@ -3,19 +3,39 @@
 import argparse
 import dataclasses
 import os
+import shlex
+import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from tools.benchmark import compare, memory, prefetch, random_model, workers
-from tools.benchmark.report import Report
+import psutil  # type: ignore[import-untyped]
+
+from tools.benchmark import memory, overlap, oversize, random_model, table, workers
+from tools.benchmark.peers import IkLlamaCpp, LlamaCpp, Peer
+from tools.benchmark.results import ROWS
 from tools.benchmark.shapes import SHAPES
+
+PEERS: dict[str, type[Peer]] = {"llama_cpp": LlamaCpp, "ik_llama_cpp": IkLlamaCpp}
 
 
 def positive(text: str) -> int:
     if int(text) <= 0:
         raise ValueError(text)
     return int(text)
+
+
+def part(text: str) -> float:
+    if not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
+    return float(text)
+
+
+def json_file(text: str) -> Path:
+    if not text.endswith(".json"):
+        raise argparse.ArgumentTypeError(f"{text} does not end in .json")
+    return Path(text)
 
 
 def write(model: Path, shape: str, layers: int | None, vocab: int | None) -> None:
@@ -25,12 +45,7 @@ def write(model: Path, shape: str, layers: int | None, vocab: int | None) -> Non
         raise ValueError(f"--vocab is {vocab}, but must be at least {random_model.MIN_VOCAB}")
     if model.exists():
         raise ValueError(f"{model} exists already; remove it or choose another name")
-    model.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        random_model.write_model(model, cut)
-    except BaseException:
-        model.unlink(missing_ok=True)
-        raise
+    random_model.write_model(model, cut)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -38,15 +53,16 @@ def make_parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(required=True)
 
     def add_verb(
-        run: Callable[..., Report | None], summary: str | None, **counts: int
+        run: Callable[..., object], summary: str | None, **counts: int
     ) -> argparse.ArgumentParser:
         verb = verbs.add_parser(run.__name__, help=summary, description=summary)
         verb.set_defaults(run=run)
-        verb.add_argument("model", type=Path, help="a GGUF file")
+        if run is not table.table:
+            verb.add_argument("model", type=Path, help="a GGUF file")
         for name, default in counts.items():
             flag = "--" + name.replace("_", "-")
             verb.add_argument(flag, type=positive, default=default, help=f"default: {default}")
-        if run is not write:
+        if run not in (write, table.table):
             verb.add_argument("--json", type=Path, help="also write the report to this file")
         return verb
 
@@ -55,35 +71,91 @@ def make_parser() -> argparse.ArgumentParser:
     for flag in ("--layers", "--vocab"):
         verb.add_argument(flag, type=positive, help="default: the real model's")
 
-    cores = len(os.sched_getaffinity(0))
-    verb = add_verb(
-        compare.compare, compare.__doc__, threads=cores, rounds=5, prompt_tokens=512, new_tokens=128
-    )
-    verb.add_argument("peer", type=Path, help="a llama-bench that was built for this machine")
-
-    verb = add_verb(memory.memory, memory.__doc__, workers=1, prompt_tokens=2048, new_tokens=128)
+    cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
+    verb = add_verb(table.table, table.table.__doc__, threads=cores, rounds=3)
+    verb.add_argument("folder", type=Path, help="for the shapes' files; missing ones are written")
+    add_list(verb, "--shapes", table.DEFAULT_LAYERS, choices=SHAPES)
+    add_list(verb, "--rows", ROWS, choices=ROWS)
+    verb.add_argument("--depth", type=positive, default=1, help="multiplies the shapes' layers")
+    verb.add_argument("--real", type=Path, help="a real model's GGUF file, to measure as well")
     verb.add_argument(
-        "--fraction", type=float, default=0.25, help="of the model's size; default: 0.25"
+        "--results",
+        type=json_file,
+        help="a JSON file that is saved after each turn, and resumed if it exists; the table and"
+        " the plot go beside it",
     )
+    verb.add_argument("--choices", type=Path, help="earlier results, whose peers and flags to keep")
+    add_flags(verb)
+    add_peers(verb)
+
+    verb = add_verb(
+        oversize.oversize, oversize.oversize.__doc__, threads=cores, rounds=1, new_tokens=128
+    )
+    add_flags(verb)
+    add_peers(verb)
+
+    verb = add_verb(overlap.overlap, overlap.overlap.__doc__, steps=32, rounds=1)
+    verb.add_argument("--fraction", type=part, default=0.25, help="of the experts; default: 0.25")
+    add_list(verb, "--cases", overlap.CASES, choices=overlap.CASES)
+    add_list(
+        verb, "--balance", ["decode-1"], "to run where both times are equal", choices=overlap.CASES
+    )
+    add_flags(verb)
+    add_flags(verb, "--versus", "more flags for a second server to compare with")
+
+    verb = add_verb(
+        memory.memory, memory.memory.__doc__, rounds=1, prompt_tokens=512, new_tokens=32
+    )
+    add_list(verb, "--fractions", [0.25, 0.5, 0.75, 1, 1.25], "of the model's size", type=float)
+    verb.add_argument("--plot", type=Path, help="an SVG file to write")
+    add_flags(verb)
 
     add_verb(
         workers.workers, workers.__doc__, count=2, threads=1, streams=16, rounds=5, new_tokens=64
     )
-    add_verb(
-        prefetch.prefetch, prefetch.__doc__, slots=192, rounds=5, prompt_tokens=256, new_tokens=64
-    )
     return parser
+
+
+def add_list(
+    verb: argparse.ArgumentParser, flag: str, default: Iterable[object], use: str = "", **kind: Any
+) -> None:
+    listed = "default: " + " ".join(map(str, default))
+    text = f"{use}; {listed}" if use else listed
+    verb.add_argument(flag, nargs="*", default=list(default), help=text, **kind)
+
+
+def add_flags(
+    verb: argparse.ArgumentParser, flag: str = "--flags", use: str = "more flags for Amoeba"
+) -> None:
+    verb.add_argument(flag, type=shlex.split, default=[], help=f"{use}: {flag}='--no-prefetch'")
+
+
+def add_peers(verb: argparse.ArgumentParser) -> None:
+    verb.set_defaults(peers=[])
+    for name, kind in PEERS.items():
+        flag = "--" + name.replace("_", "-")
+        verb.add_argument(
+            flag,
+            type=Path,
+            metavar="FOLDER",
+            help=f"has {kind.name}'s {', '.join(kind.programs)}, built for this machine",
+        )
+        verb.add_argument(f"{flag}-version", metavar="TEXT", help="in place of what it prints")
 
 
 def main() -> None:
     options = vars(make_parser().parse_args())
     run, json_path = options.pop("run"), options.pop("json", None)
     try:
+        for name, kind in PEERS.items():
+            folder, label = options.pop(name, None), options.pop(f"{name}_version", None)
+            if folder:
+                options["peers"].append(kind(folder.resolve(), options["threads"], label))
         if report := run(**options):
             print(report.table())
             if json_path:
                 json_path.write_text(report.json() + "\n")
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, subprocess.CalledProcessError) as error:
         sys.exit(f"error: {error}")
 
 

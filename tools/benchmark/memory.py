@@ -1,44 +1,72 @@
-"""Peak resident memory against a budget that is smaller than the model."""
+"""Speed and peak resident memory against the budget."""
 
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil  # type: ignore[import-untyped]
 
+from tools.benchmark import plots
+from tools.benchmark.model_file import read_model
 from tools.benchmark.report import Report
-from tools.benchmark.workload import Workload
+from tools.benchmark.workload import PLAIN_FLAGS, Workload, counters
 from tools.serving import Server
 
 MB = 1e6
+SPEEDS = ("decode (tok/s)", "prefill (tok/s)")
 
 
 def memory(
-    model: Path, fraction: float, workers: int, prompt_tokens: int, new_tokens: int
+    model: Path,
+    fractions: Sequence[float],
+    rounds: int,
+    prompt_tokens: int,
+    new_tokens: int,
+    flags: Sequence[str],
+    plot: Path | None,
 ) -> Report:
-    size = model.stat().st_size
-    budget = int(size * fraction)
+    """Speed and peak memory at each budget, with the same requests and a full cache."""
+    size, routing = model.stat().st_size, read_model(model).routing
     report = Report(
         {
-            "model": f"{model.name}, {size / MB:.0f} MB",
-            "budget": f"{budget / MB:.0f} MB",
-            "workers": workers,
+            "model": f"{model.name}, {size / MB:.0f} MB, {routing}",
+            "Amoeba's flags": " ".join([*PLAIN_FLAGS, *flags]),
             "prompt tokens": prompt_tokens,
             "new tokens": new_tokens,
         }
     )
-    flags = ["--host-memory", f"{budget}B", "--workers", workers]
-    with Server(model, *flags, timeout=3600) as server:
-        [usage] = Workload(model).run(server, prompt_tokens, new_tokens)
-        statuses = server.status().workers
-        worker_pids = {worker.pid for worker in statuses}
-        children = {child.pid for child in psutil.Process(server.process.pid).children()}
-        [coordinator_pid] = children - worker_pids
-        peak = sum(map(peak_resident_bytes, worker_pids))
-        report.add("workers' peak (MB)", peak / MB)
-        report.add("workers' peak / budget", peak / budget)
-        report.add("coordinator's peak (MB)", peak_resident_bytes(coordinator_pid) / MB)
-    report.add("prefill (tok/s)", prompt_tokens / usage.seconds_to_first_token)
-    report.add("decode (tok/s)", usage.decode_tokens_per_second)
-    report.add("experts read (MB)", sum(worker.cache.bytes_read for worker in statuses) / MB)
+    budgets = {
+        f"in {int(size * part) / MB:.0f} MB ({part:.0%})": part for part in sorted(fractions)
+    }
+    for name, part in budgets.items():
+        budget, workload = int(size * part), Workload(model)
+        with Server(
+            model, f"--host-memory={budget}B", *PLAIN_FLAGS, *flags, timeout=3600
+        ) as server:
+            workload.warm_up(server)
+            for _ in range(rounds):
+                before = counters(server)
+                [usage] = workload.run(server, prompt_tokens, new_tokens + 1)
+                speeds = (
+                    usage.decode_tokens_per_second,
+                    prompt_tokens / usage.seconds_to_first_token,
+                )
+                for kind, speed in zip(SPEEDS, speeds, strict=True):
+                    report.add(f"{name}, {kind}", speed)
+                used = counters(server) - before
+                report.add(f"{name}, experts read (MB)", used["bytes_read"] / MB)
+            workers = {worker.pid for worker in server.status().workers}
+            children = {child.pid for child in psutil.Process(server.process.pid).children()}
+            [coordinator] = children - workers
+            peak = sum(map(peak_resident_bytes, workers))
+            report.add(f"{name}, workers' peak / budget", peak / budget)
+            report.add(f"{name}, coordinator's peak (MB)", peak_resident_bytes(coordinator) / MB)
+    if plot:
+        medians = {
+            kind: [statistics.median(report.samples[f"{name}, {kind}"]) for name in budgets]
+            for kind in SPEEDS
+        }
+        plots.speed_by_budget(plot, f"{model.stem}, {routing}", list(budgets.values()), medians)
     return report
 
 

@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from tools.benchmark.model_file import made_up_word
 from tools.benchmark.shapes import Shape, Tensor, Type
 
 SPECIAL_TOKENS = ["<unk>", "<s>", "</s>"]
@@ -19,11 +20,18 @@ MIN_VOCAB = len(SPECIAL_TOKENS) + len(BYTE_TOKENS)
 
 
 def write_model(path: Path, shape: Shape, seed: int = 0) -> None:
-    writer = write_header(path, shape)
-    random = np.random.default_rng(seed)
-    for tensor in shape.tensors():
-        writer.write_tensor_data(random_weights(tensor, random))
-    writer.close()
+    """The file appears only when it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    try:
+        writer = write_header(partial, shape)
+        random = np.random.default_rng(seed)
+        for tensor in shape.tensors():
+            writer.write_tensor_data(random_weights(tensor, random))
+        writer.close()
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_header(path: Path, shape: Shape) -> gguf.GGUFWriter:
@@ -53,7 +61,7 @@ def _add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
 
 
 def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
-    words = [f"▁w{i}" for i in range(MIN_VOCAB, size)]
+    words = [made_up_word(i) for i in range(MIN_VOCAB, size)]
     kinds = [gguf.TokenType.UNKNOWN, gguf.TokenType.CONTROL, gguf.TokenType.CONTROL]
     kinds += [gguf.TokenType.BYTE] * len(BYTE_TOKENS) + [gguf.TokenType.NORMAL] * len(words)
     writer.add_tokenizer_model("llama")

@@ -16,7 +16,7 @@ class Report:
     samples: dict[str, list[float]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.settings = {"cpu": _cpu_name(), **self.settings}
+        self.settings = {"cpu": cpu_name(), **self.settings}
 
     def add(self, measure: str, value: float) -> None:
         self.samples.setdefault(measure, []).append(value)
@@ -42,6 +42,6 @@ def _summary(values: Sequence[float]) -> dict[str, float]:
     return {"median": statistics.median(values), "least": min(values), "most": max(values)}
 
 
-def _cpu_name() -> str:
+def cpu_name() -> str:
     name = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return name[1] if name else platform.machine()

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: tools/benchmark/run.sh {write,compare,memory,workers} --help
+# Usage: tools/benchmark/run.sh --help
 set -euo pipefail
 root=$(dirname "$(readlink -f "$0")")/../..
 

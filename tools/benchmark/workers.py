@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from tools.benchmark.report import Report
-from tools.benchmark.workload import Workload
+from tools.benchmark.workload import PLAIN_FLAGS, Workload
 from tools.serving import Server
 
 
@@ -37,8 +37,8 @@ def workers(
         return speed
 
     with (
-        Server(model, "--workers", count, "--threads", threads) as sharded,
-        Server(model, "--workers", 1, "--threads", count * threads) as single,
+        Server(model, "--workers", count, "--threads", threads, *PLAIN_FLAGS) as sharded,
+        Server(model, "--workers", 1, "--threads", count * threads, *PLAIN_FLAGS) as single,
     ):
         workload.warm_up(sharded)
         workload.warm_up(single)

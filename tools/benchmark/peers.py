@@ -1,0 +1,156 @@
+"""Runs llama.cpp and ik_llama.cpp from their folders of programs, on varied tokens."""
+
+import abc
+import dataclasses
+import re
+import subprocess
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from tools.benchmark.workload import START_PROMPT, START_TOP_K
+
+# By name. A switch has an empty value.
+Flags = Mapping[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Peer(abc.ABC):
+    folder: Path
+    threads: int
+    label: str | None = None  # For a build that does not know its version.
+
+    name: ClassVar[str]
+    # The first continues a prompt, and `completion_flags` keep it to that.
+    programs: ClassVar[tuple[str, ...]]
+    completion_flags: ClassVar[tuple[str, ...]] = ()
+    # The flags that are worth trying for "decode", "prefill", "streams" and "start". The last
+    # for "start" reads the least of the file.
+    candidates: ClassVar[Mapping[str, list[Flags]]]
+    # A long prompt is too slow for trials. It has these on top of the best for a short one.
+    long_flags: ClassVar[Flags]
+
+    def __post_init__(self) -> None:
+        for program in self.programs:
+            if not (self.folder / program).is_file():
+                raise ValueError(f"{self.folder} lacks {program}; build that part of {self.name}")
+
+    @abc.abstractmethod
+    def speeds(
+        self, model: Path, flags: Flags, prompt_tokens: int, new_tokens: int, streams: int
+    ) -> tuple[float, float]:
+        """Tokens a second in prefill and then in decoding. A phase that is left out has 0."""
+
+    def version(self) -> str:
+        if self.label:
+            return self.label
+        output, _ = self._run(self.programs[0], "--version")
+        return ", ".join(re.findall(r"^(?:version|built with).*", output, re.M))
+
+    def start(self, model: Path, flags: Flags, later_tokens: int) -> tuple[float, float]:
+        """The seconds from a new process to its first token, and for the tokens after that."""
+        output, seconds = self._run(
+            self.programs[0],
+            *self.completion_flags,
+            *self._common(model, flags),
+            *("-c", later_tokens + 256, "-p", START_PROMPT, "-n", later_tokens + 1, "--no-warmup"),
+            *("--temp", 1, "--top-k", START_TOP_K, "--top-p", 1, "--min-p", 0),
+            *("--seed", 1, "--ignore-eos"),
+            # The timings follow the last token at once, and come before memory is freed.
+            until="load time",
+        )
+        later = self._figure(r":\s+eval time =\s*([\d.]+) ms", output) / 1000
+        return seconds - later, later
+
+    def _common(self, model: Path, flags: Flags) -> list[object]:
+        return ["-m", model, "-t", self.threads, *words(flags)]
+
+    def _run(self, program: str, *arguments: object, until: str = "") -> tuple[str, float]:
+        """All that it prints, and the seconds to the last line with `until`."""
+        command = [str(part) for part in (self.folder / program, *arguments)]
+        lines, seconds, began = [], 0.0, time.perf_counter()
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process:
+            for line in process.stdout or ():
+                lines.append(line)
+                if until in line:
+                    seconds = time.perf_counter() - began
+        if process.returncode != 0:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{''.join(lines[-10:])}")
+        return "".join(lines), seconds
+
+    def _figure(self, pattern: str, output: str) -> float:
+        if match := re.search(pattern, output):
+            return float(match[1])
+        raise RuntimeError(f"{self.name} printed nothing like {pattern}:\n{output[-1000:]}")
+
+
+class LlamaCpp(Peer):
+    name = "llama.cpp"
+    programs = ("llama-completion", "llama-batched-bench")
+    completion_flags = ("-no-cnv", "--fit", "off")
+    candidates: ClassVar[Mapping[str, list[Flags]]] = {
+        "decode": [{"-fa": "on"}, {"-fa": "off"}],
+        "prefill": [{"-fa": "on"}],
+        "streams": [{"-fa": "on"}],
+        "start": [{"--no-repack": ""}],
+    }
+    long_flags: ClassVar[Flags] = {}
+
+    def speeds(
+        self, model: Path, flags: Flags, prompt_tokens: int, new_tokens: int, streams: int
+    ) -> tuple[float, float]:
+        output, _ = self._run(
+            "llama-batched-bench",
+            *self._common(model, flags),
+            *("-npp", prompt_tokens, "-ntg", new_tokens, "-npl", streams),
+            *("-c", streams * (prompt_tokens + new_tokens + 32), "--output-format", "jsonl"),
+        )
+        decode = self._figure(r'"speed_tg": ([\d.]+)', output) if new_tokens else 0
+        return self._figure(r'"speed_pp": ([\d.]+)', output), decode
+
+
+class IkLlamaCpp(Peer):
+    """Its flash attention, fused experts and latent attention are on by default.
+
+    Its llama-batched-bench is of no use: it feeds one token to all streams, so that they all
+    choose the same experts.
+    """
+
+    name = "ik_llama.cpp"
+    programs = ("llama-cli", "llama-bench", "llama-batched")
+    candidates: ClassVar[Mapping[str, list[Flags]]] = {
+        "decode": [{"-rtr": "1"}, {"-rtr": "0"}],
+        "prefill": [{"-rtr": "1"}, {"-rtr": "0"}],
+        "streams": [{"-rtr": ""}, {}],
+        "start": [{}, {"--defer-experts": ""}],
+    }
+    long_flags: ClassVar[Flags] = {"-ub": "2048"}
+
+    def speeds(
+        self, model: Path, flags: Flags, prompt_tokens: int, new_tokens: int, streams: int
+    ) -> tuple[float, float]:
+        common = self._common(model, flags)
+        if streams > 1:
+            # The streams sample from a prompt of up to five tokens, which -n includes.
+            sizes = ["-p", "I", "-np", streams, "-n", new_tokens + 5]
+            output, _ = self._run("llama-batched", *common, *sizes)
+            return 0, self._figure(r"decoded \d+ tokens .* speed: ([\d.]+)", output)
+        # Only the log has the prefill's time from a test that goes on to decode.
+        sizes = ["-p", prompt_tokens, "-n", 0]
+        if new_tokens:
+            sizes = ["-p", 0, "-n", 0, "-gp", f"{prompt_tokens},{new_tokens}"]
+        output, _ = self._run("llama-bench", *common, *sizes, "-r", 1, "-o", "json", "-v")
+        seconds = self._figure(r"prompt eval time =\s*([\d.]+) ms", output) / 1000
+        decode = self._figure(r'"avg_ts": ([\d.]+)', output) if new_tokens else 0
+        return prompt_tokens / seconds if seconds else 0, decode
+
+
+def words(flags: Flags) -> Iterable[str]:
+    return (word for flag in flags.items() for word in flag if word)
