@@ -60,6 +60,13 @@ class Shape:
     expert_width: int
     context: int
 
+    @property
+    def query_rank(self) -> int:
+        """llama.cpp knows DeepSeek-V2-Lite by its 27 layers, and takes any other depth for a model
+        that makes its queries in two steps. This rank gives those about as many weights.
+        """
+        return 1280 if self.architecture is DEEPSEEK_LITE and self.layers != 27 else 0
+
     def settings(self) -> dict[str, int | float | str]:
         return {
             "block_count": self.layers,
@@ -77,6 +84,7 @@ class Shape:
             "expert_feed_forward_length": self.expert_width,
             "rope.freq_base": 1e6,
             **self.architecture.settings,
+            **({"attention.q_lora_rank": self.query_rank} if self.query_rank else {}),
         }
 
     def tensors(self) -> Iterator[Tensor]:
@@ -156,7 +164,12 @@ LATENT, ROTATED, SHARED_EXPERTS, DENSE_WIDTH = 512, 64, 2, 10944
 def _deepseek_lite_layer(shape: Shape, layer: int) -> Iterator[Tensor]:
     hidden, heads, plain = shape.hidden, shape.heads, shape.head_dim
     yield Tensor("attn_norm", (hidden,))
-    yield Tensor("attn_q", (heads * (plain + ROTATED), hidden), Type.Q4_K)
+    if rank := shape.query_rank:
+        yield Tensor("attn_q_a", (rank, hidden), Type.Q4_K)
+        yield Tensor("attn_q_a_norm", (rank,))
+        yield Tensor("attn_q_b", (heads * (plain + ROTATED), rank), Type.Q4_K)
+    else:
+        yield Tensor("attn_q", (heads * (plain + ROTATED), hidden), Type.Q4_K)
     yield Tensor("attn_kv_a_mqa", (LATENT + ROTATED, hidden), Type.Q4_K)
     yield Tensor("attn_kv_a_norm", (LATENT,))
     yield Tensor("attn_k_b", (heads, LATENT, plain), Type.Q5_0)
