@@ -106,13 +106,26 @@ cc_test(
     ],
 )
 
-genrule(
-    name = "source_hash",
-    outs = ["source_hash.h"],
-    cmd = "sed -n 's/^STABLE_SOURCE_HASH \\(.*\\)/#define AMOEBA_SOURCE_HASH \"\\1\"/p' " +
+# A header each, so that a new commit leaves what has only the hash alone.
+[genrule(
+    name = name,
+    outs = [name + ".h"],
+    cmd = "sed -n 's/^STABLE_\\(%s\\) \\(.*\\)/#define AMOEBA_\\1 \"\\2\"/p' " % key +
           "bazel-out/stable-status.txt >$@",
     stamp = True,
     visibility = ["//visibility:private"],
+) for name, key in {
+    "commit_stamp": "COMMIT",
+    "source_hash": "SOURCE_HASH",
+}.items()]
+
+cc_library(
+    name = "commit",
+    srcs = [
+        "commit.cc",
+        "commit_stamp.h",
+    ],
+    hdrs = ["commit.h"],
 )
 
 cc_library(

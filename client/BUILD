@@ -39,8 +39,10 @@ cc_binary(
     ],
     deps = [
         "//base:access",
+        "//base:commit",
         "//base:logging",
         "//base:version",
+        "//client/command:programs",
         "//client/command:verbs",
         "@conda//:abseil",
         "@conda//:cli11",

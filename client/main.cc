@@ -7,8 +7,12 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "base/commit.h"
 #include "base/logging.h"
 #include "base/version.h"
+#include "client/command/programs.h"
 #include "client/command/verbs.h"
 #include "client/flags/bench.h"
 #include "client/flags/inspecting.h"
@@ -30,11 +34,20 @@ class TerseHelp : public CLI::Formatter {
   }
 };
 
+// Only the worker links kernels, so it is asked what can compute.
+std::string DescribeVersion() {
+  absl::StatusOr<std::string> lines = FindProgram("worker");
+  if (lines.ok()) lines = OutputOf({*lines, "--list-back-ends"});
+  return absl::StrCat("amoeba ", BuildId(), "\ncommit: ", Commit(), "\n",
+                      lines.ok() ? absl::StripAsciiWhitespace(*lines)
+                                 : lines.status().message());
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Serves mixture-of-experts models that are larger than memory.",
                "amoeba");
   app.formatter(std::make_shared<TerseHelp>());
-  app.set_version_flag("--version", "amoeba " + BuildId());
+  app.set_version_flag("--version", DescribeVersion);
   app.require_subcommand(0, 1);
   LaunchOptions serve_options;
   bool as_child = false;

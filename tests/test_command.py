@@ -11,7 +11,7 @@ import pytest
 import transformers
 
 from tests.checkpoints import write_gguf
-from tests.paths import AMOEBA
+from tests.paths import AMOEBA, BIN
 from tests.server import LOOPBACK_ONLY, PATIENCE, amoeba, children, serve
 
 SHORT = ["--max-new-tokens", "12"]
@@ -27,8 +27,15 @@ def user(text):
     return {"role": "user", "content": text}
 
 
-def test_version_and_help():
-    assert re.fullmatch(r"amoeba \d+\.\d+\.\d+\+[0-9a-f]{12}\n", amoeba("--version").stdout)
+def test_version_and_help(plain_server):
+    version, commit, back_ends, instructions = amoeba("--version").stdout.splitlines()
+    assert re.fullmatch(r"amoeba \d+\.\d+\.\d+\+[0-9a-f]{12}", version)
+    assert re.fullmatch(r"commit: ([0-9a-f]{12}(-dirty)?|unknown)", commit)
+    [worker] = plain_server.status().workers
+    assert instructions == f"instruction set: {worker.instruction_set}"
+    why_not = amoeba("--list-gpus", program=BIN / "worker" / "amoeba-worker").stderr
+    cuda = "" if "no CUDA code" in why_not else ", cuda (no usable GPU)"
+    assert back_ends == f"back ends: cpu{cuda}"
     assert "--host-memory" in amoeba("serve", "--help").stdout
     bare = amoeba()
     assert (bare.returncode, bare.stdout) == (2, "")

@@ -127,4 +127,12 @@ absl::StatusOr<std::string> DescribeGpus() {
   return lines;
 }
 
+std::string DescribeBackEnds() {
+  const absl::Status gpus = ListCudaDevices().status();
+  return absl::StrCat(
+      "back ends: cpu", absl::IsUnimplemented(gpus) ? "" : ", cuda",
+      gpus.ok() || absl::IsUnimplemented(gpus) ? "" : " (no usable GPU)",
+      "\ninstruction set: ", CpuInstructionSets().front(), "\n");
+}
+
 }  // namespace amoeba

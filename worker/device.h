@@ -39,6 +39,9 @@ absl::StatusOr<Device> OpenDevice(const DeviceOptions& options,
 // A line for each usable GPU: its ordinal, its free bytes and its name.
 absl::StatusOr<std::string> DescribeGpus();
 
+// Two lines: this build's back ends, and the CPU's best instruction set.
+std::string DescribeBackEnds();
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_WORKER_DEVICE_H_

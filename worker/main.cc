@@ -38,7 +38,7 @@ struct Flags {
   MemoryRequest memory;
 };
 
-// Ends the parsing, as --help does.
+// These two end the parsing, as --help does.
 void ListGpus() {
   const absl::StatusOr<std::string> lines = DescribeGpus();
   if (!lines.ok()) {
@@ -46,6 +46,11 @@ void ListGpus() {
     throw CLI::RuntimeError(kExitRefused);
   }
   std::cout << *lines;
+  throw CLI::Success();
+}
+
+void ListBackEnds() {
+  std::cout << DescribeBackEnds();
   throw CLI::Success();
 }
 
@@ -77,6 +82,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                "No other worker will come, so leave NCCL no room on the GPU");
   app.add_flag_callback("--list-gpus", ListGpus,
                         "Print each usable GPU's ordinal, free bytes and name")
+      ->trigger_on_parse();
+  app.add_flag_callback(
+         "--list-back-ends", ListBackEnds,
+         "Print this build's, and the CPU's best instruction set")
       ->trigger_on_parse();
   app.add_option("--instruction-set", flags.device.instruction_set,
                  "Use only this one: avx512-vnni, avx512, avx2 or portable");

@@ -10,11 +10,23 @@ cc_library(
 )
 
 cc_library(
+    name = "programs",
+    srcs = ["programs.cc"],
+    hdrs = ["programs.h"],
+    visibility = ["//client:__pkg__"],
+    deps = [
+        ":child",
+        "//base:environment",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
     name = "gpus",
     srcs = ["gpus.cc"],
     hdrs = ["gpus.h"],
     deps = [
-        ":child",
+        ":programs",
         "//base:sizes",
         "//base:tensor",
         "@conda//:abseil",
@@ -41,6 +53,7 @@ cc_library(
     hdrs = ["hub.h"],
     deps = [
         ":child",
+        ":programs",
         "//base:environment",
         "//base:file",
         "//base:json",
@@ -73,6 +86,7 @@ cc_library(
         ":gpus",
         ":hub",
         ":offload_folder",
+        ":programs",
         "//base:access",
         "//base:environment",
         "//base:machine",

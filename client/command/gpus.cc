@@ -2,41 +2,28 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
 #include <sstream>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "base/round.h"
 #include "base/sizes.h"
-#include "client/command/child.h"
+#include "client/command/programs.h"
 
 namespace amoeba::client {
 
 absl::StatusOr<std::vector<Gpu>> ListGpus(const std::string& worker_program) {
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Child> child,
-                        Child::Start({.argv = {worker_program, "--list-gpus"},
-                                      .background = true}));
-  std::stringstream output;
-  std::string errors;
-  while (!child->ended()) {
-    absl::SleepFor(absl::Milliseconds(2));
-    child->Poll();
-    output << child->TakeOutput();
-    errors += child->TakeErrors();
-  }
+  ABSL_ASSIGN_OR_RETURN(const std::string lines,
+                        OutputOf({worker_program, "--list-gpus"}));
+  std::istringstream output(lines);
   std::vector<Gpu> gpus;
   std::string name;
   for (Gpu gpu; output >> gpu.ordinal >> gpu.free_bytes;
        std::getline(output, name)) {
     gpus.push_back(gpu);
   }
-  if (child->ExitedWith(0) && !gpus.empty()) return gpus;
-  return absl::FailedPreconditionError(
-      errors.empty() ? "the search for GPUs " + child->DescribeEnd()
-                     : absl::StripAsciiWhitespace(errors));
+  if (gpus.empty()) return absl::NotFoundError("the search found no GPU");
+  return gpus;
 }
 
 absl::StatusOr<std::vector<GpuShare>> ShareGpus(

@@ -27,6 +27,7 @@
 #include "base/json.h"
 #include "client/command/child.h"
 #include "client/command/hub_files.h"
+#include "client/command/programs.h"
 
 namespace amoeba::client {
 namespace {
@@ -218,18 +219,19 @@ class CachedModel {
   }
 
   absl::Status Download(const std::vector<std::string>& arguments) const {
-    Child::Options options = {
-        .argv = {GetEnv("AMOEBA_HF").value_or("hf"), "download", name_}};
+    Child::Options options = {.argv = {FindDownloader(), "download", name_}};
     options.argv.insert(options.argv.end(), arguments.begin(), arguments.end());
     options.argv.push_back("--cache-dir=" + folder_.parent_path().string());
     const absl::StatusOr<std::unique_ptr<Child>> started =
         Child::Start(options);
     if (!started.ok()) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          name_,
-          " is not a path here, and downloading it needs the `hf` "
-          "command of huggingface_hub, on the PATH or named by AMOEBA_HF (",
-          started.status().message(), ")"));
+      return absl::FailedPreconditionError(
+          absl::StrCat(name_,
+                       " is not a path here, and downloading it needs the `hf` "
+                       "command (",
+                       started.status().message(),
+                       "). Install it with `pip install huggingface_hub`, or "
+                       "name it with AMOEBA_HF."));
     }
     std::cerr << "Downloading " << name_ << '\n';
     Child& hf = **started;

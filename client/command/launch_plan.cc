@@ -24,6 +24,7 @@
 #include "client/command/gpus.h"
 #include "client/command/hub.h"
 #include "client/command/offload_folder.h"
+#include "client/command/programs.h"
 
 namespace amoeba::client {
 namespace {
@@ -31,19 +32,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTokenVariable = "AMOEBA_WORKER_TOKEN";
-
-// Beside this program once installed, or in Bazel's folder for `role`.
-absl::StatusOr<std::string> FindProgram(std::string_view role) {
-  const std::string name = absl::StrCat("amoeba-", role);
-  std::error_code error;
-  const fs::path here = fs::read_symlink("/proc/self/exe", error).parent_path();
-  for (const fs::path& path : {here / name, here.parent_path() / role / name}) {
-    if (fs::exists(path, error)) return path.string();
-  }
-  return absl::NotFoundError(
-      absl::StrCat(name, " is not in ", here.string(),
-                   ". Install the programs together, with deploy/install.sh."));
-}
 
 absl::StatusOr<int64_t> HostBudget(std::string_view text) {
   const absl::StatusOr<int64_t> budget =
@@ -112,7 +100,8 @@ absl::StatusOr<std::vector<GpuShare>> PlanGpus(
       ParseSize(options.device_memory, TotalMemoryBytes()).status())
           .SetPrepend()
       << "--device-memory ";
-  if (options.device == "cpu") return std::vector<GpuShare>();
+  if (options.device == "cpu" || options.remote_workers)
+    return std::vector<GpuShare>();
   const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus(worker_program);
   if (gpus.ok()) {
     return ShareGpus(*gpus,
@@ -167,6 +156,12 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // What can be refused at once comes before a long download.
   ABSL_RETURN_IF_ERROR(
       CheckApiKey(options.api_key, options.host, options.no_api_key));
+  if (options.remote_workers && !IsLoopback(options.host) &&
+      !GetEnv(kTokenVariable)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("--remote-workers needs ", kTokenVariable,
+                     " set to the same secret here and where they start."));
+  }
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(options.tls_ca));
   ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options.host_memory));
@@ -215,12 +210,14 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       coordinator.argv.emplace_back("--no-prefix-cache");
     AddFlag(coordinator, "tls-cert", options.tls_cert);
     AddFlag(coordinator, "tls-key", options.tls_key);
-    AddFlag(coordinator, "workers", count);
+    AddFlag(coordinator, "workers", options.remote_workers.value_or(count));
     AddFlag(coordinator, "chat-template", options.chat_template);
     for (const auto& [name, value] : options.tuning) {
       AddFlag(coordinator, name, value);
     }
   }
+
+  if (options.remote_workers) return plan;
 
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");

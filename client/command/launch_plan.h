@@ -16,6 +16,8 @@ struct LaunchOptions {
   std::string model;
   // The coordinator of another machine. If set, only workers start here.
   std::string join;
+  // If set, no worker starts here, and the coordinator waits for this many.
+  std::optional<int> remote_workers;
   std::string host = "127.0.0.1";
   int grpc_port = 50051;
   int http_port = 8000;

@@ -47,6 +47,11 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
       ->type_name("HOST:PORT")
       ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
                  "--tls-cert", "--chat-template", "--no-prefix-cache");
+  verb.add_option("--remote-workers", options.remote_workers,
+                  "Start no worker here, and wait for this many to join")
+      ->type_name("N")
+      ->check(CLI::PositiveNumber.description(""))
+      ->excludes("--join", "--workers");
   AddTlsCa(verb, options.tls_ca)->needs("--join");
   verb.add_flag("--as-child", as_child,
                 "Also print the checkpoint's path, and exit at once when the "

@@ -4,7 +4,7 @@
 namespace amoeba {
 
 absl::StatusOr<std::vector<CudaDevice>> ListCudaDevices() {
-  return absl::FailedPreconditionError(
+  return absl::UnimplementedError(
       "this build has no CUDA code; to get it, build with nvcc on the PATH or "
       "with CUDA_HOME set");
 }
