@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.paths import PROGRAMS
+from tests.paths import PROGRAMS, ROOT
 from tests.server import serve
 from tests.streams import OpenStreams
 
@@ -50,6 +50,23 @@ def certificate(tmp_path_factory):
     make += " -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -out cert.pem -keyout key.pem"
     subprocess.run([PROGRAMS / "openssl", *make.split()], cwd=folder, check=True)
     return folder / "cert.pem", folder / "key.pem"
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    """What deploy/package.sh makes."""
+    folder = tmp_path_factory.mktemp("an archive")
+    printed = subprocess.check_output([ROOT / "deploy" / "package.sh"], cwd=folder, text=True)
+    return folder / printed.strip()
+
+
+@pytest.fixture(scope="session")
+def unpacked(archive, tmp_path_factory):
+    """The tree in the archive."""
+    folder = tmp_path_factory.mktemp("unpacked here")
+    subprocess.run(["tar", "-xf", archive], cwd=folder, check=True)
+    [tree] = folder.iterdir()
+    return tree
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,9 @@
-"""Where the tests find programs, public data and real models."""
+"""Where the tests find programs, the manual's examples, public data and real models."""
 
+import functools
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -19,6 +22,17 @@ REAL_DENSE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 needs_shared_data = pytest.mark.skipif(
     not SHARED_DATA.is_dir(), reason=f"the public test data is not at {SHARED_DATA}"
 )
+
+
+@functools.cache
+def environment(name):
+    """The folder of an environment of tools/envs, which is set up if need be."""
+    return Path(subprocess.check_output([ROOT / "tools" / "env.sh", name], text=True).strip())
+
+
+def examples(page):
+    """The language and the code of each example on a page of the manual."""
+    return re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
 def real_model(name):

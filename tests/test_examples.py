@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.paths import PROGRAMS, REAL_MOE, ROOT, real_model
+from tests.paths import PROGRAMS, REAL_MOE, examples, real_model
 from tests.server import PATIENCE, serve
 
 # What each example of a page must print, in order.
@@ -34,9 +34,8 @@ def server():
 
 @pytest.mark.parametrize("page", OUTPUTS)
 def test_examples(server, page):
-    examples = re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     env = {**os.environ, "PATH": f"{PROGRAMS}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
-    for (language, code), output in zip(examples, OUTPUTS[page], strict=True):
+    for (language, code), output in zip(examples(page), OUTPUTS[page], strict=True):
         code = code.replace("127.0.0.1:50051", server.address)
         code = code.replace("http://127.0.0.1:8000", server.url)
         runner = ["bash", "-e"] if language == "sh" else [sys.executable]

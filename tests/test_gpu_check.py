@@ -4,12 +4,11 @@ import array
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.checkpoints import ALL_FAMILIES
-from tests.paths import ROOT
+from tests.paths import ROOT, environment
 
 # No environment of ours is on this PATH.
 BARE = {"PATH": "/usr/bin:/bin", "CUDA_VISIBLE_DEVICES": ""}
@@ -38,8 +37,7 @@ def test_every_stage_passes_on_the_cpu_with_the_checkout_out_of_reach(bundle, tm
     unshare = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode != 0:
         pytest.skip("cannot make a mount namespace")
-    build_env = subprocess.check_output([ROOT / "tools" / "env.sh", "build"], text=True).strip()
-    cache = Path(build_env).resolve().parent.parent
+    cache = environment("build").resolve().parent.parent
     hide = 'mount -t tmpfs none "$0" && mount -t tmpfs none "$1" && shift && exec "$@"'
     prefix = [*unshare, "sh", "-c", hide, ROOT, cache]
 

@@ -4,12 +4,11 @@ import contextlib
 import json
 import os
 import select
-import shutil
-import subprocess
 
 import psutil
 import pytest
 
+from tests.network import bridged_hosts, running
 from tests.paths import AMOEBA, BIN
 from tests.server import PATIENCE, amoeba, serve, wait_until
 
@@ -19,60 +18,9 @@ OVER_TCP = {"AMOEBA_WORKER_TOKEN": "sesame", "UCX_TLS": "tcp", "UCX_NET_DEVICES"
 ASK = ["--raw", "--prompt", "Hi", "--ignore-eos", "--max-new-tokens", "1000"]
 
 
-@contextlib.contextmanager
-def running(*command, **options):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-class Host:
-    """A network namespace, which lasts as long as the process that made it."""
-
-    def __init__(self, stack, *unshare):
-        holder = stack.enter_context(running(*unshare, "sh", "-c", "echo && exec sleep infinity"))
-        if not holder.stdout.readline():
-            pytest.skip("this user may not make network namespaces")
-        self.pid = holder.pid
-        self.enter = [
-            "nsenter",
-            f"--target={self.pid}",
-            "--user",
-            "--net",
-            "--preserve-credentials",
-        ]
-        self.ip("link set lo up")
-
-    def ip(self, command):
-        subprocess.run([*self.enter, "ip", *command.split()], check=True)
-
-    def amoeba(self, *arguments):
-        return amoeba(*self.enter[1:], AMOEBA, *arguments, program=self.enter[0])
-
-
 @pytest.fixture
 def hosts():
-    """Three hosts from 10.9.0.1 on. The first has the bridge, with the ports `to2` and `to3`."""
-    if missing := [tool for tool in ("ip", "nsenter", "unshare") if not shutil.which(tool)]:
-        pytest.skip(f"network namespaces need {', '.join(missing)} (iproute2 and util-linux)")
-    with contextlib.ExitStack() as stack:
-        hub = Host(stack, "unshare", "--map-root-user", "--net")
-        try:
-            hub.ip("link add name switch up type bridge")
-            hub.ip("link add name probe type veth")
-        except subprocess.CalledProcessError:
-            pytest.skip("this kernel has no bridges or no veth devices")
-        hub.ip("address add 10.9.0.1/24 dev switch")
-        hosts = [hub]
-        for number in (2, 3):
-            host = Host(stack, *hub.enter, "unshare", "--net")
-            hub.ip(f"link add name to{number} type veth peer name eth0 netns {host.pid}")
-            hub.ip(f"link set to{number} master switch up")
-            host.ip(f"address add 10.9.0.{number}/24 dev eth0")
-            host.ip("link set eth0 up")
-            hosts.append(host)
+    with bridged_hosts(3) as hosts:
         yield hosts
 
 
@@ -135,3 +83,10 @@ def test_beyond_loopback_a_token_is_made_up_that_keeps_strangers_out(tiny_moe, h
         result = stranger.amoeba("serve", tiny_moe, "--join", address)
         assert result.returncode == 1
         assert "AMOEBA_WORKER_TOKEN" in result.stderr
+
+
+def test_remote_workers_need_a_token_beyond_loopback(tiny_moe, hosts):
+    flags = ["--host=0.0.0.0", "--no-api-key", "--remote-workers=2"]
+    result = hosts[0].amoeba("serve", tiny_moe, *flags)
+    assert result.returncode == 1
+    assert "--remote-workers needs AMOEBA_WORKER_TOKEN" in result.stderr

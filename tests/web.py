@@ -55,6 +55,14 @@ def call(url, path, body=None, **options):
     return receive(send(url, path, body, **options))
 
 
+def is_up(url, path, **options):
+    """Whether a server that may not listen yet answers with 200."""
+    try:
+        return call(url, path, **options)[0] == 200
+    except ConnectionError:
+        return False
+
+
 def post(server, path, **body):
     status, reply = call(server.url, path, body)
     assert status == 200, reply
