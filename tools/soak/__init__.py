@@ -1,0 +1,1 @@
+"""A long run under mixed load and faults, with a verdict."""
