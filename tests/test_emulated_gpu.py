@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from tests.paths import AMOEBA, BIN
+from tests.sandbox import sandbox
 from tests.server import amoeba, serve, wait_until
 from tests.streams import EXACT, GREEDY, bits
 
@@ -58,3 +59,19 @@ def test_without_a_gpu_auto_says_that_it_uses_the_cpu(tiny_moe):
     flags = ["--prompt", "a", "--max-new-tokens", 1, "--device-memory", "900TiB"]
     result = amoeba("run", tiny_moe, *flags, env={"CUDA_VISIBLE_DEVICES": "-1"})
     assert (result.returncode, result.stderr.count("Using the CPU: ")) == (0, 1)
+
+
+@pytest.mark.parametrize("megabytes", [64, 128])
+def test_a_small_dev_shm_is_named_at_start_with_what_two_gpus_need(tiny_moe, tmp_path, megabytes):
+    # This worker finds two GPUs, and then gives up.
+    script = f"#!/bin/sh\n[ $1 = --list-gpus ] && printf '%s {1 << 30} GPU\\n' 0 1 || exit 2\n"
+    (tmp_path / "amoeba-worker").write_text(script)
+    (tmp_path / "amoeba-worker").chmod(0o755)
+    (tmp_path / "amoeba-coordinator").symlink_to(BIN / "coordinator" / "amoeba-coordinator")
+    bwrap, *options = sandbox()
+    options += ["--bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    options += ["--size", megabytes << 20, "--tmpfs", "/dev/shm", shutil.copy(AMOEBA, tmp_path)]
+    messages = amoeba(*options, "run", tiny_moe, program=bwrap).stderr
+    assert "while starting" in messages
+    assert messages.startswith("/dev/shm has 64") == (megabytes == 64)
+    assert ("NCCL may need 80" in messages) == (megabytes == 64)
