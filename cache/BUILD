@@ -30,7 +30,7 @@ cc_library(
     srcs = [
         "eviction_policy.cc",
         "load_queue.cc",
-        "prefetch_ledger.cc",
+        "prefetcher.cc",
         "routing_history.cc",
         "slot_table.cc",
     ],
@@ -38,7 +38,7 @@ cc_library(
         "eviction_policy.h",
         "expert_id.h",
         "load_queue.h",
-        "prefetch_ledger.h",
+        "prefetcher.h",
         "routing_history.h",
         "slot_table.h",
     ],
@@ -126,6 +126,7 @@ cc_test(
     srcs = [
         "eviction_policy_test.cc",
         "load_queue_test.cc",
+        "prefetcher_test.cc",
         "trace_test.cc",
     ],
     deps = [

@@ -64,10 +64,10 @@ void DeviceCache::Request(int layer, std::span<const ExpertDemand> demands) {
   PublishCounts();
 }
 
-void DeviceCache::Prefetch(int layer, std::span<const int32_t> likely) {
+void DeviceCache::Prefetch(int layer, std::span<const ExpertVotes> likely) {
   likely_misses_.clear();
-  for (const int32_t expert : likely) {
-    if (!table_.Contains({layer, expert})) likely_misses_.push_back(expert);
+  for (const ExpertVotes& each : likely) {
+    if (!table_.Contains({layer, each.expert})) likely_misses_.push_back(each);
   }
   host_->Prefetch(layer, likely_misses_);
 }

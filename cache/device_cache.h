@@ -38,7 +38,7 @@ class DeviceCache final : public ExpertCache {
   void Request(int layer, std::span<const ExpertDemand> demands) override;
   // Only from the files to the host.
   bool prefetches() const override { return host_->prefetches(); }
-  void Prefetch(int layer, std::span<const int32_t> likely) override;
+  void Prefetch(int layer, std::span<const ExpertVotes> likely) override;
   absl::Status Run(WaveRunner run_wave) override;
   void AwaitCopies() override;
   void Quiesce() override;
@@ -110,7 +110,7 @@ class DeviceCache final : public ExpertCache {
   CacheStats counts_;
 
   // Kept only for their capacity.
-  std::vector<int32_t> likely_misses_;
+  std::vector<ExpertVotes> likely_misses_;
   std::vector<ReadyExpert> wave_;
   std::vector<ReadyExpert> to_copy_;
   std::vector<ReadyExpert> to_keep_;

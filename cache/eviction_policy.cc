@@ -55,8 +55,14 @@ void EvictionPolicy::Observe(int layer, std::span<const ExpertDemand> demands) {
 }
 
 void EvictionPolicy::Expect(ExpertId id) {
-  layers_[id.layer].experts[id.expert].expected = true;
-  layers_[id.layer].forecast = false;
+  Layer& layer = layers_[id.layer];
+  layer.experts[id.expert].expected = true;
+  layer.experts[id.expert].idle_steps = 0;
+  layer.weakest.reset();
+}
+
+bool EvictionPolicy::IsExpected(ExpertId id) const {
+  return layers_[id.layer].experts[id.expert].expected;
 }
 
 HotExpert EvictionPolicy::Summarize(ExpertId id) const {

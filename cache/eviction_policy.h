@@ -32,6 +32,10 @@ class EvictionPolicy {
 
   // Counts on the next visit to its layer to use `id`.
   void Expect(ExpertId id);
+  bool IsExpected(ExpertId id) const;
+
+  // As of the last `Victim`.
+  const RoutingHistory& history() const { return history_; }
 
   // What a policy keeps of an expert from one run to the next. `Recall` counts
   // as a long history, so that a first prompt does not overturn it.

@@ -17,7 +17,7 @@
 #include "base/round.h"
 #include "cache/eviction_policy.h"
 #include "cache/load_queue.h"
-#include "cache/prefetch_ledger.h"
+#include "cache/prefetcher.h"
 #include "cache/slot_layout.h"
 #include "cache/slot_table.h"
 
@@ -32,12 +32,14 @@ class ThreadedExpertCache final : public ExpertCache {
       : spec_(spec),
         reader_(reader),
         backend_(backend),
-        slot_bytes_(SlotBytes(spec)),
+        slot_bytes_(SlotBytes(spec, backend.packs_in_place())),
         may_prefetch_(options.prefetch),
         memory_(std::move(memory)),
         policy_(layers(), MostExperts(spec)),
         table_(options.slots, layers(), MostExperts(spec), policy_),
-        queue_(table_) {
+        queue_(table_),
+        prefetcher_(layers(), MostExperts(spec), policy_, table_),
+        plain_(options.slots) {
     const int most_experts = MostExperts(spec);
     ready_.reserve(most_experts);
     wave_.reserve(most_experts);
@@ -60,8 +62,6 @@ class ThreadedExpertCache final : public ExpertCache {
     const std::lock_guard lock(mutex_);
     DropRequest();
     policy_.Observe(layer, demands);
-    ledger_.Settle(layer, demands);
-    queue_.SetGuesses({});
     for (const ExpertDemand& demand : demands) {
       const ExpertId id{layer, demand.expert};
       if (const std::optional<Lease> lease = table_.TryAcquire(id)) {
@@ -73,24 +73,21 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     counts_.hits += std::ssize(ready_);
     counts_.misses += missing_;
-    if (missing_ > 0) work_.notify_all();
+    if (prefetches()) {
+      queue_.AbandonGuesses(layer);
+      prefetcher_.Advance(layer, demands);
+      queue_.SetGuesses(prefetcher_.guesses());
+    }
+    if (missing_ > 0 || prefetches()) WakeReader();
   }
 
-  bool prefetches() const override { return prefetches_; }
+  bool prefetches() const override { return may_prefetch_ && !shard_fits_; }
 
-  void Prefetch(int layer, std::span<const int32_t> likely) override {
+  void Prefetch(int layer, std::span<const ExpertVotes> likely) override {
     const std::lock_guard lock(mutex_);
-    guesses_.clear();
-    for (int quota = table_.slots() / 2; const int32_t expert : likely) {
-      const ExpertId id = {layer, expert};
-      if (!policy_.IsServed(id)) continue;
-      if (quota-- == 0) break;
-      if (ledger_.pays()) policy_.Expect(id);
-      if (!table_.Contains(id)) guesses_.push_back(id);
-    }
-    ledger_.Guess(guesses_);
-    if (ledger_.pays()) queue_.SetGuesses(guesses_);
-    WakeReaders();
+    prefetcher_.TakeVotes(layer, likely);
+    queue_.SetGuesses(prefetcher_.guesses());
+    WakeReader();
   }
 
   absl::Status Run(WaveRunner run_wave) override {
@@ -122,13 +119,13 @@ class ThreadedExpertCache final : public ExpertCache {
         if (owners[expert] == rank) shard.push_back({layer, expert});
       }
     }
-    const bool fits = std::ssize(shard) <= table_.slots();
-    prefetches_ = may_prefetch_ && !fits;
-    if (!fits) shard.clear();
+    shard_fits_ = std::ssize(shard) <= table_.slots();
+    if (!shard_fits_) shard.clear();
     std::erase_if(warm_, [&](ExpertId id) { return !policy_.IsServed(id); });
     shard.insert(shard.begin(), warm_.begin(), warm_.end());
+    queue_.SetGuesses({});
     queue_.SetBackground(std::move(shard));
-    WakeReaders();
+    WakeReader();
   }
 
   std::vector<HotExpert> HotSet() const override {
@@ -152,8 +149,8 @@ class ThreadedExpertCache final : public ExpertCache {
     stats.resident = table_.resident();
     stats.leased = table_.leased();
     stats.evictions = table_.evictions();
-    stats.prefetch_useful_bytes = ledger_.useful_bytes();
-    stats.prefetch_wasted_bytes = ledger_.wasted_bytes();
+    stats.prefetch_useful_bytes = prefetcher_.useful_bytes();
+    stats.prefetch_wasted_bytes = prefetcher_.wasted_bytes();
     return stats;
   }
 
@@ -170,6 +167,10 @@ class ThreadedExpertCache final : public ExpertCache {
     return memory_.get() + slot * slot_bytes_;
   }
 
+  SlotLayout LayoutOf(ExpertId id) const {
+    return {spec_, id, backend_.packs_in_place()};
+  }
+
   absl::Status RunWaves(WaveRunner run_wave) {
     while (true) {
       ABSL_RETURN_IF_ERROR(AwaitWave());
@@ -179,7 +180,10 @@ class ThreadedExpertCache final : public ExpertCache {
         // Readers have only appended to `ready_` since the wave was chosen.
         const std::lock_guard lock(mutex_);
         const std::span<const Lease> leases(ready_.data(), wave_.size());
-        for (const Lease& lease : leases) running_.push_back({lease, done});
+        for (const Lease& lease : leases) {
+          running_.push_back({lease, done});
+          plain_[lease.slot] = false;
+        }
         ready_.erase(ready_.begin(), ready_.begin() + std::ssize(leases));
       }
       ReleaseFinished();
@@ -210,8 +214,8 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     wave_.clear();
     for (const auto& [id, slot] : std::span(ready_).first(count)) {
-      wave_.push_back(
-          {id.expert, SlotLayout(spec_, id).WeightsAt(SlotData(slot))});
+      wave_.push_back({id.expert, LayoutOf(id).WeightsAt(SlotData(slot))});
+      wave_.back().weights.plain = plain_[slot];
     }
     return absl::OkStatus();
   }
@@ -230,7 +234,7 @@ class ThreadedExpertCache final : public ExpertCache {
       for (auto it = running_.begin(); it != end; ++it) {
         table_.Release(it->lease);
       }
-      WakeReaders();
+      WakeReader();
     }
     running_.erase(running_.begin(), end);
   }
@@ -243,12 +247,12 @@ class ThreadedExpertCache final : public ExpertCache {
     for (const Lease& lease : ready_) table_.Release(lease);
     ready_.clear();
     missing_ = 0;
-    WakeReaders();
+    WakeReader();
   }
 
-  // Needs `mutex_`.
-  void WakeReaders() {
-    if (queue_.has_waiting()) work_.notify_all();
+  // Needs `mutex_`. A reader that finds work wakes the next.
+  void WakeReader() {
+    if (queue_.has_waiting()) work_.notify_one();
   }
 
   void ReadLoop(int64_t staging_bytes) {
@@ -261,22 +265,26 @@ class ThreadedExpertCache final : public ExpertCache {
         work_.wait(lock);
         continue;
       }
-      const SlotLayout layout(spec_, read->id);
+      const SlotLayout layout = LayoutOf(read->id);
       const WeightRef& weights = *layout.matrices[read->matrix];
-      if (prefetches_ && !read->demanded) {
-        ledger_.Read(read->id, weights.shape.file_bytes());
-        work_.notify_all();  // For its other matrices.
+      std::byte* to = SlotData(read->slot) + layout.offsets[read->matrix];
+      plain_[read->slot] = layout.plain;
+      if (!read->demanded) {
+        prefetcher_.CountRead(read->id, weights.shape.file_bytes());
       }
+      WakeReader();
       lock.unlock();
       const absl::Status status =
-          reader_
-              .Load(weights, backend_, std::span(staging.get(), staging_bytes),
-                    SlotData(read->slot) + layout.offsets[read->matrix])
-              .status();
+          layout.plain
+              ? reader_.ReadBlocks(
+                    weights, to - weights.offset % WeightReader::kBlockBytes)
+              : reader_
+                    .Load(weights, backend_,
+                          std::span(staging.get(), staging_bytes), to)
+                    .status();
       lock.lock();
       if (status.ok()) counts_.bytes_read += weights.shape.file_bytes();
       if (const auto outcome = queue_.Finish(*read, status)) Deliver(*outcome);
-      WakeReaders();
     }
   }
 
@@ -305,12 +313,12 @@ class ThreadedExpertCache final : public ExpertCache {
   EvictionPolicy policy_;
   SlotTable table_;
   LoadQueue queue_;
+  Prefetcher prefetcher_;
+  std::vector<bool> plain_;   // By slot: whether it has yet to be packed.
   std::vector<Lease> ready_;  // Requested experts that have yet to be run.
   int missing_ = 0;           // Requested experts that have yet to be loaded.
   absl::Status error_;        // Of the request's loads.
-  PrefetchLedger ledger_;
-  std::vector<ExpertId> guesses_;  // Kept only for its capacity.
-  bool prefetches_ = false;        // Only the driving thread changes it.
+  bool shard_fits_ = false;   // Only the driving thread changes it.
   std::vector<ExpertId> warm_;
   CacheStats counts_;
   bool stopping_ = false;
@@ -320,14 +328,14 @@ class ThreadedExpertCache final : public ExpertCache {
 
 }  // namespace
 
-int64_t ExpertCache::SlotBytes(const ModelSpec& spec) {
+int64_t ExpertCache::SlotBytes(const ModelSpec& spec, bool may_be_plain) {
   int64_t bytes = 0;
   for (const LayerSpec& layer : spec.layers) {
     for (const ExpertSpec& expert : layer.ffn.experts) {
-      bytes = std::max(bytes, SlotLayout(expert).bytes);
+      bytes = std::max(bytes, SlotLayout(expert, may_be_plain).bytes);
     }
   }
-  return bytes;
+  return may_be_plain ? RoundUp(bytes, WeightReader::kBlockBytes) : bytes;
 }
 
 absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(
@@ -339,7 +347,9 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(
         options.slots, " and ", options.reader_threads));
   }
   ABSL_ASSIGN_OR_RETURN(
-      Buffer memory, backend.AllocatePinned(options.slots * SlotBytes(spec)));
+      Buffer memory,
+      backend.AllocatePinned(options.slots *
+                             SlotBytes(spec, backend.packs_in_place())));
   return std::make_unique<ThreadedExpertCache>(spec, reader, backend,
                                                std::move(memory), options);
 }

@@ -37,8 +37,9 @@ class ExpertCache {
     bool prefetch = true;
   };
 
-  // The size of a slot, which holds any expert of the model.
-  static int64_t SlotBytes(const ModelSpec& spec);
+  // The size of a slot, which holds any expert of the model. It is a little
+  // larger for a back end that `packs_in_place`.
+  static int64_t SlotBytes(const ModelSpec& spec, bool may_be_plain = false);
 
   // Makes slots in host memory, from which a device that has its own memory can
   // only copy: see device_cache.h. The arguments outlive the cache.
@@ -56,9 +57,8 @@ class ExpertCache {
   // Whether `Prefetch` is worth calling: not if the whole shard fits.
   virtual bool prefetches() const = 0;
   // Names the experts that the next request, for `layer`, is likely to have,
-  // likeliest first. They are kept, or read while no demand needs the files, in
-  // up to half of the slots and for as long as such guesses prove right.
-  virtual void Prefetch(int layer, std::span<const int32_t> likely) = 0;
+  // likeliest first. They are kept or read, as `Prefetcher` decides.
+  virtual void Prefetch(int layer, std::span<const ExpertVotes> likely) = 0;
 
   // Queues the work for a wave of experts, and returns an event after it. The
   // wave's slots stay pinned until that event is done. An error ends `Run`, and

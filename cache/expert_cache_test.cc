@@ -11,7 +11,6 @@
 
 #include "absl/time/clock.h"
 #include "cache/cache_harness.h"
-#include "cache/prefetch_ledger.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
 
@@ -63,7 +62,9 @@ TEST(ExpertCacheTest, ARightGuessIsAHitAndAWrongOneIsCounted) {
   h.cache->SetShard(Owning(0, kExperts - 1), 0);
   ASSERT_TRUE(h.cache->prefetches());
   // The first is another rank's, and the last is past half of the slots.
-  h.cache->Prefetch(1, std::array{kExperts - 1, 4, 5, 6, 7});
+  h.cache->Prefetch(1,
+                    std::to_array<ExpertVotes>(
+                        {{kExperts - 1, 8}, {4, 7}, {5, 6}, {6, 5}, {7, 4}}));
   ASSERT_TRUE(Eventually([&] { return h.cache->stats().resident == 3; }));
   h.Use(1, {4, 6, 8});
   h.ExpectRightWeightsAndNoLease();
@@ -74,14 +75,20 @@ TEST(ExpertCacheTest, ARightGuessIsAHitAndAWrongOneIsCounted) {
   EXPECT_EQ(stats.bytes_read, 4 * kExpertBytes);
 }
 
-TEST(PrefetchLedgerTest, StopsPayingWhileGuessesAreWrong) {
-  PrefetchLedger ledger;
-  for (const int demanded : {1, 0}) {
-    for (int i = 0; i < 1000; ++i) {
-      ledger.Guess(std::array{ExpertId{2, 0}});
-      ledger.Settle(2, std::array{ExpertDemand{demanded, 1}});
+TEST(ExpertCacheTest, GuessesAtMoreThanFitsNeverReadAnExpertTwiceInAStep) {
+  for (int slots = 1; slots < 2 * kExperts; ++slots) {
+    Harness h({slots, 3});
+    h.cache->SetShard(Owning(0, kExperts), 0);
+    std::vector<ExpertVotes> all;
+    for (const int expert : FirstExperts(kExperts)) all.push_back({expert, 99});
+    for (int layer = 0; layer < kLayers; ++layer) {
+      h.Request(layer, FirstExperts(kExperts));
+      if (layer + 1 < kLayers) h.cache->Prefetch(layer + 1, all);
+      ASSERT_EQ(h.Run().status(), absl::OkStatus());
     }
-    EXPECT_EQ(ledger.pays(), demanded == 0);
+    h.ExpectRightWeightsAndNoLease();
+    EXPECT_EQ(h.cache->stats().bytes_read, kLayers * kExperts * kExpertBytes)
+        << slots << " slots";
   }
 }
 
@@ -218,6 +225,11 @@ TEST(ExpertCacheTest, RandomUseWithFaultsAlwaysRunsTheRightWeights) {
       std::ranges::shuffle(experts, random);
       experts.resize(random() % (kExperts + 1));
       h.Request(step % kLayers, experts);
+      if (h.cache->prefetches() && !faulty) {
+        const ExpertVotes guess = {static_cast<int>(random() % kExperts),
+                                   static_cast<int>(1 + random() % 30)};
+        h.cache->Prefetch((step + 1) % kLayers, {&guess, 1});
+      }
       if (random() % 10 != 0) {  // Otherwise it is abandoned.
         const absl::StatusOr<std::vector<int>> order = h.Run();
         if (order.ok()) {

@@ -25,6 +25,15 @@ struct ExpertDemand {
   int32_t rows = 0;  // Tokens that chose it in this step.
 };
 
+// An expert that a layer's router names when it is applied early.
+struct ExpertVotes {
+  // What a row's first choice counts. Its last counts about one.
+  static constexpr int32_t kFirstChoice = 8;
+
+  int32_t expert = 0;
+  int32_t votes = 0;
+};
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_CACHE_EXPERT_ID_H_

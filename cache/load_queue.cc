@@ -25,8 +25,30 @@ void LoadQueue::SetBackground(std::deque<ExpertId> ids) {
   background_ = std::move(ids);
 }
 
-void LoadQueue::SetGuesses(std::span<const ExpertId> ids) {
-  guesses_.assign(ids.rbegin(), ids.rend());
+void LoadQueue::SetGuesses(std::span<const Guess> guesses) {
+  guesses_.assign(guesses.rbegin(), guesses.rend());
+}
+
+void LoadQueue::AbandonGuesses(int layer) {
+  for (Load& load : loads_) {
+    if (load.id.layer != layer || load.demanded || load.taken == kMatrices ||
+        (load.reason != Reason::kGuess && load.reason != Reason::kSureGuess)) {
+      continue;
+    }
+    load.finished += kMatrices - std::exchange(load.taken, kMatrices);
+    load.status.Update(absl::CancelledError());
+  }
+  std::erase_if(loads_, [&](const Load& load) {
+    if (load.finished < kMatrices) return false;
+    table_.FinishLoad(load.id, /*succeeded=*/false);
+    return true;
+  });
+}
+
+bool LoadQueue::has_waiting() const {
+  return !demands_.empty() || !guesses_.empty() || !background_.empty() ||
+         std::ranges::any_of(
+             loads_, [](const Load& load) { return load.taken < kMatrices; });
 }
 
 std::optional<LoadQueue::Read> LoadQueue::Take() {
@@ -55,44 +77,58 @@ std::optional<absl::StatusOr<Lease>> LoadQueue::Finish(
 }
 
 LoadQueue::Load* LoadQueue::NextLoad() {
-  if (Load* load = FindUntaken(/*demanded=*/true)) return load;
+  for (Load& load : loads_) {
+    if (load.demanded && load.taken < kMatrices) return &load;
+  }
   if (!demands_.empty() && table_.available() > 0) {
     const ExpertId id = demands_.front();
     demands_.pop_front();
-    return Begin(id, /*demanded=*/true);
+    return Begin(id, Reason::kDemand);
   }
   // Even while demands wait, since they may be waiting for this load's slot.
-  if (Load* load = FindUntaken(/*demanded=*/false)) return load;
-  if (!demands_.empty() || std::ranges::any_of(loads_, &Load::demanded)) {
-    return nullptr;
+  for (Load& load : loads_) {
+    if (load.taken == kMatrices) continue;
+    if (load.reason != Reason::kGuess || !IsReading()) return &load;
   }
-  while (!guesses_.empty() && table_.Contains(guesses_.back()))
+  if (!demands_.empty()) return nullptr;
+  if (Load* load = NextGuess()) return load;
+  return NextBackground();
+}
+
+LoadQueue::Load* LoadQueue::NextGuess() {
+  while (!guesses_.empty() && table_.Contains(guesses_.back().id)) {
     guesses_.pop_back();
-  if (!guesses_.empty()) {
-    if (!loads_.empty() || table_.available() == 0) return nullptr;
-    const ExpertId id = guesses_.back();
-    guesses_.pop_back();
-    return Begin(id, /*demanded=*/false);
   }
+  if (guesses_.empty()) return nullptr;
+  const auto [id, sure] = guesses_.back();
+  if ((!sure && IsReading()) || !table_.HasUnclaimedSlot()) return nullptr;
+  guesses_.pop_back();
+  return Begin(id, sure ? Reason::kSureGuess : Reason::kGuess);
+}
+
+LoadQueue::Load* LoadQueue::NextBackground() {
   while (!background_.empty() && table_.Contains(background_.front())) {
     background_.pop_front();
   }
-  if (background_.empty() || !table_.HasSpareSlot()) return nullptr;
+  if (background_.empty() || std::ranges::any_of(loads_, &Load::demanded) ||
+      !table_.HasSpareSlot()) {
+    return nullptr;
+  }
   const ExpertId id = background_.front();
   background_.pop_front();
-  return Begin(id, /*demanded=*/false);
+  return Begin(id, Reason::kBackground);
 }
 
-LoadQueue::Load* LoadQueue::FindUntaken(bool demanded) {
-  for (Load& load : loads_) {
-    if (load.demanded == demanded && load.taken < kMatrices) return &load;
-  }
-  return nullptr;
+LoadQueue::Load* LoadQueue::Begin(ExpertId id, Reason reason) {
+  return &loads_.emplace_back(Load{.id = id,
+                                   .slot = table_.BeginLoad(id),
+                                   .reason = reason,
+                                   .demanded = reason == Reason::kDemand});
 }
 
-LoadQueue::Load* LoadQueue::Begin(ExpertId id, bool demanded) {
-  return &loads_.emplace_back(
-      Load{.id = id, .slot = table_.BeginLoad(id), .demanded = demanded});
+bool LoadQueue::IsReading() const {
+  return std::ranges::any_of(
+      loads_, [](const Load& load) { return load.taken > load.finished; });
 }
 
 }  // namespace amoeba

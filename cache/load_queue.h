@@ -1,6 +1,7 @@
 #ifndef AMOEBA_CACHE_LOAD_QUEUE_H_
 #define AMOEBA_CACHE_LOAD_QUEUE_H_
 
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <span>
@@ -16,9 +17,9 @@ namespace amoeba {
 // thread-safe.
 //
 // The unit of work is one matrix, so one miss keeps several readers busy, and a
-// background load delays a demand by one matrix at most. Demands go first, and
-// no other load begins while one is outstanding. A load takes its slot
-// only when a reader is ready for it, which evicts as late as possible.
+// needless load delays a demand by one matrix at most. Demands go first. A load
+// takes its slot only when a reader is ready for it, which evicts as late as
+// possible.
 class LoadQueue {
  public:
   static constexpr int kMatrices = 3;  // Of an expert.
@@ -30,6 +31,13 @@ class LoadQueue {
     bool demanded = false;
   };
 
+  struct Guess {
+    ExpertId id;
+    // A sure guess is read as soon as every demand has begun, which keeps the
+    // link busy. Another waits for an idle link and takes one reader.
+    bool sure = false;
+  };
+
   // `table` outlives the queue, which alone begins and finishes its loads.
   explicit LoadQueue(SlotTable& table) : table_(table) {}
 
@@ -38,14 +46,16 @@ class LoadQueue {
   // Loads that have begun still finish, but yield no lease.
   void CancelDemands();
 
-  // Replaces the experts to load, in order, into spare slots. Each is tried
-  // once.
+  // Replaces the experts to load, in order, into spare slots, while no demand
+  // is outstanding. Each is tried once.
   void SetBackground(std::deque<ExpertId> ids);
 
   // Replaces the experts to load, in order and before those above, at the cost
-  // of an eviction if need be. One loads at a time, so that a wrong guess
-  // holds the link only briefly.
-  void SetGuesses(std::span<const ExpertId> ids);
+  // of an eviction if need be.
+  void SetGuesses(std::span<const Guess> guesses);
+  // Reads no more of the guesses at `layer` that have begun but not been
+  // demanded. Their slots become free.
+  void AbandonGuesses(int layer);
 
   // Returns nothing if there is no work, or no slot for it.
   std::optional<Read> Take();
@@ -55,19 +65,20 @@ class LoadQueue {
   std::optional<absl::StatusOr<Lease>> Finish(const Read& read,
                                               const absl::Status& status);
 
-  // Whether any load has yet to begin.
-  bool has_waiting() const {
-    return !demands_.empty() || !guesses_.empty() || !background_.empty();
-  }
+  // Whether any read has yet to begin.
+  bool has_waiting() const;
   // Whether some demand cannot begin until a lease ends.
   bool short_of_slots() const {
     return std::ssize(demands_) > table_.available();
   }
 
  private:
+  enum class Reason : uint8_t { kDemand, kSureGuess, kGuess, kBackground };
+
   struct Load {
     ExpertId id;
     int slot = 0;
+    Reason reason = Reason::kDemand;  // For which it began.
     bool demanded = false;
     // It began before its demand, so its failure may be out of date.
     bool taken_over = false;
@@ -77,12 +88,14 @@ class LoadQueue {
   };
 
   Load* NextLoad();
-  Load* FindUntaken(bool demanded);
-  Load* Begin(ExpertId id, bool demanded);
+  Load* NextGuess();
+  Load* NextBackground();
+  Load* Begin(ExpertId id, Reason reason);
+  bool IsReading() const;
 
   SlotTable& table_;
-  std::deque<ExpertId> demands_;   // Those that have not begun.
-  std::vector<ExpertId> guesses_;  // Last first.
+  std::deque<ExpertId> demands_;  // Those that have not begun.
+  std::vector<Guess> guesses_;    // Last first.
   std::deque<ExpertId> background_;
   std::vector<Load> loads_;  // Those that have begun: about one per reader.
 };

@@ -50,18 +50,43 @@ TEST(LoadQueueTest, OneMissGoesToThreeReadersAndKeepsTheDiskToItself) {
   EXPECT_FALSE(books.queue.Take());
 }
 
-TEST(LoadQueueTest, GuessesWaitForDemandsAndLoadOneAtATime) {
+TEST(LoadQueueTest, ADoubtfulGuessWaitsForAnIdleLinkAndTakesOneReader) {
   Books books(4);
-  books.queue.SetGuesses(std::array{ExpertId{1, 3}, ExpertId{1, 4}});
+  books.queue.SetGuesses(std::array{LoadQueue::Guess{{1, 3}}});
   books.queue.Demand({0, 1});
-  for (const int expert : {1, 3, 4}) {
+  for (const auto& [expert, readers] :
+       {std::pair{1, 3}, {3, 1}, {3, 1}, {3, 1}}) {
     std::vector<LoadQueue::Read> reads;
     while (const auto read = books.queue.Take()) reads.push_back(*read);
-    ASSERT_EQ(reads.size(), LoadQueue::kMatrices);
+    ASSERT_EQ(reads.size(), readers);
     for (const LoadQueue::Read& read : reads) {
       EXPECT_EQ(read.id.expert, expert);
       books.queue.Finish(read, absl::OkStatus());
     }
+  }
+}
+
+TEST(LoadQueueTest, ASureGuessFollowsTheLastDemandAtOnce) {
+  Books books(4);
+  books.queue.SetGuesses(std::array{LoadQueue::Guess{{1, 3}, /*sure=*/true}});
+  books.queue.Demand({0, 1});
+  std::vector<int> experts;
+  while (const auto read = books.queue.Take())
+    experts.push_back(read->id.expert);
+  EXPECT_EQ(experts, (std::vector{1, 1, 1, 3, 3, 3}));
+}
+
+TEST(LoadQueueTest, AWrongGuessGivesUpItsSlotUnread) {
+  for (const bool in_flight : {false, true}) {
+    Books books(1);
+    books.queue.SetGuesses(std::array{LoadQueue::Guess{{1, 3}}});
+    const LoadQueue::Read read = books.queue.Take().value();
+    if (!in_flight) books.queue.Finish(read, absl::OkStatus());
+    books.queue.Demand({1, 2});
+    books.queue.AbandonGuesses(1);
+    if (in_flight) books.queue.Finish(read, absl::OkStatus());
+    EXPECT_EQ(books.Drain(), (std::vector{2, 2, 2}));
+    EXPECT_EQ(books.table.evictions(), 0);
   }
 }
 
@@ -157,6 +182,11 @@ class Simulation {
       }
     }
     books_.policy.Observe(layer, demands);
+    books_.queue.AbandonGuesses(layer);
+    const ExpertId guess = {(layer + 1) % kLayers,
+                            static_cast<int>(random_() % kExperts)};
+    books_.queue.SetGuesses(
+        std::array{LoadQueue::Guess{guess, random_() % 2 == 0}});
   }
 
   void Reshard() {

@@ -11,6 +11,7 @@
 #include "base/round.h"
 #include "cache/expert_id.h"
 #include "cache/load_queue.h"
+#include "cache/weight_reader.h"
 #include "kernels/op_types.h"
 #include "model/model_spec.h"
 
@@ -22,16 +23,25 @@ inline constexpr int kWavesPerCache = 4;
 
 // Where each matrix of an expert lies in a slot.
 struct SlotLayout {
-  explicit SlotLayout(const ExpertSpec& expert)
-      : matrices{&expert.gate, &expert.up, &expert.down} {
+  // If `may_be_plain` and the expert's files allow it, each matrix lies in its
+  // disk blocks, to be read there and packed by its first use.
+  explicit SlotLayout(const ExpertSpec& expert, bool may_be_plain = false)
+      : matrices{&expert.gate, &expert.up, &expert.down},
+        plain(may_be_plain &&
+              std::ranges::all_of(matrices, [](const WeightRef* matrix) {
+                return !matrix->view && matrix->offset % 4 == 0;
+              })) {
+    constexpr int64_t kBlock = WeightReader::kBlockBytes;
     for (int i = 0; i < LoadQueue::kMatrices; ++i) {
-      offsets[i] = bytes;
-      bytes += RoundUp(matrices[i]->shape.packed_bytes(), 64);
+      const int64_t size = matrices[i]->shape.packed_bytes();
+      offsets[i] = bytes + (plain ? matrices[i]->offset % kBlock : 0);
+      bytes += plain ? RoundUp(size, kBlock) + kBlock : RoundUp(size, 64);
     }
   }
 
-  SlotLayout(const ModelSpec& spec, ExpertId id)
-      : SlotLayout(spec.layers[id.layer].ffn.experts[id.expert]) {}
+  SlotLayout(const ModelSpec& spec, ExpertId id, bool may_be_plain = false)
+      : SlotLayout(spec.layers[id.layer].ffn.experts[id.expert], may_be_plain) {
+  }
 
   ExpertWeights WeightsAt(const std::byte* slot) const {
     const auto at = [&](int i) {
@@ -47,6 +57,7 @@ struct SlotLayout {
   }
 
   std::array<const WeightRef*, LoadQueue::kMatrices> matrices;
+  bool plain;
   std::array<int64_t, LoadQueue::kMatrices> offsets{};
   int64_t bytes = 0;
 };

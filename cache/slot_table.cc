@@ -83,6 +83,12 @@ std::vector<HotExpert> SlotTable::HotSet() const {
   return hot;
 }
 
+bool SlotTable::HasUnclaimedSlot() {
+  if (!free_.empty()) return true;
+  const std::optional<ExpertId> victim = policy_.Victim();
+  return victim && !policy_.IsExpected(*victim);
+}
+
 void SlotTable::Free(ExpertId id) {
   const int slot = std::exchange(slot_of_[Index(id)], kNoSlot);
   slots_[slot].ready = false;

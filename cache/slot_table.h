@@ -42,6 +42,8 @@ class SlotTable {
 
   // Whether a load could begin without evicting an expert that is served.
   bool HasSpareSlot();
+  // The same for one that the policy counts on being used.
+  bool HasUnclaimedSlot();
 
   // The served experts that have slots, the most used first.
   std::vector<HotExpert> HotSet() const;

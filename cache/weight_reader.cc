@@ -24,8 +24,10 @@ namespace {
 // the processor's cache.
 constexpr int64_t kPieceBytes = 2 << 20;
 
-// Direct reads need their address, offset and length to be multiples of this.
-constexpr int64_t kBlockBytes = 4096;
+// With nothing to pack, pieces only have to show progress.
+constexpr int64_t kPlainPieceBytes = 16 << 20;
+
+constexpr int64_t kBlockBytes = WeightReader::kBlockBytes;
 
 // Room to align the buffer, and to widen a piece to whole blocks at both ends.
 constexpr int64_t kAlignmentSlack = 3 * kBlockBytes;
@@ -103,6 +105,19 @@ class FileWeightReader final : public WeightReader {
                         piece.file_bytes(), staging.data()));
       }
       sink(row, piece, bytes);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadBlocks(const WeightRef& weights,
+                          std::byte* blocks) override {
+    const int64_t end = weights.offset + weights.shape.file_bytes();
+    for (int64_t from = weights.offset; from < end;
+         blocks += kPlainPieceBytes) {
+      const int64_t to = std::min(end, BlockStart(from) + kPlainPieceBytes);
+      ABSL_RETURN_IF_ERROR(ReadRange(weights.file, from, to, blocks));
+      bytes_read_ += to - from;
+      from = to;
     }
     return absl::OkStatus();
   }

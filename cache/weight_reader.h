@@ -57,6 +57,14 @@ class WeightReader {
   absl::StatusOr<Matrix> Load(const WeightRef& weights, const Backend& backend,
                               std::span<std::byte> staging, std::byte* to);
 
+  // Direct reads need their address, offset and length to be multiples of this.
+  static constexpr int64_t kBlockBytes = 4096;
+
+  // Reads the whole blocks that hold `weights`, which is no view, to `blocks`,
+  // which is aligned like them. A direct read so takes no processor time.
+  virtual absl::Status ReadBlocks(const WeightRef& weights,
+                                  std::byte* blocks) = 0;
+
   // Grows with every piece.
   virtual int64_t bytes_read() const = 0;
 };

@@ -53,6 +53,9 @@ cc_library(
     name = "packing",
     srcs = ["packing.cc"],
     hdrs = ["packing.h"],
+    # Wider vectors than these would only wait for memory.
+    copts = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128))'"],
+    textual_hdrs = ["packing.cc"],
     deps = [
         ":block_decode",
         "//base:tensor",

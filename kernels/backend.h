@@ -206,6 +206,10 @@ class Backend {
   // at r * shape.row_bytes(). A matrix starts on a multiple of 64 bytes.
   virtual void PackWeights(const MatrixShape& shape, const std::byte* from,
                            std::byte* to) const = 0;
+
+  // Whether experts may be `ExpertWeights::plain`, and so be read straight into
+  // their slots.
+  virtual bool packs_in_place() const { return false; }
 };
 
 }  // namespace amoeba

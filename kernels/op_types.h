@@ -37,6 +37,10 @@ struct ExpertWeights {
   Matrix gate;  // Has no data if the expert has no gate.
   Matrix up;
   Matrix down;
+  // The matrices are still as a checkpoint holds them, with room to be packed,
+  // and start on any multiple of 4 bytes. Running the expert packs them where
+  // they are. Only if `Backend::packs_in_place`.
+  bool plain = false;
 };
 
 // Each may be null.

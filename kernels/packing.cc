@@ -1,7 +1,5 @@
 #include "kernels/packing.h"
 
-#include <hwy/highway.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -9,25 +7,38 @@
 
 #include "kernels/block_decode.h"
 
-namespace amoeba {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/packing.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace amoeba::HWY_NAMESPACE {
 namespace {
 
-// Packing is bound by memory, so the baseline's 128-bit vectors are enough.
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Transposes a square of fields whose side is one vector. Each round of perfect
-// shuffles moves one bit of the row index into the lane index.
-template <typename Field>
-HWY_INLINE void TransposeSquare(const std::byte* from, int64_t from_stride,
-                                std::byte* to, int64_t to_stride) {
-  constexpr int kSide = 16 / sizeof(Field);
-  const hn::Full128<Field> d;
-  const hn::Full128<uint8_t> bytes;
-  std::array<hn::Vec<decltype(d)>, kSide> rows;
+// Transposes squares of fields whose side is 16 bytes, one in each half of a
+// vector. Each round of perfect shuffles moves one bit of the row index into
+// the lane index.
+template <typename D>
+HWY_INLINE void TransposeSquares(D d, const std::byte* from,
+                                 int64_t from_stride, std::byte* to,
+                                 int64_t to_stride) {
+  constexpr int kSide = 16 / sizeof(hn::TFromD<D>);
+  const hn::Repartition<uint8_t, D> bytes;
+  const auto load = [&](int row) HWY_ATTR {
+    return hn::LoadU(hn::Full128<uint8_t>(), reinterpret_cast<const uint8_t*>(
+                                                 from + row * from_stride));
+  };
+  std::array<hn::Vec<D>, kSide> rows;
 #pragma GCC unroll 8
   for (int i = 0; i < kSide; ++i) {
-    const auto* row = reinterpret_cast<const uint8_t*>(from + i * from_stride);
-    rows[i] = hn::BitCast(d, hn::LoadU(bytes, row));
+    if constexpr (hn::MaxLanes(D()) == kSide) {
+      rows[i] = hn::BitCast(d, load(i));
+    } else {
+      rows[i] = hn::BitCast(d, hn::Combine(bytes, load(i + kSide), load(i)));
+    }
   }
 #pragma GCC unroll 3
   for (int round = 1; round < kSide; round *= 2) {
@@ -48,73 +59,94 @@ HWY_INLINE void TransposeSquare(const std::byte* from, int64_t from_stride,
 // The rows of one panel, as the file has them.
 struct PanelSource {
   int rows;
-  int panel_rows;
   int64_t row_bytes;
 };
 
 // Interleaves `count` fields of each row, and returns the end of the output.
-template <typename Field>
-HWY_INLINE std::byte* Interleave(const PanelSource& source,
-                                 const std::byte* from, int count,
-                                 std::byte* to) {
+template <int kPanelRows, typename Field>
+HWY_INLINE std::byte* Interleave(PanelSource source, const std::byte* from,
+                                 int count, std::byte* to) {
   constexpr int64_t kBytes = sizeof(Field);
   constexpr int kSide = 16 / kBytes;
-  const int64_t to_stride = source.panel_rows * kBytes;
-  int field = 0;
-  for (; source.rows == source.panel_rows && field + kSide <= count;
-       field += kSide) {
-    for (int row = 0; row < source.rows; row += kSide) {
-      TransposeSquare<Field>(from + row * source.row_bytes + field * kBytes,
-                             source.row_bytes,
-                             to + field * to_stride + row * kBytes, to_stride);
+  constexpr int64_t kStride = kPanelRows * kBytes;
+  const auto copy_fields = [&](int rows) {
+    for (int field = 0; field < count; ++field) {
+#pragma GCC unroll 16
+      for (int row = 0; row < rows; ++row) {
+        std::memcpy(to + field * kStride + row * kBytes,
+                    from + row * source.row_bytes + field * kBytes, kBytes);
+      }
+    }
+  };
+  if (source.rows < kPanelRows) {
+    copy_fields(source.rows);
+  } else if (count < kSide || kBytes == 1) {
+    copy_fields(kPanelRows);
+  } else if constexpr (kBytes > 1) {
+    constexpr hn::CappedTag<Field, std::min(kPanelRows, 2 * kSide)> kSquares;
+    for (int next = 0; next < count; next += kSide) {
+      // The last square may overlap the one before it.
+      const int field = std::min(next, count - kSide);
+      for (int row = 0; row < kPanelRows; row += hn::MaxLanes(kSquares)) {
+        TransposeSquares(
+            kSquares, from + row * source.row_bytes + field * kBytes,
+            source.row_bytes, to + field * kStride + row * kBytes, kStride);
+      }
     }
   }
-  for (; field < count; ++field) {
-    for (int row = 0; row < source.rows; ++row) {
-      std::memcpy(to + field * to_stride + row * kBytes,
-                  from + row * source.row_bytes + field * kBytes, kBytes);
-    }
-  }
-  return to + count * to_stride;
+  return to + count * kStride;
 }
 
-void PackPanel(const MatrixShape& shape, const PanelSource& source,
-               const std::byte* from, std::byte* to) {
-  const BlockFormat& format = FormatOf(shape.type);
+template <int kPanelRows>
+void PackPanelsOf(const MatrixShape& shape, const std::byte* from,
+                  std::byte* to) {
+  const BlockFormat format = FormatOf(shape.type);
   const BlockFields fields = FieldsOf(shape.type);
-  if (fields.halves == 0 && fields.bytes == 0) {
-    Interleave<uint32_t>(source, from, shape.row_bytes() / 4, to);
-  } else if (fields.words == 0) {
-    Interleave<uint16_t>(source, from, shape.cols, to);
-  } else {
-    for (int col = 0; col < shape.cols; col += format.values) {
-      to = Interleave<uint32_t>(source, from + fields.words_offset,
-                                fields.words, to);
-      to = Interleave<uint16_t>(source, from + fields.halves_offset,
-                                fields.halves, to);
-      if (fields.bytes > 0) {
-        for (int row = 0; row < source.rows; ++row) {
-          to[row] = from[row * source.row_bytes];
-        }
-        to += source.panel_rows;
+  const int64_t row_bytes = shape.row_bytes();
+  for (int row = 0; row < shape.rows; row += kPanelRows) {
+    const PanelSource source = {std::min(kPanelRows, shape.rows - row),
+                                row_bytes};
+    const std::byte* in = from + row * row_bytes;
+    std::byte* out = to + row * row_bytes;
+    if (source.rows < kPanelRows) std::memset(out, 0, kPanelRows * row_bytes);
+    if (fields.halves == 0 && fields.bytes == 0) {
+      Interleave<kPanelRows, uint32_t>(source, in,
+                                       static_cast<int>(row_bytes / 4), out);
+    } else if (fields.words == 0) {
+      Interleave<kPanelRows, uint16_t>(source, in, shape.cols, out);
+    } else {
+      for (const std::byte* end = in + row_bytes; in < end;
+           in += format.bytes) {
+        out = Interleave<kPanelRows, uint32_t>(source, in + fields.words_offset,
+                                               fields.words, out);
+        out = Interleave<kPanelRows, uint16_t>(
+            source, in + fields.halves_offset, fields.halves, out);
+        out = Interleave<kPanelRows, uint8_t>(source, in, fields.bytes, out);
       }
-      from += format.bytes;
     }
   }
+}
+
+void Pack(const MatrixShape& shape, int panel_rows, const std::byte* from,
+          std::byte* to) {
+  (panel_rows == 8    ? PackPanelsOf<8>
+   : panel_rows == 16 ? PackPanelsOf<16>
+                      : PackPanelsOf<32>)(shape, from, to);
 }
 
 }  // namespace
+}  // namespace amoeba::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
 
+#if HWY_ONCE
+namespace amoeba {
+
+HWY_EXPORT(Pack);
+
+// The result is the same for every instruction set, so Highway may choose.
 void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
                 std::byte* to) {
-  const int64_t row_bytes = shape.row_bytes();
-  for (int row = 0; row < shape.rows; row += panel_rows) {
-    const PanelSource source = {std::min(panel_rows, shape.rows - row),
-                                panel_rows, row_bytes};
-    std::byte* panel = to + row * row_bytes;
-    if (source.rows < panel_rows) std::memset(panel, 0, panel_rows * row_bytes);
-    PackPanel(shape, source, from + row * row_bytes, panel);
-  }
+  HWY_DYNAMIC_DISPATCH(Pack)(shape, panel_rows, from, to);
 }
 
 void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,
@@ -141,3 +173,4 @@ void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,
 }
 
 }  // namespace amoeba
+#endif

@@ -4,9 +4,12 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
+
+#include "base/round.h"
 
 namespace amoeba {
 namespace {
@@ -18,17 +21,30 @@ constexpr size_t kLanes = 4;
 
 constexpr float kLargestFloat = std::numeric_limits<float>::max();
 
+// Masses are summed in runs, which also lets a draw skip most of them.
+constexpr size_t kRun = 64;
+
 // The largest of `logits`, or NaN if any is not finite.
 float Largest(std::span<const float> logits) {
-  auto largest = hn::Set(kFloats, logits[0]);
+  constexpr size_t kVectors = 4;
+  const auto first = hn::Set(kFloats, logits[0]);
+  std::array largest = {first, first, first, first};
   auto poison = hn::Zero(kFloats);
-  for (size_t i = 0; i < logits.size(); i += kLanes) {
-    const auto values =
-        hn::LoadNOr(largest, kFloats, &logits[i], logits.size() - i);
-    largest = hn::Max(largest, values);
-    poison = hn::Add(poison, hn::Sub(values, values));
+  const auto take = [&](size_t which, auto values) {
+    largest[which] = hn::Max(largest[which], values);
+    poison = hn::Or(poison, hn::Sub(values, values));
+  };
+  size_t i = 0;
+  for (; i + kVectors * kLanes <= logits.size(); i += kVectors * kLanes) {
+#pragma GCC unroll 4
+    for (size_t j = 0; j < kVectors; ++j) {
+      take(j, hn::LoadU(kFloats, &logits[i + j * kLanes]));
+    }
   }
-  return hn::ReduceMax(kFloats, largest) + hn::ReduceSum(kFloats, poison);
+  for (; i < logits.size(); ++i) take(0, hn::Set(kFloats, logits[i]));
+  return hn::ReduceMax(kFloats, hn::Max(hn::Max(largest[0], largest[1]),
+                                        hn::Max(largest[2], largest[3]))) +
+         hn::ReduceSum(kFloats, poison);
 }
 
 auto Likelier(std::span<const float> logits) {
@@ -53,7 +69,8 @@ SampleResult RowSampler::Sample(const SampleRequest& request,
           std::clamp((logit > 0 ? logit / penalty : logit * penalty) + addend,
                      -kLargestFloat, kLargestFloat);
     }
-    result.token = Pick(request, logits);
+    result.token = Pick(request, logits,
+                        request.edits.empty() ? largest : Largest(logits));
     for (size_t i = 0; i < unedited_.size(); ++i) {
       logits[request.edits[i].token] = unedited_[i];
     }
@@ -74,25 +91,49 @@ SampleResult RowSampler::Sample(const SampleRequest& request,
 
 double RowSampler::ComputeMasses(std::span<const float> logits, float largest,
                                  float temperature) {
-  masses_.resize(logits.size());
-  for (size_t i = 0; i < logits.size(); i += kLanes) {
-    const size_t lanes = std::min(kLanes, logits.size() - i);
-    const auto below = hn::Sub(hn::LoadN(kFloats, &logits[i], lanes),
-                               hn::Set(kFloats, largest));
-    // Lower exponents would only make denormals.
-    const auto exponent = hn::Max(hn::Div(below, hn::Set(kFloats, temperature)),
-                                  hn::Set(kFloats, -80.0f));
-    hn::StoreN(hn::Exp(kFloats, exponent), kFloats, &masses_[i], lanes);
+  masses_.resize(RoundUp(logits.size(), kLanes));
+  run_masses_.clear();
+  for (size_t run = 0; run < logits.size(); run += kRun) {
+    auto sum = hn::Zero(kFloats);
+    for (size_t i = run; i < std::min(run + kRun, logits.size()); i += kLanes) {
+      const size_t lanes = logits.size() - i;
+      const auto values = lanes >= kLanes
+                              ? hn::LoadU(kFloats, &logits[i])
+                              : hn::LoadN(kFloats, &logits[i], lanes);
+      const auto below = hn::Sub(values, hn::Set(kFloats, largest));
+      // Lower exponents would only make denormals.
+      const auto exponent =
+          hn::Max(hn::Div(below, hn::Set(kFloats, temperature)),
+                  hn::Set(kFloats, -80.0f));
+      auto masses = hn::Exp(kFloats, exponent);
+      if (lanes < kLanes) {
+        masses = hn::IfThenElseZero(hn::FirstN(kFloats, lanes), masses);
+      }
+      hn::StoreU(masses, kFloats, &masses_[i]);
+      sum = hn::Add(sum, masses);
+    }
+    run_masses_.push_back(hn::ReduceSum(kFloats, sum));
   }
-  return std::accumulate(masses_.begin(), masses_.end(), 0.0);
+  return std::accumulate(run_masses_.begin(), run_masses_.end(), 0.0);
 }
 
 void RowSampler::SelectTop(std::span<const float> logits, int count) {
-  ids_.resize(count > 0 ? logits.size() : 0);
+  ids_.resize(std::min<size_t>(count, logits.size()));
+  if (ids_.empty()) return;
   std::iota(ids_.begin(), ids_.end(), 0);
-  const auto end = ids_.begin() + std::min<int64_t>(count, std::ssize(ids_));
-  std::partial_sort(ids_.begin(), end, ids_.end(), Likelier(logits));
-  ids_.erase(end, ids_.end());
+  // The least likely of the best so far is at the heap's front.
+  const auto likelier = Likelier(logits);
+  std::ranges::make_heap(ids_, likelier);
+  float least = logits[ids_.front()];
+  for (auto id = static_cast<int32_t>(ids_.size()); id < std::ssize(logits);
+       ++id) {
+    if (logits[id] <= least) continue;
+    std::ranges::pop_heap(ids_, likelier);
+    ids_.back() = id;
+    std::ranges::push_heap(ids_, likelier);
+    least = logits[ids_.front()];
+  }
+  std::ranges::sort_heap(ids_, likelier);
 }
 
 void RowSampler::Filter(const SampleRequest& request,
@@ -125,16 +166,26 @@ void RowSampler::Filter(const SampleRequest& request,
 }
 
 int32_t RowSampler::Pick(const SampleRequest& request,
-                         std::span<const float> logits) {
-  const float largest = Largest(logits);
+                         std::span<const float> logits, float largest) {
   if (request.temperature == 0) {
     return static_cast<int32_t>(std::ranges::find(logits, largest) -
                                 logits.begin());
   }
-  Filter(request, logits, ComputeMasses(logits, largest, request.temperature));
-  double total = 0;
-  for (const int32_t id : ids_) total += masses_[id];
+  const double total = ComputeMasses(logits, largest, request.temperature);
   double left = request.uniform * total;
+  if (request.top_k == 0 && request.top_p >= 1 && request.min_p == 0) {
+    size_t run = 0;
+    while (run + 1 < run_masses_.size() && left >= run_masses_[run]) {
+      left -= run_masses_[run++];
+    }
+    ids_.resize(std::min(kRun, logits.size() - run * kRun));
+    std::iota(ids_.begin(), ids_.end(), run * kRun);
+  } else {
+    Filter(request, logits, total);
+    left = 0;
+    for (const int32_t id : ids_) left += masses_[id];
+    left *= request.uniform;
+  }
   for (const int32_t id : ids_) {
     left -= masses_[id];
     if (left < 0) return id;

@@ -24,9 +24,11 @@ class RowSampler {
   // Sets `ids_` to the tokens that pass the filters, in order of id.
   void Filter(const SampleRequest& request, std::span<const float> logits,
               double total);
-  int32_t Pick(const SampleRequest& request, std::span<const float> logits);
+  int32_t Pick(const SampleRequest& request, std::span<const float> logits,
+               float largest);
 
   std::vector<float> masses_;
+  std::vector<float> run_masses_;  // Sums of consecutive `masses_`.
   std::vector<int32_t> ids_;
   std::vector<float> unedited_;  // For each edit, the logit before it.
 };

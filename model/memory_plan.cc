@@ -21,6 +21,8 @@ constexpr int kLeastContext = 256;
 
 // Longer steps gain little when the experts are resident, and delay decoding.
 constexpr int kBatchTokens = 512;
+// Otherwise each step of a prefill reads nearly all that are not.
+constexpr int kOffloadBatchTokens = 4096;
 // A context of this length comes before a second expert slot.
 constexpr int kUsefulContext = 4096;
 constexpr int kBatchSize = 64;
@@ -70,15 +72,18 @@ class Planner {
         OrElse(request_.max_seq_length, footprint_.max_positions);
     const int useful = std::min(longest, kUsefulContext);
     Grow(&MemoryPlan::reader_threads, kReaderThreads, 8);
-    GrowSteps(std::max(kBatchTokens, footprint_.has_encoder ? useful : 0));
+    GrowSteps(std::max(kBatchTokens, footprint_.has_encoder ? useful : 0), 4);
     GrowKv(PagesFor(useful), 2);
     const int64_t full_batch = int64_t{PagesFor(longest)} *
                                OrElse(request_.max_batch_size, kBatchSize);
+    const bool offloads =
+        request_.expert_slots > 0
+            ? request_.expert_slots < footprint_.experts
+            : !Fits(With(&MemoryPlan::expert_slots, footprint_.experts));
+    if (offloads) GrowSteps(std::min(kOffloadBatchTokens, longest), 6);
     if (request_.expert_slots == 0) {
       // Where experts must be offloaded anyway, batches still need some room.
-      if (!Fits(With(&MemoryPlan::expert_slots, footprint_.experts))) {
-        GrowKv(full_batch, 8);
-      }
+      if (offloads) GrowKv(full_batch, 8);
       Grow(&MemoryPlan::expert_slots, footprint_.experts, 1);
     }
     GrowKv(full_batch, 1);
@@ -171,12 +176,12 @@ class Planner {
   }
 
   // By doubling, since kernels work in tiles of rows.
-  void GrowSteps(int most) {
+  void GrowSteps(int most, int shares) {
     if (request_.max_batch_tokens > 0) return;
     int tokens = plan_.max_batch_tokens;
     while (tokens < most) {
       const int next = std::min(2 * tokens, most);
-      if (!Fits(With(&MemoryPlan::max_batch_tokens, next), 4)) break;
+      if (!Fits(With(&MemoryPlan::max_batch_tokens, next), shares)) break;
       tokens = next;
     }
     plan_.max_batch_tokens = tokens;

@@ -45,15 +45,16 @@ Footprint StepRunner::Measure(const ModelSpec& spec, const Backend& backend,
                buffers.limits.expert_rows * kHostBytesPerExpertRow;
       }};
   const PageLayout pages(spec);
-  Footprint footprint = {.max_positions = spec.max_positions,
-                         .experts = experts,
-                         .dense_weights = DenseWeights::Bytes(spec),
-                         .expert_slot = ExpertCache::SlotBytes(spec),
-                         .kv_page = pages.page_bytes,
-                         .state_pages = pages.state_pages,
-                         .has_encoder = spec.encoder.has_value(),
-                         .reader = WeightReader::StagingBytes(spec),
-                         .scratch = device_scratch};
+  Footprint footprint = {
+      .max_positions = spec.max_positions,
+      .experts = experts,
+      .dense_weights = DenseWeights::Bytes(spec),
+      .expert_slot = ExpertCache::SlotBytes(spec, backend.packs_in_place()),
+      .kv_page = pages.page_bytes,
+      .state_pages = pages.state_pages,
+      .has_encoder = spec.encoder.has_value(),
+      .reader = WeightReader::StagingBytes(spec),
+      .scratch = device_scratch};
   if (!backend.device_memory()) {
     footprint.runtime = host.runtime;
     footprint.kv_page += host.kv_page;

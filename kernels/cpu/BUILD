@@ -17,7 +17,10 @@ VECTORISED = [
 
 cc_library(
     name = "kernels",
-    srcs = VECTORISED + ["panel_kernels.cc"],
+    srcs = VECTORISED + [
+        "panel_kernels.cc",
+        "panel_walk.h",
+    ],
     hdrs = ["kernels.h"],
     copts = HIGHWAY_TARGETS,
     textual_hdrs = VECTORISED + glob(["*-inl.h"]),

@@ -75,24 +75,44 @@ struct Query {
   int head;
 };
 
+// Fetches the two halves of the next page evenly over the work on this one.
+struct PageFetcher {
+  const std::byte* next;
+  int64_t half_bytes;
+  int64_t step;  // For each `kRunLength` terms of `Accumulate`.
+};
+
+constexpr int kRunLength = 4;
+
 // sums[row] += factors[row][i] * (two vectors at halves + i * stride), for each
-// i below `count`. Fetches the same place of the next page as it goes.
+// i below `count`.
 template <int kRows>
 HWY_INLINE void Accumulate(const float* const (&factors)[kRows],
                            const hwy::float16_t* halves, int64_t stride,
-                           int count, ptrdiff_t to_next_page,
+                           int count, PageFetcher& fetcher,
                            F32 (&sums)[kRows][2]) {
-  for (int64_t i = 0; i < count; ++i, halves += stride) {
-    __builtin_prefetch(halves + to_next_page, 0, 2);
+  const auto add = [&](int64_t i) HWY_ATTR {
     const F32 left = LoadHalves(halves);
     const F32 right = LoadHalves(halves + kLanes);
+    halves += stride;
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const F32 factor = hn::Set(kF32, factors[row][i]);
       sums[row][0] = hn::MulAdd(factor, left, sums[row][0]);
       sums[row][1] = hn::MulAdd(factor, right, sums[row][1]);
     }
+  };
+  int64_t i = 0;
+  for (; i + kRunLength <= count; i += kRunLength) {
+    for (int line = 0; line < kRunLength * kPanelRows; line += 64) {
+      __builtin_prefetch(fetcher.next + line, 0, 2);
+      __builtin_prefetch(fetcher.next + fetcher.half_bytes + line, 0, 2);
+    }
+    fetcher.next += fetcher.step;
+    AMOEBA_UNROLL
+    for (int j = 0; j < kRunLength; ++j) add(i + j);
   }
+  for (; i < count; ++i) add(i);
 }
 
 struct PageVisit {
@@ -101,7 +121,7 @@ struct PageVisit {
   int heads;
   int start;  // The position of its first slot.
   const hwy::float16_t* keys;
-  ptrdiff_t to_next_page;
+  PageFetcher fetcher;
   // A value is cut into runs of 32 dimensions.
   const hwy::float16_t* values;
   int64_t slot_stride;
@@ -139,9 +159,15 @@ HWY_INLINE float Weigh(const PageVisit& visit, Query& query, float* scores) {
     }
     largest = hn::Max(largest, scaled[i]);
   }
-  largest = hn::MaxOfLanes(kF32, largest);
-  const F32 rescale = Exp(hn::Sub(hn::Set(kF32, query.largest_score), largest));
-  query.largest_score = hn::GetLane(largest);
+  F32 rescale = hn::Set(kF32, 1.0f);
+  // After the first few pages this is rare, and it is a long chain.
+  if (const F32 old = hn::Set(kF32, query.largest_score);
+      !hn::AllTrue(kF32, hn::Eq(largest, old))) {
+    largest = hn::MaxOfLanes(kF32, largest);
+    rescale = Exp(hn::Sub(old, largest));
+    query.largest_score = hn::GetLane(largest);
+  }
+  largest = hn::Set(kF32, query.largest_score);
   F32 masses = hn::Mul(query.masses, rescale);
   AMOEBA_UNROLL
   for (int i = 0; i < kVectors; ++i) {
@@ -154,7 +180,7 @@ HWY_INLINE float Weigh(const PageVisit& visit, Query& query, float* scores) {
 }
 
 template <int kRows>
-HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
+HWY_NOINLINE void AttendPage(PageVisit& visit, Query* queries) {
   // Later slots may hold anything, even NaN, which a zero would not cancel.
   const int slots =
       std::min(kPageTokens, queries[kRows - 1].last_key + 1 - visit.start);
@@ -163,6 +189,7 @@ HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
   HWY_ALIGN float scores[kRows][kPageTokens];
   const float* factors[kRows];
   F32 sums[kRows][2];
+  PageFetcher fetcher = visit.fetcher;
   for (int slot = 0; slot < kPageTokens; slot += kPanelRows) {
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
@@ -170,7 +197,7 @@ HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
       sums[row][0] = sums[row][1] = hn::Zero(kF32);
     }
     Accumulate(factors, visit.keys + slot, kPageTokens, visit.kv.head_dim,
-               visit.to_next_page, sums);
+               fetcher, sums);
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       hn::Store(sums[row][0], kF32, scores[row] + slot);
@@ -193,14 +220,14 @@ HWY_NOINLINE void AttendPage(const PageVisit& visit, Query* queries) {
       sums[row][1] = hn::Mul(hn::Load(kF32, old + kLanes), rescale);
     }
     Accumulate(factors, visit.values + dim / 32 * visit.run_stride + dim % 32,
-               visit.slot_stride, slots,
-               visit.kv.latent_dim > 0 ? 0 : visit.to_next_page, sums);
+               visit.slot_stride, slots, fetcher, sums);
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       hn::Store(sums[row][0], kF32, queries[row].sums + dim);
       hn::Store(sums[row][1], kF32, queries[row].sums + dim + kLanes);
     }
   }
+  visit.fetcher.next = fetcher.next;
 }
 
 void Attend(const AttentionParams& params, const AttentionTask& task,
@@ -233,20 +260,27 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
     }
   }
 
+  const int64_t half_bytes =
+      (kv.latent_dim > 0 ? KeyPageBytes : KvPageBytes)(1, kv.head_dim) / 2;
+  const int runs =
+      CeilDiv(task.queries, kFloatRows) *
+      CeilDiv((kv.head_dim + value_dim) * kPageTokens, kPanelRows * kRunLength);
   const int last_page = states[task.queries - 1].last_key / kPageTokens;
   for (int i = states[0].first_key / kPageTokens; i <= last_page; ++i) {
     const HeadPage page(kv, sequence.pages[i], task.kv_head);
     const HeadPage next(kv, sequence.pages[std::min(i + 1, last_page)],
                         task.kv_head);
-    PageVisit visit = {.params = params,
-                       .kv = kv,
-                       .heads = heads,
-                       .start = i * kPageTokens,
-                       .keys = page.keys,
-                       .to_next_page = next.keys - page.keys,
-                       .values = page.values,
-                       .slot_stride = page.padded_dim,
-                       .run_stride = 32};
+    PageVisit visit = {
+        .params = params,
+        .kv = kv,
+        .heads = heads,
+        .start = i * kPageTokens,
+        .keys = page.keys,
+        .fetcher = {reinterpret_cast<const std::byte*>(next.keys), half_bytes,
+                    CeilDiv(half_bytes, runs)},
+        .values = page.values,
+        .slot_stride = page.padded_dim,
+        .run_stride = 32};
     if (kv.latent_dim > 0) {
       float* transposed = scratch + kTaskQueries * padded_dim;
       PackPanels({WeightType::kF16, padded_dim, kPageTokens}, 32,

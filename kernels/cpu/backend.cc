@@ -234,7 +234,7 @@ class CpuBackend final : public Backend {
 
   int64_t StreamBytes(const OpLimits& limits) const override {
     return AttentionScratchBytes(limits, threads_) +
-           MatMulRunner::ScratchBytes(limits);
+           MatMulRunner::ScratchBytes(limits, threads_);
   }
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
@@ -248,6 +248,8 @@ class CpuBackend final : public Backend {
                    std::byte* to) const override {
     PackPanels(shape, panel_rows_, from, to);
   }
+
+  bool packs_in_place() const override { return true; }
 
  private:
   const InstructionSet set_;

@@ -3,9 +3,8 @@
 // A block's products are summed column by column and then scaled, whether its
 // columns are decoded on the way or beforehand. So both give the same bits.
 
-#include <algorithm>
-
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/panel_walk.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/fp8_matmul.cc"
@@ -20,7 +19,6 @@ namespace {
 constexpr int kValues = FormatOf(WeightType::kFP8).values;
 constexpr int kBlockBytes = FormatOf(WeightType::kFP8).bytes * kPanelRows;
 constexpr int kWordBytes = 4 * kPanelRows;  // One word of every row.
-constexpr int kPrefetchBytes = 4096;
 
 // One column of a panel, divided by 256. Rows of its two halves alternate.
 using Column = std::array<F32, 2>;
@@ -38,12 +36,10 @@ HWY_INLINE Column DecodeUpperBytes(I16 lanes) {
 
 // Reads a block as it is packed. Best for one or two inputs.
 struct PackedColumns {
-  HWY_INLINE std::array<Column, 4> Quad(int64_t quad) const {
-    const std::byte* at = block + (1 + quad) * kWordBytes;
-    for (int line = 0; line < kWordBytes; line += 64) {
-      __builtin_prefetch(at + kPrefetchBytes + line);
-    }
-    const auto* words = reinterpret_cast<const uint32_t*>(at);
+  HWY_INLINE std::array<Column, 4> Quad(int64_t quad) {
+    if (quad % kStrands == 0) fetcher.Fetch(kWordBytes);
+    const auto* words =
+        reinterpret_cast<const uint32_t*>(block + (1 + quad) * kWordBytes);
     const U32 left = hn::LoadU(kU32, words);
     const U32 right = hn::LoadU(kU32, words + kLanes);
     const I16 first = hn::OddEven(hn::BitCast(kI16, hn::ShiftLeft<16>(right)),
@@ -56,6 +52,7 @@ struct PackedColumns {
   }
 
   const std::byte* block;
+  Fetcher fetcher;
 };
 
 // The same, decoded once into the first-level cache for many inputs.
@@ -67,9 +64,8 @@ struct DecodedColumns {
 
 // Adds the block that starts at column `first_col` to `kRows` rows of the tile.
 template <int kRows, typename Columns>
-HWY_NOINLINE void AddBlock(const Columns& columns, const float* scales,
-                           int first_col, const std::byte* const* inputs,
-                           float* tile) {
+HWY_NOINLINE void AddBlock(Columns& columns, const float* scales, int first_col,
+                           const std::byte* const* inputs, float* tile) {
   F32 sums[kRows][2];
   const float* x[kRows];
   AMOEBA_UNROLL
@@ -103,26 +99,28 @@ HWY_NOINLINE void AddBlock(const Columns& columns, const float* scales,
   }
 }
 
-void MultiplyPanel(const std::byte* block, int cols,
-                   std::span<const std::byte* const> inputs, float* tile) {
+void MultiplyPanels(const Panels& panels,
+                    std::span<const std::byte* const> inputs, float* tiles) {
   const int rows = static_cast<int>(inputs.size());
-  std::fill_n(tile, rows * kPanelRows, 0.0f);
   DecodedColumns decoded;
-  for (int col = 0; col < cols; col += kValues, block += kBlockBytes) {
-    const PackedColumns packed = {block};
-    const auto* scales = reinterpret_cast<const float*>(block);
+  const auto add = [&](const Stretch& stretch) HWY_ATTR {
+    PackedColumns packed = {stretch.weights, stretch.fetcher};
+    const auto* scales = reinterpret_cast<const float*>(stretch.weights);
+    const int col = stretch.first * kValues;
     if (rows == 1) {
-      AddBlock<1>(packed, scales, col, inputs.data(), tile);
+      AddBlock<1>(packed, scales, col, inputs.data(), stretch.tile);
     } else if (rows == 2) {
-      AddBlock<2>(packed, scales, col, inputs.data(), tile);
+      AddBlock<2>(packed, scales, col, inputs.data(), stretch.tile);
     } else {
       for (int i = 0; i < kValues / 4; ++i) decoded.quads[i] = packed.Quad(i);
       ForEachTile<kFloatRows>(rows, [&](int first, auto size) {
         AddBlock<size>(decoded, scales, col, &inputs[first],
-                       tile + first * kPanelRows);
+                       stretch.tile + first * kPanelRows);
       });
     }
-  }
+  };
+  WalkPanels(panels, panels.cols / kValues, kBlockBytes, 1, tiles,
+             inputs.size() * kPanelRows, add);
 }
 
 }  // namespace
@@ -134,7 +132,7 @@ namespace amoeba::cpu {
 
 PanelKernel Fp8PanelKernel(InstructionSet set, WeightType type) {
   if (type != WeightType::kFP8) return nullptr;
-  return AMOEBA_FOR_INSTRUCTION_SET(set, MultiplyPanel);
+  return AMOEBA_FOR_INSTRUCTION_SET(set, MultiplyPanels);
 }
 
 }  // namespace amoeba::cpu

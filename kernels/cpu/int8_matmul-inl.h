@@ -22,6 +22,7 @@
 #include <cstring>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/panel_walk.h"
 #include "kernels/packing.h"
 
 #if defined(AMOEBA_KERNELS_CPU_INT8_MATMUL_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -117,7 +118,7 @@ HWY_INLINE U32 SignedSixBits(U32 low, U32 high) {
       kU32, hn::Sub(hn::BitCast(kU8, hn::Or(low, high)), hn::Set(kU8, 32)));
 }
 
-// Reads a panel's block as it is packed. Best for one or two inputs.
+// Reads a panel's block as it is packed. Best for a few inputs.
 template <typename Format>
 class PackedBlock {
  public:
@@ -158,7 +159,7 @@ class ExpandedBlock {
  public:
   static constexpr bool kUnroll = false;
 
-  HWY_INLINE explicit ExpandedBlock(const PackedBlock<Format>& packed) {
+  HWY_INLINE void Expand(const PackedBlock<Format>& packed) {
     AMOEBA_UNROLL
     for (int side = 0; side < 2; ++side) {
       AMOEBA_UNROLL
@@ -299,32 +300,32 @@ HWY_INLINE F32 SumOfMinimums(const Block& block, int side,
   }
 }
 
-HWY_INLINE void Prefetch(const std::byte* from, int bytes) {
-  for (int line = 0; line < bytes; line += 64) __builtin_prefetch(from + line);
-}
-
-// Adds block `index` to `kRows` rows of the tile. Before each group it fetches
-// `ahead_bytes` more from `ahead`, since a burst of prefetches would stall.
+// Adds one block to `kRows` rows of the tile, and moves `x` on to the next.
+// Before each group it fetches `fetch_bytes` more.
 template <typename Format, int kRows, typename Block>
-HWY_INLINE void AddBlock(const Block& block, int index,
-                         const std::byte* const* inputs, float* tile,
-                         const std::byte* ahead, int ahead_bytes) {
-  const InputBlock<Format>* x[kRows];
+HWY_INLINE void AddBlock(const Block& block,
+                         const InputBlock<Format>* (&x)[kRows], float* tile,
+                         Fetcher& fetcher, int fetch_bytes) {
   I32 totals[kRows][2];
   AMOEBA_UNROLL
   for (int row = 0; row < kRows; ++row) {
-    x[row] = reinterpret_cast<const InputBlock<Format>*>(inputs[row]) + index;
     totals[row][0] = totals[row][1] = hn::Zero(kI32);
   }
   if constexpr (Block::kUnroll) {
     AMOEBA_UNROLL
     for (int group = 0; group < Scales<Format>::kGroups; ++group) {
-      Prefetch(ahead + group * ahead_bytes, ahead_bytes);
+      // A little over one line would otherwise cost two fetches every time.
+      const auto due = [&](int groups) {
+        const bool whole_lines =
+            Scales<Format>::kGroups > 1 && fetch_bytes > 64;
+        return RoundUp(groups * fetch_bytes, whole_lines ? 64 : 1);
+      };
+      fetcher.Fetch(due(group + 1) - due(group));
       AddGroup<Format, kRows>(block, group, x, totals);
     }
   } else {
     for (int group = 0; group < Scales<Format>::kGroups; ++group) {
-      Prefetch(ahead + group * ahead_bytes, ahead_bytes);
+      fetcher.Fetch(fetch_bytes);
       AddGroup<Format, kRows>(block, group, x, totals);
     }
   }
@@ -342,6 +343,7 @@ HWY_INLINE void AddBlock(const Block& block, int index,
           hn::MulAdd(sum, hn::Set(kF32, x[row]->scale), hn::Load(kF32, tile)),
           kF32, tile);
     }
+    ++x[row];
   }
 }
 
@@ -349,68 +351,108 @@ template <typename Format>
 inline constexpr int kPanelBlockBytes =
     FormatOf(Format::kType).bytes * kPanelRows;
 
-// How far ahead of the arithmetic the weights are fetched.
-inline constexpr int kPrefetchBytes = 4096;
-
-template <typename Format, int kRows>
-HWY_NOINLINE void MultiplyFewRows(const std::byte* block, int blocks,
-                                  const std::byte* const* inputs, float* tile) {
-  for (int i = 0; i < blocks; ++i, block += kPanelBlockBytes<Format>) {
-    AddBlock<Format, kRows>(PackedBlock<Format>(block), i, inputs, tile,
-                            block + kPrefetchBytes,
-                            kPanelBlockBytes<Format> / Scales<Format>::kGroups);
+// Adds `stretch` to the next `kRows` rows of its tile. `block_at` gives its
+// blocks.
+template <typename Format, int kRows, typename BlockAt>
+HWY_INLINE void AddStretch(Stretch& stretch, const BlockAt& block_at,
+                           const std::byte* const* inputs, int fetch_bytes) {
+  const InputBlock<Format>* x[kRows];
+  AMOEBA_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    x[row] = reinterpret_cast<const InputBlock<Format>*>(inputs[row]) +
+             stretch.first;
   }
+  const int blocks = Scales<Format>::kGroups > 1 ? 1 : stretch.blocks;
+  // Copies, which the compiler may keep in registers.
+  float* const tile = stretch.tile;
+  Fetcher fetcher = stretch.fetcher;
+  for (int i = 0; i < blocks; ++i) {
+    AddBlock<Format, kRows>(block_at(i), x, tile, fetcher, fetch_bytes);
+  }
+  stretch.fetcher = fetcher;
+  stretch.tile += kRows * kPanelRows;
 }
 
 template <typename Format, int kRows>
-HWY_NOINLINE void AddExpandedBlock(const ExpandedBlock<Format>& block,
-                                   int index, const std::byte* const* inputs,
-                                   float* tile, const std::byte* ahead,
-                                   int ahead_bytes) {
-  AddBlock<Format, kRows>(block, index, inputs, tile, ahead, ahead_bytes);
+HWY_NOINLINE void MultiplyFewRows(const Panels& panels,
+                                  const std::byte* const* inputs,
+                                  float* tiles) {
+  constexpr BlockFormat kFormat = FormatOf(Format::kType);
+  constexpr int kBytes = kPanelBlockBytes<Format>;
+  // This stretch of each strand and the next fit in the first-level cache.
+  constexpr int kMost = kFormat.values == 256 ? 1 : 144 / kFormat.bytes;
+  WalkPanels(panels, panels.cols / kFormat.values, kBytes, kMost, tiles,
+             kRows * kPanelRows, [&](Stretch stretch) HWY_ATTR {
+               AddStretch<Format, kRows>(
+                   stretch,
+                   [&](int i) HWY_ATTR {
+                     return PackedBlock<Format>(stretch.weights + i * kBytes);
+                   },
+                   inputs, CeilDiv(kBytes, kStrands * Scales<Format>::kGroups));
+             });
+}
+
+// Whole bytes would only be copied.
+template <typename Format>
+inline constexpr bool kExpands = Format::kType != WeightType::kQ8_0;
+
+template <typename Format, int kRows>
+HWY_NOINLINE void AddExpanded(Stretch& stretch,
+                              const ExpandedBlock<Format>* blocks,
+                              const std::byte* const* inputs, int fetch_bytes) {
+  const auto block_at = [&](int i) HWY_ATTR -> decltype(auto) {
+    if constexpr (kExpands<Format>) {
+      return blocks[i];
+    } else {
+      return PackedBlock<Format>(stretch.weights +
+                                 i * kPanelBlockBytes<Format>);
+    }
+  };
+  AddStretch<Format, kRows>(stretch, block_at, inputs, fetch_bytes);
 }
 
 inline constexpr int kInt8Rows = 4;
 
 template <typename Format>
-HWY_NOINLINE void MultiplyManyRows(const std::byte* block, int blocks,
+HWY_NOINLINE void MultiplyManyRows(const Panels& panels,
                                    std::span<const std::byte* const> inputs,
-                                   float* tile) {
+                                   float* tiles) {
+  constexpr int kValues = FormatOf(Format::kType).values;
   constexpr int kGroups = Scales<Format>::kGroups;
+  constexpr int kBytes = kPanelBlockBytes<Format>;
   const int rows = static_cast<int>(inputs.size());
-  const int ahead_bytes =
-      CeilDiv(kPanelBlockBytes<Format>, CeilDiv(rows, kInt8Rows) * kGroups);
-  for (int i = 0; i < blocks; ++i, block += kPanelBlockBytes<Format>) {
-    const ExpandedBlock<Format> expanded{PackedBlock<Format>(block)};
-    const std::byte* ahead = block + kPrefetchBytes;
+  const int fetch_bytes =
+      CeilDiv(kBytes, kStrands * CeilDiv(rows, kInt8Rows) * kGroups);
+  ExpandedBlock<Format> expanded[256 / kValues];
+  const auto add = [&](Stretch stretch) HWY_ATTR {
+    for (int i = 0; kExpands<Format> && i < stretch.blocks; ++i) {
+      expanded[i].Expand(PackedBlock<Format>(stretch.weights + i * kBytes));
+    }
     ForEachTile<kInt8Rows>(rows, [&](int first, auto size) {
-      AddExpandedBlock<Format, size>(expanded, i, &inputs[first],
-                                     tile + first * kPanelRows, ahead,
-                                     ahead_bytes);
-      ahead += kGroups * ahead_bytes;
+      AddExpanded<Format, size>(stretch, expanded, &inputs[first], fetch_bytes);
     });
-  }
+  };
+  WalkPanels(panels, panels.cols / kValues, kBytes, std::size(expanded), tiles,
+             inputs.size() * kPanelRows, add);
 }
 
 template <typename Format>
-void MultiplyPanel(const std::byte* panel, int cols,
-                   std::span<const std::byte* const> inputs, float* tile) {
-  const int blocks = cols / FormatOf(Format::kType).values;
-  std::fill_n(tile, inputs.size() * kPanelRows, 0.0f);
-  if (inputs.size() == 1) {
-    MultiplyFewRows<Format, 1>(panel, blocks, inputs.data(), tile);
-  } else if (inputs.size() == 2) {
-    MultiplyFewRows<Format, 2>(panel, blocks, inputs.data(), tile);
-  } else {
-    MultiplyManyRows<Format>(panel, blocks, inputs, tile);
-  }
+void MultiplyPanels(const Panels& panels,
+                    std::span<const std::byte* const> inputs, float* tiles) {
+  // Long blocks have so many scales that more rows would leave no registers.
+  constexpr int kFew = Scales<Format>::kGroups > 1 ? 2 : kInt8Rows;
+  if (inputs.size() > kFew)
+    return MultiplyManyRows<Format>(panels, inputs, tiles);
+  CallWithSize<kFew>(0, static_cast<int>(inputs.size()), [&](int, auto rows) {
+    MultiplyFewRows<Format, rows>(panels, inputs.data(), tiles);
+  });
 }
 
 // The kernel of whichever of `Formats` has `type`.
 template <typename... Formats>
 PanelKernel KernelAmong(WeightType type) {
   PanelKernel kernel = nullptr;
-  ((kernel = Formats::kType == type ? MultiplyPanel<Formats> : kernel), ...);
+  ((kernel = Formats::kType == type ? MultiplyPanels<Formats> : kernel), ...);
   return kernel;
 }
 

@@ -45,12 +45,23 @@ constexpr int64_t Int8RowBytes(int cols) {
 // The most input rows in one call of a `PanelKernel`.
 inline constexpr int kTileRows = 64;
 
-// Multiplies input rows by one panel of weights (see kernels/packing.h), and
-// fills `tile`, which is [inputs][panel rows] and aligned to 64 bytes. An input
-// is floats or `Int8Block`s, as the weight type needs.
-using PanelKernel = void (*)(const std::byte* panel, int cols,
+// The runs of memory that a thread reads at once: see panel_walk.h.
+inline constexpr int kStrands = 4;
+
+// Up to `kStrands` evenly spaced panels of a matrix (see kernels/packing.h).
+struct Panels {
+  const std::byte* data;
+  int64_t stride;
+  int count;
+  int cols;
+};
+
+// Multiplies input rows by panels, and fills `tiles`, which is
+// [panels][inputs][panel rows] and aligned to 64 bytes. An input is floats or
+// `Int8Block`s, as the weight type needs.
+using PanelKernel = void (*)(const Panels& panels,
                              std::span<const std::byte* const> inputs,
-                             float* tile);
+                             float* tiles);
 
 PanelKernel SelectPanelKernel(InstructionSet set, WeightType type);
 

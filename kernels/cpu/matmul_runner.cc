@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "kernels/packing.h"
+
 namespace amoeba::cpu {
 namespace {
 
@@ -13,13 +15,29 @@ constexpr int64_t kMaxTaskBytes = 128 << 10;
 constexpr int64_t kTasksPerThread = 32;
 // Less than this is quicker to round than to hand to another thread.
 constexpr int kValuesPerRoundingTask = 8192;
+// Experts run about this many rows at a time, so that what passes between their
+// two products stays in the cache and takes little of the budget.
+constexpr int kBatchRows = 192;
 
 int64_t RoundedXBytes(const OpLimits& limits) {
   return 2 * Int8RowBytes(limits.cols) * limits.rows;
 }
 
+int BatchRows(const OpLimits& limits) {
+  return std::min(limits.expert_rows, kBatchRows);
+}
+
 int64_t RoundedInnerBytes(const OpLimits& limits) {
-  return Int8RowBytes(limits.expert_width) * limits.expert_rows;
+  return Int8RowBytes(limits.expert_width) * BatchRows(limits);
+}
+
+int64_t InnerValues(const OpLimits& limits) {
+  return int64_t{limits.expert_width} * BatchRows(limits);
+}
+
+int64_t PanelBytes(const OpLimits& limits) {
+  return int64_t{sizeof(float)} * kPackRows *
+         std::max(limits.cols, limits.expert_width);
 }
 
 template <typename T>
@@ -29,9 +47,10 @@ int Size(const T& list) {
 
 }  // namespace
 
-int64_t MatMulRunner::ScratchBytes(const OpLimits& limits) {
-  return RoundedXBytes(limits) + RoundedInnerBytes(limits) +
-         int64_t{sizeof(float)} * limits.expert_rows * limits.expert_width;
+int64_t MatMulRunner::ScratchBytes(const OpLimits& limits, int threads) {
+  return threads * PanelBytes(limits) + RoundedXBytes(limits) +
+         RoundedInnerBytes(limits) +
+         int64_t{sizeof(float)} * InnerValues(limits);
 }
 
 MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
@@ -39,7 +58,8 @@ MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
     : limits_(limits),
       vector_(SelectVectorKernels(set)),
       pool_(pool),
-      rounded_x_(scratch),
+      plain_copies_(scratch),
+      rounded_x_(scratch + pool.threads() * PanelBytes(limits)),
       rounded_inner_(rounded_x_ + RoundedXBytes(limits)),
       inner_(
           reinterpret_cast<float*>(rounded_inner_ + RoundedInnerBytes(limits))),
@@ -51,6 +71,7 @@ MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
 
 void MatMulRunner::MatMul(Tensor<const float> x,
                           std::span<const Projection> projections) {
+  is_rounded_.assign(is_rounded_.size(), false);
   for (const auto& [weights, out, bias] : projections) {
     products_.push_back(
         {{weights, bias, Size(inputs_)}, x.rows, Size(outputs_)});
@@ -87,14 +108,45 @@ void MatMulRunner::RunExperts(const Activation& activation,
                               std::span<const ExpertGroup> groups,
                               Tensor<float> out) {
   if (groups.empty()) return;
-  Tensor<float> inner = {inner_, 0, groups[0].weights.up.shape.rows};
-  for (const auto& [weights, in_rows, out_rows, biases] : groups) {
+  is_rounded_.assign(is_rounded_.size(), false);
+  const int width = groups[0].weights.up.shape.rows;
+  const auto most = static_cast<size_t>(
+      std::min(InnerValues(limits_) / width,
+               RoundedInnerBytes(limits_) / Int8RowBytes(width)));
+  CHECK_GT(most, 0U);
+  size_t rows = 0;
+  for (ExpertGroup group : groups) {
+    const size_t whole = group.in_rows.size();
+    for (size_t parts = CeilDiv(whole, most); parts > 0; --parts) {
+      const size_t count = group.in_rows.size() / parts;
+      // A group's later parts must wait for its first to pack the weights.
+      if (rows + count > most || group.in_rows.size() < whole) {
+        RunBatch(activation, x, out);
+        rows = 0;
+      }
+      rows += count;
+      batch_.push_back({group.weights, group.in_rows.first(count),
+                        group.out_rows.first(count), group.biases});
+      group.in_rows = group.in_rows.subspan(count);
+      group.out_rows = group.out_rows.subspan(count);
+      group.weights.plain = false;
+    }
+  }
+  RunBatch(activation, x, out);
+}
+
+void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
+                            Tensor<float> out) {
+  if (batch_.empty()) return;
+  const Tensor<float> inner = {inner_, 0, batch_[0].weights.up.shape.rows};
+  for (const auto& [weights, in_rows, out_rows, biases] : batch_) {
     const int rows = Size(in_rows);
     products_.push_back({{weights.up, biases.up, Size(inputs_)},
                          rows,
                          Size(outputs_),
                          &activation,
-                         {weights.gate, biases.gate, Size(inputs_) + rows}});
+                         {weights.gate, biases.gate, Size(inputs_) + rows},
+                         weights.plain});
     for (const int row : in_rows) {
       AddInput(x, row, weights.up.shape.type);
       outputs_.push_back(inner.Row(Size(outputs_)));
@@ -102,15 +154,13 @@ void MatMulRunner::RunExperts(const Activation& activation,
     if (weights.gate.data == nullptr) continue;
     for (const int row : in_rows) AddInput(x, row, weights.gate.shape.type);
   }
-  inner.rows = Size(outputs_);
-  CHECK_LE(inner.size(), int64_t{limits_.expert_rows} * limits_.expert_width);
-  CHECK_LE(inner.rows * Int8RowBytes(inner.cols), RoundedInnerBytes(limits_));
   Flush();
 
-  for (const auto& [weights, in_rows, out_rows, biases] : groups) {
-    products_.push_back({{weights.down, biases.down, Size(inputs_)},
-                         Size(out_rows),
-                         Size(outputs_)});
+  for (const auto& [weights, in_rows, out_rows, biases] : batch_) {
+    products_.push_back({.main = {weights.down, biases.down, Size(inputs_)},
+                         .rows = Size(out_rows),
+                         .first_output = Size(outputs_),
+                         .plain = weights.plain});
     std::byte* room =
         rounded_inner_ + Size(outputs_) * Int8RowBytes(inner.cols);
     for (const int row : out_rows) {
@@ -120,6 +170,7 @@ void MatMulRunner::RunExperts(const Activation& activation,
     }
   }
   Flush();
+  batch_.clear();
 }
 
 void MatMulRunner::AddInput(Tensor<const float> x, int row, WeightType type) {
@@ -157,10 +208,10 @@ void MatMulRunner::Flush() {
       const auto& [row, block_values, out] = roundings_[i];
       vector_.round_to_int8(row, block_values, out);
     });
-    is_rounded_.assign(is_rounded_.size(), false);
   }
   CutIntoTasks();
-  pool_.For(Size(tasks_), [&](int i, int /*thread*/) { RunTask(tasks_[i]); });
+  pool_.For(Size(tasks_),
+            [&](int i, int thread) { RunTask(tasks_[i], thread); });
 
   roundings_.clear();
   inputs_.clear();
@@ -170,55 +221,95 @@ void MatMulRunner::Flush() {
 }
 
 void MatMulRunner::CutIntoTasks() {
+  const auto panels_of = [&](const Product& product) {
+    return CeilDiv(product.main.weights.shape.rows, vector_.panel_rows);
+  };
   int64_t total_bytes = 0;
+  int total_panels = 0;
   for (const Product& product : products_) {
     total_bytes += product.main.weights.shape.file_bytes();
+    total_panels += panels_of(product);
   }
   const int64_t task_bytes = std::min(
       kMaxTaskBytes, total_bytes / (kTasksPerThread * pool_.threads()));
+  // Unless threads would idle.
+  const int strands = total_panels >= kStrands * pool_.threads() ? kStrands : 1;
   for (const Product& product : products_) {
     if (product.rows == 0) continue;
-    const MatrixShape& shape = product.main.weights.shape;
-    const auto columns = static_cast<int>(
-        RoundUp(task_bytes / shape.row_bytes() + 1, vector_.panel_rows));
-    for (int first = 0; first < shape.rows; first += columns) {
+    const int length = CeilDiv(panels_of(product), strands);
+    const int64_t panel_bytes =
+        vector_.panel_rows * product.main.weights.shape.row_bytes();
+    const auto step =
+        static_cast<int>(task_bytes / (strands * panel_bytes) + 1);
+    for (int first = 0; first < length; first += step) {
       tasks_.push_back(
-          {&product, first, std::min(first + columns, shape.rows)});
+          {&product, length, first, std::min(first + step, length)});
     }
   }
 }
 
-void MatMulRunner::RunTask(const Task& task) const {
+void MatMulRunner::RunTask(const Task& task, int thread) const {
   const Product& product = *task.product;
-  alignas(64) float tile[kTileRows * kPackRows];
-  alignas(64) float gate_tile[kTileRows * kPackRows];
+  const int columns = product.main.weights.shape.rows;
+  const int spacing = task.strand_panels * vector_.panel_rows;
+  alignas(64) float tiles[kStrands * kTileRows * kPackRows];
+  alignas(64) float gate_tiles[kStrands * kTileRows * kPackRows];
   const int tile_rows = CeilDiv(product.rows, CeilDiv(product.rows, kTileRows));
   for (int first = 0; first < product.rows; first += tile_rows) {
     const int rows = std::min(tile_rows, product.rows - first);
-    for (int column = task.first_column; column < task.end_column;
-         column += vector_.panel_rows) {
-      const int count = std::min(vector_.panel_rows, task.end_column - column);
-      const auto multiply = [&](const Factor& factor, float* to) {
-        const auto& [shape, data] = factor.weights;
-        panel_kernels_[static_cast<int>(shape.type)](
-            data + column * shape.row_bytes(), shape.cols,
-            std::span(inputs_).subspan(factor.first_input + first, rows), to);
-        if (factor.bias != nullptr) {
-          vector_.bias_tile(factor.bias + column, count, rows, to);
+    for (int panel = task.first; panel < task.end; ++panel) {
+      const int start = panel * vector_.panel_rows;
+      const int strands = CeilDiv(columns - start, spacing);
+      const auto for_each_tile = [&](float* tile, const auto& visit) {
+        for (int column = start; column < columns; column += spacing) {
+          visit(column, std::min(vector_.panel_rows, columns - column), tile);
+          tile += rows * vector_.panel_rows;
         }
       };
-      multiply(product.main, tile);
+      const auto multiply = [&](const Factor& factor, float* to) {
+        const auto& [shape, data] = factor.weights;
+        if (product.plain && first == 0) {
+          for_each_tile(to, [&](int column, int count, float* /*tile*/) {
+            PackInPlace(factor.weights, column, count, thread);
+          });
+        }
+        panel_kernels_[static_cast<int>(shape.type)](
+            {data + start * shape.row_bytes(), spacing * shape.row_bytes(),
+             strands, shape.cols},
+            std::span(inputs_).subspan(factor.first_input + first, rows), to);
+        if (factor.bias == nullptr) return;
+        for_each_tile(to, [&](int column, int count, float* tile) {
+          vector_.bias_tile(factor.bias + column, count, rows, tile);
+        });
+      };
+      multiply(product.main, tiles);
       if (product.activation != nullptr) {
         const bool gated = product.gate.weights.data != nullptr;
-        if (gated) multiply(product.gate, gate_tile);
-        vector_.activate_tile(*product.activation, gated ? gate_tile : nullptr,
-                              rows, tile);
+        if (gated) multiply(product.gate, gate_tiles);
+        vector_.activate_tile(*product.activation, gated ? gate_tiles : nullptr,
+                              strands * rows, tiles);
       }
-      vector_.store_tile(
-          tile, std::span(outputs_).subspan(product.first_output + first, rows),
-          column, count);
+      for_each_tile(tiles, [&](int column, int count, float* tile) {
+        vector_.store_tile(
+            tile,
+            std::span(outputs_).subspan(product.first_output + first, rows),
+            column, count);
+      });
     }
   }
+}
+
+// The panel then is in the cache for its product, so that packing it costs
+// little more than the product alone would have.
+void MatMulRunner::PackInPlace(const Matrix& matrix, int first_row, int rows,
+                               int thread) const {
+  const MatrixShape panel = {matrix.shape.type, rows, matrix.shape.cols};
+  CHECK_LE(panel.file_bytes(), PanelBytes(limits_));
+  auto* data =
+      const_cast<std::byte*>(matrix.data) + first_row * panel.row_bytes();
+  std::byte* copy = plain_copies_ + thread * PanelBytes(limits_);
+  std::copy_n(data, panel.file_bytes(), copy);
+  PackPanels(panel, vector_.panel_rows, copy, data);
 }
 
 }  // namespace amoeba::cpu

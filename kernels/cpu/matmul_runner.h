@@ -18,7 +18,7 @@ namespace amoeba::cpu {
 // split outputs, never a sum. Not thread-safe.
 class MatMulRunner {
  public:
-  static int64_t ScratchBytes(const OpLimits& limits);
+  static int64_t ScratchBytes(const OpLimits& limits, int threads);
 
   // `pool` and `scratch`, which is aligned to 64 bytes, outlive the runner.
   MatMulRunner(InstructionSet set, const OpLimits& limits, ThreadPool& pool,
@@ -44,17 +44,25 @@ class MatMulRunner {
     int first_output = 0;  // Index into `outputs_`.
     const Activation* activation = nullptr;
     Factor gate;
+    bool plain = false;  // As in `ExpertWeights`.
   };
+  // A product's panels are cut into strands of `strand_panels`, and a task
+  // takes panels `first` to `end` of each.
   struct Task {
     const Product* product;
-    int first_column;
-    int end_column;
+    int strand_panels;
+    int first;
+    int end;
   };
   struct Rounding {
     std::span<const float> row;
     int block_values;
     std::byte* out;
   };
+
+  // Runs and forgets `batch_`.
+  void RunBatch(const Activation& activation, Tensor<const float> x,
+                Tensor<float> out);
 
   // Append to `inputs_` the row in the form that `type` needs.
   void AddInput(Tensor<const float> x, int row, WeightType type);
@@ -66,18 +74,23 @@ class MatMulRunner {
   // Runs and forgets what has been queued.
   void Flush();
   void CutIntoTasks();
-  void RunTask(const Task& task) const;
+  void RunTask(const Task& task, int thread) const;
+  void PackInPlace(const Matrix& matrix, int first_row, int rows,
+                   int thread) const;
 
   const OpLimits limits_;
   const VectorKernels vector_;
   std::array<PanelKernel, kBlockFormats.size()> panel_kernels_;
   ThreadPool& pool_;
 
-  std::byte* rounded_x_;          // [short, long blocks][rows] rows of int8.
-  std::byte* rounded_inner_;      // [expert_rows] rows of int8.
-  float* inner_;                  // [expert_rows][expert_width]
+  std::byte* plain_copies_;  // [threads] panels.
+  std::byte* rounded_x_;     // [short, long blocks][rows] rows of int8.
+  // Between the two products of `batch_`, as int8 and as floats.
+  std::byte* rounded_inner_;
+  float* inner_;
   std::vector<bool> is_rounded_;  // For each row of `rounded_x_`.
 
+  std::vector<ExpertGroup> batch_;
   std::vector<Rounding> roundings_;
   std::vector<const std::byte*> inputs_;
   std::vector<float*> outputs_;

@@ -97,6 +97,7 @@ cc_library(
     srcs = ["runtime_gpu.cc"],
     deps = [
         ":gpu",
+        "//base:environment",
         "//base:machine",
         "//base:sizes",
         "@cuda//:runtime",

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
+#include "base/environment.h"
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "kernels/cuda/gpu.h"
@@ -264,8 +265,8 @@ absl::Status ExplainNoDevices(cudaError_t error) {
   }
   std::string message = absl::StrCat("the NVIDIA driver finds no GPU (",
                                      cudaGetErrorString(error), ")");
-  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
-    absl::StrAppend(&message, "; CUDA_VISIBLE_DEVICES is \"", visible, "\"");
+  if (const auto visible = GetEnv("CUDA_VISIBLE_DEVICES")) {
+    absl::StrAppend(&message, "; CUDA_VISIBLE_DEVICES is \"", *visible, "\"");
   }
   return absl::FailedPreconditionError(message);
 }

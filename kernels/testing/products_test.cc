@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <vector>
 
 #include "kernels/packing.h"
 #include "kernels/testing/conformance.h"
+#include "kernels/testing/random_weights.h"
 
 namespace amoeba {
 namespace {
@@ -207,6 +209,42 @@ TEST_P(Conformance, AnExpertWithFewRowsMayBeWiderThanTheLimit) {
     device.stream().RunExperts({}, device.Random(2, 32), {&group, 1}, out);
     return device.Get(out);
   });
+}
+
+TEST_P(Conformance, APlainExpertIsPackedByItsFirstRunAndGivesTheSameBits) {
+  if (!GetParam().make(1)->packs_in_place()) return;
+  std::mt19937 random(1);
+  for (const BlockFormat& format : kBlockFormats) {
+    SCOPED_TRACE(format.name);
+    TestDevice device(GetParam().make(2));
+    // One type has so many rows that they run in parts.
+    const bool large = format.type == WeightType::kQ4_K;
+    const int width = large ? 1024 : format.values == 1 ? 75 : 256;
+    std::vector<int32_t> rows(large ? 200 : 3);
+    std::iota(rows.begin(), rows.end(), 0);
+    ExpertGroup packed = {{}, rows, rows};
+    ExpertGroup plain = {{.plain = true}, rows, rows};
+    for (const auto matrix :
+         {&ExpertWeights::gate, &ExpertWeights::up, &ExpertWeights::down}) {
+      MatrixShape shape = {format.type, width, 256};
+      if (matrix == &ExpertWeights::down) std::swap(shape.rows, shape.cols);
+      std::vector<std::byte> bytes = RandomWeights(shape, 0.1f, random);
+      packed.weights.*matrix = device.Pack(shape, bytes);
+      bytes.resize(shape.packed_bytes());
+      bytes.insert(bytes.begin(), 4, std::byte{0});
+      plain.weights.*matrix = {shape, device.Put(bytes, 1).data + 4};
+    }
+    const Tensor<float> x = device.Random(std::ssize(rows), 256);
+    const auto run = [&](const ExpertGroup& group) {
+      const Tensor<float> out = device.Blank(x.rows, 256);
+      device.stream().RunExperts({}, x, {&group, 1}, out);
+      return device.Get(out);
+    };
+    const Values expected = run(packed);
+    EXPECT_TRUE(run(plain) == expected);
+    plain.weights.plain = false;
+    EXPECT_TRUE(run(plain) == expected);
+  }
 }
 
 TEST_P(Conformance, ExpertsGiveTheSameBitsInWaves) {

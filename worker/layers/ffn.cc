@@ -36,13 +36,14 @@ Ffn::Ffn(const LayerOps& ops, ExpertCache& cache)
   }
 }
 
-absl::Status Ffn::Run(int rows, const SequenceBatch& sequences,
+absl::Status Ffn::Run(int rows, bool goes_on, const SequenceBatch& sequences,
                       std::span<const int32_t> rank_rows,
                       const StepContext& context) {
   if (rows > 0) ops_.NormResidual("FFN", spec().norm, rows);
   if (spec().experts.empty()) {
     RunShared(rows);
   } else {
+    lookahead_.Queue(goes_on ? rows : 0);
     ABSL_RETURN_IF_ERROR(RunRouted(rows, sequences, rank_rows, context));
   }
   if (spec().shared && rows > 0) {
@@ -82,7 +83,6 @@ absl::Status Ffn::RunRouted(int rows, const SequenceBatch& sequences,
   const Tensor<int32_t> own_ids =
       ids.Rows(std::reduce(rank_rows.begin(), rank_rows.begin() + context.rank),
                rank_rows[context.rank]);
-  lookahead_.Queue(rows);
   Route(rows, own_ids);
   if (spec().capacity && rows > 0) {
     ABSL_RETURN_IF_ERROR(SkipOverflow(sequences, own_ids));

@@ -30,8 +30,9 @@ class Ffn {
 
   // Adds the FFN of `ops.layer` to the first `rows` rows of the residual. Those
   // may be fewer than `rank_rows` has for this rank. In an encoder they are
-  // all, and `sequences` tells their source texts apart.
-  absl::Status Run(int rows, const SequenceBatch& sequences,
+  // all, and `sequences` tells their source texts apart. `goes_on` says
+  // that the next layer's FFN will have the same rows.
+  absl::Status Run(int rows, bool goes_on, const SequenceBatch& sequences,
                    std::span<const int32_t> rank_rows,
                    const StepContext& context);
 

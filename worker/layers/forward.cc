@@ -51,11 +51,14 @@ absl::Status Forward::RunLayers(int first, int end,
     positions_.Start(batch_.sequences);
     positions_.AddSinusoids(embedded);
   }
+  // Once the last layer's state is stored, only rows that need logits matter.
+  const auto drops_rows = [&](int layer) {
+    return layer == std::ssize(model.layers) - 1 &&
+           std::ssize(batch_.logit_rows) < rows;
+  };
   for (ops_.layer = first; ops_.layer < end; ++ops_.layer) {
     if (rows > 0) mixers_.Run(batch_);
-    // Once the last layer's state is stored, only rows that need logits matter.
-    if (ops_.layer == std::ssize(model.layers) - 1 &&
-        std::ssize(batch_.logit_rows) < rows) {
+    if (drops_rows(ops_.layer)) {
       rows = static_cast<int>(batch_.logit_rows.size());
       if (rows > 0) {
         ops_.stream.GatherRows(buffers.residual, batch_.logit_rows,
@@ -63,7 +66,9 @@ absl::Status Forward::RunLayers(int first, int end,
       }
       std::swap(buffers.residual, buffers.normed);
     }
-    ABSL_RETURN_IF_ERROR(ffn_.Run(rows, batch_.sequences, rank_rows, context));
+    const bool goes_on = ops_.layer + 1 < end && !drops_rows(ops_.layer + 1);
+    ABSL_RETURN_IF_ERROR(
+        ffn_.Run(rows, goes_on, batch_.sequences, rank_rows, context));
     ABSL_RETURN_IF_ERROR(context.on_progress());
   }
   ops_.layer = -1;

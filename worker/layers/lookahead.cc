@@ -8,14 +8,7 @@ namespace amoeba {
 void Lookahead::Queue(int rows) {
   choices_.clear();
   const int next = ops_.layer + 1;
-  if (rows == 0 || next == std::ssize(ops_.model.layers) ||
-      next == ops_.model.encoder_layers() || !cache_.prefetches()) {
-    return;
-  }
-  // In a prefill, the last layer drops nearly all rows before its FFN.
-  if (next + 1 == std::ssize(ops_.model.layers) &&
-      rows > Activations::kLogitRows)
-    return;
+  if (rows == 0 || !cache_.prefetches()) return;
   const FfnSpec& ffn = ops_.model.layers[next].ffn;
   if (ffn.experts.empty()) return;
   choices_.resize(static_cast<size_t>(rows) * ffn.experts_per_token);
@@ -38,12 +31,15 @@ void Lookahead::Deliver() {
   votes_.assign(ffn.experts.size(), 0);
   likely_.clear();
   // A row's earlier choices are surer, so they count for more.
+  const int chosen = ffn.experts_per_token;
   for (int i = 0; const int32_t expert : choices_) {
-    if (votes_[expert] == 0) likely_.push_back(expert);
-    votes_[expert] += ffn.experts_per_token - i++ % ffn.experts_per_token;
+    votes_[expert] += ExpertVotes::kFirstChoice -
+                      i++ % chosen * ExpertVotes::kFirstChoice / chosen;
   }
-  std::ranges::sort(likely_, std::greater(),
-                    [&](int32_t id) { return votes_[id]; });
+  for (int32_t expert = 0; expert < std::ssize(votes_); ++expert) {
+    if (votes_[expert] > 0) likely_.push_back({expert, votes_[expert]});
+  }
+  std::ranges::sort(likely_, std::greater(), &ExpertVotes::votes);
   cache_.Prefetch(ops_.layer + 1, likely_);
 }
 

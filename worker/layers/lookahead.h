@@ -28,7 +28,7 @@ class Lookahead {
   ExpertCache& cache_;
   std::vector<int32_t> choices_;  // [rows][chosen]; empty if none is queued.
   std::vector<int32_t> votes_;    // By expert.
-  std::vector<int32_t> likely_;
+  std::vector<ExpertVotes> likely_;
 };
 
 }  // namespace amoeba
