@@ -94,7 +94,7 @@ def plot_text(path):
 
 TIMINGS = """
 echo 'version: 1 (abc)'
-echo 'timings:        load time =      10.00 ms'
+sleep 0.01
 echo 'timings: prompt eval time =    2000.00 ms /     5 tokens'
 echo 'timings:        eval time =       0.50 ms /     4 runs'
 """
@@ -162,6 +162,7 @@ def test_ratios_are_within_turns_and_their_mean_is_geometric():
 def test_a_cold_start_is_compared_with_the_faster_peer(tiny, peers, tmp_path):
     found = medians(tmp_path, "oversize", tiny, "--new-tokens", 4, *peers)
     assert found["llama.cpp, decode (tok/s)"] == pytest.approx(8000)
+    assert found["ik_llama.cpp, first token (s)"] > 0
     ratio = found["decode, Amoeba's speed / the faster peer's"]
     assert ratio == pytest.approx(found["Amoeba, decode (tok/s)"] / 8000)
 

@@ -25,11 +25,9 @@ class Peer(abc.ABC):
     # The first continues a prompt, and `completion_flags` keep it to that.
     programs: ClassVar[tuple[str, ...]]
     completion_flags: ClassVar[tuple[str, ...]] = ()
-    # The flags that are worth trying for "decode", "prefill", "streams" and "start". The last
-    # for "start" reads the least of the file.
+    # The flags that are worth trying for "decode", "prefill", "long", "streams" and "start".
+    # Those for "long" add to the best for "prefill". The last for "start" reads the least.
     candidates: ClassVar[Mapping[str, list[Flags]]]
-    # A long prompt is too slow for trials. It has these on top of the best for a short one.
-    long_flags: ClassVar[Flags]
 
     def __post_init__(self) -> None:
         for program in self.programs:
@@ -58,7 +56,7 @@ class Peer(abc.ABC):
             *("--temp", 1, "--top-k", START_TOP_K, "--top-p", 1, "--min-p", 0),
             *("--seed", 1, "--ignore-eos"),
             # The timings follow the last token at once, and come before memory is freed.
-            until="load time",
+            until="eval time",
         )
         later = self._figure(r":\s+eval time =\s*([\d.]+) ms", output) / 1000
         return seconds - later, later
@@ -98,10 +96,10 @@ class LlamaCpp(Peer):
     candidates: ClassVar[Mapping[str, list[Flags]]] = {
         "decode": [{"-fa": "on"}, {"-fa": "off"}],
         "prefill": [{"-fa": "on"}],
+        "long": [{}],
         "streams": [{"-fa": "on"}],
         "start": [{"--no-repack": ""}],
     }
-    long_flags: ClassVar[Flags] = {}
 
     def speeds(
         self, model: Path, flags: Flags, prompt_tokens: int, new_tokens: int, streams: int
@@ -128,10 +126,10 @@ class IkLlamaCpp(Peer):
     candidates: ClassVar[Mapping[str, list[Flags]]] = {
         "decode": [{"-rtr": "1"}, {"-rtr": "0"}],
         "prefill": [{"-rtr": "1"}, {"-rtr": "0"}],
+        "long": [{}, {"-ub": "2048"}],
         "streams": [{"-rtr": ""}, {}],
         "start": [{}, {"--defer-experts": ""}],
     }
-    long_flags: ClassVar[Flags] = {"-ub": "2048"}
 
     def speeds(
         self, model: Path, flags: Flags, prompt_tokens: int, new_tokens: int, streams: int

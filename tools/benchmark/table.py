@@ -170,11 +170,10 @@ class _Contest(contextlib.ExitStack):
         """A peer's first turn is the best of its candidates, whose flags it then keeps."""
         if peer.name in choices:
             return self._run_peer(job, peer, choices[peer.name]["flags"])
+        candidates = peer.candidates["start" if job in START_JOBS else job.name]
         if job is LONG:
             short = self._found.choices[self._path.stem][PREFILL.name][peer.name]["flags"]
-            candidates: list[Flags] = [{**short, **peer.long_flags}]
-        else:
-            candidates = peer.candidates["start" if job in START_JOBS else job.name]
+            candidates = [{**short, **flags} for flags in candidates]
         trials = []
         for flags in candidates:
             try:
