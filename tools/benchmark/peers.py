@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import re
 import subprocess
+import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -62,19 +63,24 @@ class Peer(abc.ABC):
         return seconds - later, later
 
     def _common(self, model: Path, flags: Flags) -> list[object]:
-        return ["-m", model, "-t", self.threads, *words(flags)]
+        return ["-m", model.resolve(), "-t", self.threads, *words(flags)]
 
     def _run(self, program: str, *arguments: object, until: str = "") -> tuple[str, float]:
         """All that it prints, and the seconds to the last line with `until`."""
         command = [str(part) for part in (self.folder / program, *arguments)]
         lines, seconds, began = [], 0.0, time.perf_counter()
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        ) as process:
+        # ik_llama.cpp leaves logs where it runs.
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            subprocess.Popen(
+                command,
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            ) as process,
+        ):
             for line in process.stdout or ():
                 lines.append(line)
                 if until in line:
