@@ -23,7 +23,7 @@ bool PollBriefly(Condition condition) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
+ThreadPool::ThreadPool(int threads) : shares_(threads), engaged_(threads) {
   for (int thread = 1; thread < threads; ++thread) {
     helpers_.emplace_back([this, thread] { Serve(thread); });
   }
@@ -33,18 +33,27 @@ ThreadPool::~ThreadPool() {
   stopping_ = true;
   ++loops_;
   loops_.notify_all();
+  Engage(threads());
+}
+
+void ThreadPool::Engage(int count) {
+  count = std::clamp(count, 1, threads());
+  if (count == engaged_) return;
+  engaged_ = count;
+  engaged_.notify_all();
 }
 
 void ThreadPool::For(int tasks, Task task) {
-  if (tasks <= 1 || helpers_.empty()) {
+  const uint64_t engaged = engaged_;
+  if (tasks <= 1 || engaged == 1) {
     for (int i = 0; i < tasks; ++i) task(i, 0);
     return;
   }
   task_ = &task;
   unfinished_.store(tasks, std::memory_order_relaxed);
-  for (uint64_t i = 0; i < shares_.size(); ++i) {
-    const uint64_t begin = tasks * i / shares_.size();
-    const uint64_t end = tasks * (i + 1) / shares_.size();
+  for (uint64_t i = 0; i < engaged; ++i) {
+    const uint64_t begin = tasks * i / engaged;
+    const uint64_t end = tasks * (i + 1) / engaged;
     shares_[i].range.store(end << 32 | begin, std::memory_order_release);
   }
   ++loops_;
@@ -60,6 +69,9 @@ void ThreadPool::Serve(int thread) {
     const auto bedtime = std::chrono::steady_clock::now() + kIdleBeforeSleep;
     while (!PollBriefly([&] { return loops_.load() != seen; })) {
       if (std::chrono::steady_clock::now() > bedtime) loops_.wait(seen);
+    }
+    for (int engaged = engaged_; thread >= engaged; engaged = engaged_) {
+      engaged_.wait(engaged);
     }
     seen = loops_.load();
     if (stopping_) return;

@@ -26,6 +26,9 @@ class ThreadPool {
 
   int threads() const { return static_cast<int>(shares_.size()); }
 
+  // Has all but the first `count` threads sleep, until it is called again.
+  void Engage(int count);
+
   void For(int tasks, Task task);
 
   // Calls `visit(i)` for each i below `count`, in tasks of `grain` calls.
@@ -51,6 +54,7 @@ class ThreadPool {
   const Task* task_ = nullptr;
   alignas(64) std::atomic<int> unfinished_ = 0;
   alignas(64) std::atomic<uint32_t> loops_ = 0;
+  std::atomic<int> engaged_;
   std::atomic<bool> stopping_ = false;
   std::vector<std::jthread> helpers_;
 };

@@ -35,5 +35,23 @@ TEST(ThreadPool, WakesSleepingThreads) {
   EXPECT_EQ(tasks_by_thread, std::vector(3, 1));
 }
 
+TEST(ThreadPool, UsesOnlyTheThreadsThatAreEngaged) {
+  ThreadPool pool(3);
+  for (const int count : {2, 1, 3, 2}) {
+    pool.Engage(count);
+    std::latch together(count);
+    pool.For(count,
+             [&](int /*task*/, int /*thread*/) { together.arrive_and_wait(); });
+    // A thread may still help with the loop in which it is told to sleep.
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    std::atomic<int> strays = 0;
+    pool.For(300, [&](int /*task*/, int thread) {
+      std::this_thread::yield();
+      strays += thread >= count ? 1 : 0;
+    });
+    EXPECT_EQ(strays, 0);
+  }
+}
+
 }  // namespace
 }  // namespace amoeba

@@ -9,6 +9,8 @@ package(default_visibility = [
 cc_library(
     name = "weight_reader",
     srcs = [
+        "file_mapping.cc",
+        "file_mapping.h",
         "view_gatherer.cc",
         "view_gatherer.h",
         "weight_reader.cc",

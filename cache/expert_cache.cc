@@ -8,6 +8,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -23,6 +24,12 @@
 
 namespace amoeba {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// After an expert is borrowed, so that copying the others does not take the
+// cores from the step.
+constexpr auto kBackgroundPause = std::chrono::milliseconds(250);
 
 class ThreadedExpertCache final : public ExpertCache {
  public:
@@ -59,6 +66,7 @@ class ThreadedExpertCache final : public ExpertCache {
 
   void Request(int layer, std::span<const ExpertDemand> demands) override {
     ReleaseFinished();
+    ReturnBorrowed();
     const std::lock_guard lock(mutex_);
     DropRequest();
     policy_.Observe(layer, demands);
@@ -66,13 +74,13 @@ class ThreadedExpertCache final : public ExpertCache {
       const ExpertId id{layer, demand.expert};
       if (const std::optional<Lease> lease = table_.TryAcquire(id)) {
         ready_.push_back(*lease);
-      } else {
+      } else if (!Borrow(id)) {
         queue_.Demand(id);
         ++missing_;
       }
     }
     counts_.hits += std::ssize(ready_);
-    counts_.misses += missing_;
+    counts_.misses += missing_ + std::ssize(borrowed_);
     if (prefetches()) {
       queue_.AbandonGuesses(layer);
       prefetcher_.Advance(layer, demands);
@@ -106,6 +114,7 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     for (const Running& running : running_) running.done->Synchronize();
     ReleaseFinished();
+    ReturnBorrowed();
   }
 
   void SetShard(const Placement& placement, int rank) override {
@@ -171,7 +180,39 @@ class ThreadedExpertCache final : public ExpertCache {
     return {spec_, id, backend_.packs_in_place()};
   }
 
+  // While a cache that will hold everything is still filling, an expert's first
+  // use runs from the page cache, which is far quicker than copying it to fresh
+  // memory. The slots that are untouched leave room for that. Needs `mutex_`.
+  bool Borrow(ExpertId id) {
+    if (!shard_fits_ || table_.resident() >= table_.slots() / 2 ||
+        table_.Contains(id) || !was_borrowed_.insert(id).second) {
+      return false;
+    }
+    const SlotLayout layout = LayoutOf(id);
+    if (!layout.plain) return false;
+    ExpertWeights weights = {.form = ExpertWeights::kBorrowed};
+    for (int i = 0;
+         Matrix* matrix : {&weights.gate, &weights.up, &weights.down}) {
+      const WeightRef& from = *layout.matrices[i++];
+      if (from.shape.rows == 0) continue;
+      *matrix = {from.shape, reader_.Borrow(from)};
+      if (matrix->data == nullptr) return false;
+    }
+    borrowed_.push_back({id.expert, weights});
+    borrowing_ = true;
+    background_resumes_ = Clock::now() + kBackgroundPause;
+    return true;
+  }
+
+  void ReturnBorrowed() {
+    if (std::exchange(borrowing_, false)) reader_.ReturnBorrowed();
+  }
+
   absl::Status RunWaves(WaveRunner run_wave) {
+    if (!borrowed_.empty()) {
+      ABSL_RETURN_IF_ERROR(run_wave(borrowed_).status());
+      borrowed_.clear();
+    }
     while (true) {
       ABSL_RETURN_IF_ERROR(AwaitWave());
       if (wave_.empty()) return absl::OkStatus();
@@ -200,10 +241,10 @@ class ThreadedExpertCache final : public ExpertCache {
         ReleaseFinished();
         lock.lock();
       } else {
-        const auto start = std::chrono::steady_clock::now();
+        const auto start = Clock::now();
         arrival_.wait(lock);
-        counts_.stall_micros += (std::chrono::steady_clock::now() - start) /
-                                std::chrono::microseconds(1);
+        counts_.stall_micros +=
+            (Clock::now() - start) / std::chrono::microseconds(1);
       }
     }
     ABSL_RETURN_IF_ERROR(error_);
@@ -215,7 +256,7 @@ class ThreadedExpertCache final : public ExpertCache {
     wave_.clear();
     for (const auto& [id, slot] : std::span(ready_).first(count)) {
       wave_.push_back({id.expert, LayoutOf(id).WeightsAt(SlotData(slot))});
-      wave_.back().weights.plain = plain_[slot];
+      if (plain_[slot]) wave_.back().weights.form = ExpertWeights::kPlain;
     }
     return absl::OkStatus();
   }
@@ -242,6 +283,7 @@ class ThreadedExpertCache final : public ExpertCache {
   // Needs `mutex_`.
   void DropRequest() {
     error_ = absl::OkStatus();
+    borrowed_.clear();
     if (ready_.empty() && missing_ == 0) return;
     queue_.CancelDemands();
     for (const Lease& lease : ready_) table_.Release(lease);
@@ -260,9 +302,15 @@ class ThreadedExpertCache final : public ExpertCache {
         std::make_unique_for_overwrite<std::byte[]>(staging_bytes);
     std::unique_lock lock(mutex_);
     while (!stopping_) {
-      const std::optional<LoadQueue::Read> read = queue_.Take();
+      const bool paused = Clock::now() < background_resumes_;
+      const std::optional<LoadQueue::Read> read =
+          queue_.Take(/*background=*/!paused);
       if (!read) {
-        work_.wait(lock);
+        if (paused) {
+          work_.wait_until(lock, background_resumes_);
+        } else {
+          work_.wait(lock);
+        }
         continue;
       }
       const SlotLayout layout = LayoutOf(read->id);
@@ -305,6 +353,9 @@ class ThreadedExpertCache final : public ExpertCache {
 
   // Only for the driving thread.
   std::vector<ReadyExpert> wave_;
+  std::vector<ReadyExpert> borrowed_;  // Requested, and yet to be run.
+  std::set<ExpertId> was_borrowed_;
+  bool borrowing_ = false;        // Whether the reader has pages to take back.
   std::vector<Running> running_;  // Oldest first.
 
   mutable std::mutex mutex_;  // Guards the rest.
@@ -320,6 +371,7 @@ class ThreadedExpertCache final : public ExpertCache {
   absl::Status error_;        // Of the request's loads.
   bool shard_fits_ = false;   // Only the driving thread changes it.
   std::vector<ExpertId> warm_;
+  Clock::time_point background_resumes_;
   CacheStats counts_;
   bool stopping_ = false;
 

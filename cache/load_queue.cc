@@ -51,8 +51,8 @@ bool LoadQueue::has_waiting() const {
              loads_, [](const Load& load) { return load.taken < kMatrices; });
 }
 
-std::optional<LoadQueue::Read> LoadQueue::Take() {
-  Load* load = NextLoad();
+std::optional<LoadQueue::Read> LoadQueue::Take(bool background) {
+  Load* load = NextLoad(background);
   if (load == nullptr) return std::nullopt;
   return Read{load->id, load->slot, load->taken++, load->demanded};
 }
@@ -76,7 +76,7 @@ std::optional<absl::StatusOr<Lease>> LoadQueue::Finish(
   return std::nullopt;
 }
 
-LoadQueue::Load* LoadQueue::NextLoad() {
+LoadQueue::Load* LoadQueue::NextLoad(bool background) {
   for (Load& load : loads_) {
     if (load.demanded && load.taken < kMatrices) return &load;
   }
@@ -92,7 +92,7 @@ LoadQueue::Load* LoadQueue::NextLoad() {
   }
   if (!demands_.empty()) return nullptr;
   if (Load* load = NextGuess()) return load;
-  return NextBackground();
+  return background ? NextBackground() : nullptr;
 }
 
 LoadQueue::Load* LoadQueue::NextGuess() {

@@ -57,8 +57,9 @@ class LoadQueue {
   // demanded. Their slots become free.
   void AbandonGuesses(int layer);
 
-  // Returns nothing if there is no work, or no slot for it.
-  std::optional<Read> Take();
+  // Returns nothing if there is no work, or no slot for it. Begins no load in
+  // the background unless told to.
+  std::optional<Read> Take(bool background = true);
 
   // Reports on a read from `Take`. If that ends a demand, returns its outcome:
   // an error, or a lease, which keeps the expert until it has been used.
@@ -87,7 +88,7 @@ class LoadQueue {
     absl::Status status;
   };
 
-  Load* NextLoad();
+  Load* NextLoad(bool background);
   Load* NextGuess();
   Load* NextBackground();
   Load* Begin(ExpertId id, Reason reason);

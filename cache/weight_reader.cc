@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <deque>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
+#include "cache/file_mapping.h"
 #include "cache/view_gatherer.h"
 #include "model/dense_visitor.h"
 
@@ -73,6 +75,7 @@ class FileWeightReader final : public WeightReader {
         return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", path));
       }
       descriptors_.push_back(descriptor);
+      mappings_.emplace_back(descriptor);
     }
     return absl::OkStatus();
   }
@@ -120,6 +123,15 @@ class FileWeightReader final : public WeightReader {
       from = to;
     }
     return absl::OkStatus();
+  }
+
+  const std::byte* Borrow(const WeightRef& weights) override {
+    return mappings_[weights.file].FindCached(weights.offset,
+                                              weights.shape.file_bytes());
+  }
+
+  void ReturnBorrowed() override {
+    for (const FileMapping& mapping : mappings_) mapping.Release();
   }
 
   int64_t bytes_read() const override { return bytes_read_; }
@@ -180,6 +192,7 @@ class FileWeightReader final : public WeightReader {
   const std::vector<std::string> paths_;
   const SystemCalls calls_;
   std::vector<int> descriptors_;
+  std::deque<FileMapping> mappings_;
   std::atomic<bool> direct_;
   std::once_flag stopped_direct_;
   std::atomic<int64_t> bytes_read_ = 0;

@@ -65,6 +65,13 @@ class WeightReader {
   virtual absl::Status ReadBlocks(const WeightRef& weights,
                                   std::byte* blocks) = 0;
 
+  // Returns `weights`, which is no view, where the page cache holds them, or
+  // null. Their pages count as this process's until `ReturnBorrowed`.
+  virtual const std::byte* Borrow(const WeightRef& /*weights*/) {
+    return nullptr;
+  }
+  virtual void ReturnBorrowed() {}
+
   // Grows with every piece.
   virtual int64_t bytes_read() const = 0;
 };

@@ -207,8 +207,8 @@ class Backend {
   virtual void PackWeights(const MatrixShape& shape, const std::byte* from,
                            std::byte* to) const = 0;
 
-  // Whether experts may be `ExpertWeights::plain`, and so be read straight into
-  // their slots.
+  // Whether experts may be `ExpertWeights::kPlain`, and so be read straight
+  // into their slots.
   virtual bool packs_in_place() const { return false; }
 };
 

@@ -37,10 +37,13 @@ struct ExpertWeights {
   Matrix gate;  // Has no data if the expert has no gate.
   Matrix up;
   Matrix down;
-  // The matrices are still as a checkpoint holds them, with room to be packed,
-  // and start on any multiple of 4 bytes. Running the expert packs them where
-  // they are. Only if `Backend::packs_in_place`.
-  bool plain = false;
+  // Only a back end that `packs_in_place` takes the last two. Such matrices are
+  // still as a checkpoint holds them, and start on any multiple of 4 bytes.
+  enum Form : uint8_t {
+    kPacked,
+    kPlain,     // Has room to be packed, and is once the expert has run.
+    kBorrowed,  // Is only read.
+  } form = kPacked;
 };
 
 // Each may be null.

@@ -39,10 +39,10 @@ absl::StatusOr<Device> OpenCpu(const DeviceOptions& options,
     ABSL_RETURN_IF_ERROR(MakeCpuBackend(options.instruction_set, 1).status());
     device.hello.instruction_sets = {options.instruction_set};
   }
-  device.worker.make_backend =
-      [threads = options.threads](const std::string& instruction_set) {
-        return MakeCpuBackend(instruction_set, threads);
-      };
+  device.worker.make_backend = [options](const std::string& instruction_set) {
+    return MakeCpuBackend(instruction_set, options.threads,
+                          options.decode_threads);
+  };
   ABSL_ASSIGN_OR_RETURN(device.transport,
                         MakeUcxTransport({options.loopback_only}));
   return device;

@@ -15,6 +15,7 @@ namespace amoeba {
 struct DeviceOptions {
   std::string kind = "auto";  // Or "cpu" or "cuda".
   int threads = 1;
+  int decode_threads = 0;      // Of those; 0 is all.
   bool loopback_only = false;  // Every worker is on this machine.
 
   std::string instruction_set;  // For a CPU. If empty, any that it has.

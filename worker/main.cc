@@ -97,6 +97,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                  "A folder for what this worker keeps on disk")
       ->check(CLI::ExistingDirectory);
   count("--threads", flags.device.threads, 1024, "Threads that compute");
+  count("--decode-threads", flags.device.decode_threads, 1024,
+        "How many of them work on steps of a few tokens");
   count("--local-workers", flags.memory.local_workers, 1024,
         "How many workers the user's budget was split among, for messages");
   count("--max-seq-length", flags.memory.max_seq_length, 1 << 24,

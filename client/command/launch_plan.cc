@@ -219,11 +219,13 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
 
   if (options.remote_workers) return plan;
 
+  if (options.join.empty() && !GetEnv(kTokenVariable)) ForgoRdma(common);
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
   AddFlag(common, "host-memory",
           absl::StrCat(std::max<int64_t>(budget / count, 1), "B"));
   AddFlag(common, "local-workers", count);
+  AddFlag(common, "decode-threads", options.decode_threads);
   AddFlag(common, "max-batch-tokens", options.max_batch_tokens);
   AddFlag(common, "kv-pages", options.kv_pages);
   AddFlag(common, "expert-slots", options.expert_slots);

@@ -34,6 +34,7 @@ struct LaunchOptions {
 
   std::optional<int> workers;
   std::optional<int> threads;
+  std::optional<int> decode_threads;
   std::string device = "auto";
   std::string host_memory = "0.8";
   std::string device_memory = "0.9";

@@ -77,7 +77,7 @@ Launcher::Launcher(LaunchPlan plan) : api_key_(std::move(plan.api_key)) {
 absl::Duration Launcher::poll_interval() const {
   const bool steady =
       phase_ == Phase::kServing || phase_ == Phase::kUnconfirmed;
-  return absl::Milliseconds(steady ? 50 : 10);
+  return absl::Milliseconds(steady ? 50 : 3);
 }
 
 void Launcher::Drain() {

@@ -42,9 +42,16 @@ std::string FindDownloader() {
       .value_or(fs::exists(beside, ignored) ? beside.string() : "hf");
 }
 
+void ForgoRdma(Child::Options& worker) {
+  worker.environment["UCX_MEM_EVENTS"] =
+      GetEnv("UCX_MEM_EVENTS").value_or("no");
+}
+
 absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& argv) {
+  Child::Options options = {.argv = argv, .background = true};
+  ForgoRdma(options);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Child> child,
-                        Child::Start({.argv = argv, .background = true}));
+                        Child::Start(options));
   std::string output;
   std::string errors;
   while (!child->ended()) {

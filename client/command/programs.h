@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/command/child.h"
 
 namespace amoeba::client {
 
@@ -18,7 +19,12 @@ absl::StatusOr<std::string> FindProgram(std::string_view role);
 // look up on the PATH.
 std::string FindDownloader();
 
-// Runs a program to its end. If it fails, the error is what it complained of.
+// For a worker that will not reach other machines. Merely loading UCX otherwise
+// takes 0.4 s, to hook the memory calls that its RDMA transports must follow.
+void ForgoRdma(Child::Options& worker);
+
+// Runs a worker that only answers a question, to its end. If it fails, the
+// error is what it complained of.
 absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& argv);
 
 }  // namespace amoeba::client

@@ -32,6 +32,9 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
   AddCount(verb, "--threads", options.threads,
            "Threads per worker; by default its share of the physical cores",
            kMaxThreads);
+  AddCount(verb, "--decode-threads", options.decode_threads,
+           "How many of them work on steps of up to 4 tokens; by default all",
+           kMaxThreads);
   verb.add_option("--device", options.device, "Where the model runs")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str()

@@ -41,6 +41,9 @@ constexpr auto kTargets = std::to_array<Target>({
 // Less than this is quicker to do than to hand to another thread.
 constexpr int kValuesPerTask = 8192;
 
+// Up to this many rows, a step waits for memory more than for arithmetic.
+constexpr int kDecodeRows = 4;
+
 int64_t AttentionScratchBytes(const OpLimits& limits, int threads) {
   return int64_t{sizeof(float)} * AttentionScratchFloats(limits.head_dim) *
          threads;
@@ -48,9 +51,10 @@ int64_t AttentionScratchBytes(const OpLimits& limits, int threads) {
 
 class CpuStream final : public HostStream {
  public:
-  CpuStream(InstructionSet set, int threads, const OpLimits& limits,
-            Buffer scratch)
-      : head_dim_limit_(limits.head_dim),
+  CpuStream(InstructionSet set, int threads, int decode_threads,
+            const OpLimits& limits, Buffer scratch)
+      : decode_threads_(decode_threads),
+        head_dim_limit_(limits.head_dim),
         vector_(SelectVectorKernels(set)),
         attention_(SelectAttentionKernels(set)),
         scratch_(std::move(scratch)),
@@ -82,6 +86,8 @@ class CpuStream final : public HostStream {
 
   void MatMul(Tensor<const float> x,
               std::span<const Projection> projections) override {
+    // Every layer starts with one, so this holds for its other ops too.
+    pool_.Engage(x.rows <= kDecodeRows ? decode_threads_ : pool_.threads());
     matmul_.MatMul(x, projections);
   }
 
@@ -212,6 +218,7 @@ class CpuStream final : public HostStream {
     pool_.ForEach(x.rows, CeilDiv(kValuesPerTask, x.cols), visit);
   }
 
+  const int decode_threads_;
   const int head_dim_limit_;
   const VectorKernels vector_;
   const AttentionKernels attention_;
@@ -223,9 +230,10 @@ class CpuStream final : public HostStream {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(InstructionSet set, int threads)
+  CpuBackend(InstructionSet set, int threads, int decode_threads)
       : set_(set),
         threads_(threads),
+        decode_threads_(decode_threads > 0 ? decode_threads : threads),
         panel_rows_(SelectVectorKernels(set).panel_rows) {}
 
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
@@ -240,7 +248,7 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& limits) override {
     ABSL_ASSIGN_OR_RETURN(Buffer scratch, Allocate(StreamBytes(limits)));
-    return std::make_unique<CpuStream>(set_, threads_, limits,
+    return std::make_unique<CpuStream>(set_, threads_, decode_threads_, limits,
                                        std::move(scratch));
   }
 
@@ -254,6 +262,7 @@ class CpuBackend final : public Backend {
  private:
   const InstructionSet set_;
   const int threads_;
+  const int decode_threads_;
   const int panel_rows_;
 };
 
@@ -269,10 +278,11 @@ std::vector<std::string> CpuInstructionSets() {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
-    std::string_view instruction_set, int threads) {
+    std::string_view instruction_set, int threads, int decode_threads) {
   for (const cpu::Target& target : cpu::kTargets) {
     if (target.name == instruction_set && target.supported()) {
-      return std::make_unique<cpu::CpuBackend>(target.set, threads);
+      return std::make_unique<cpu::CpuBackend>(target.set, threads,
+                                               decode_threads);
     }
   }
   return absl::InvalidArgumentError(absl::StrCat(

@@ -15,9 +15,10 @@ namespace amoeba {
 // run, best first. Results differ in their last bits between them.
 std::vector<std::string> CpuInstructionSets();
 
-// Each stream of the back end computes on `threads` threads of its own.
+// Each stream of the back end computes on `threads` threads of its own. If
+// `decode_threads` is set, steps of a few rows use only so many of them.
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
-    std::string_view instruction_set, int threads);
+    std::string_view instruction_set, int threads, int decode_threads = 0);
 
 }  // namespace amoeba
 

@@ -35,8 +35,9 @@ int64_t InnerValues(const OpLimits& limits) {
   return int64_t{limits.expert_width} * BatchRows(limits);
 }
 
-int64_t PanelBytes(const OpLimits& limits) {
-  return int64_t{sizeof(float)} * kPackRows *
+// For one thread's panels. Only as much is touched as the weights' type needs.
+int64_t CopyBytes(const OpLimits& limits) {
+  return int64_t{sizeof(float)} * kStrands * kPackRows *
          std::max(limits.cols, limits.expert_width);
 }
 
@@ -48,7 +49,7 @@ int Size(const T& list) {
 }  // namespace
 
 int64_t MatMulRunner::ScratchBytes(const OpLimits& limits, int threads) {
-  return threads * PanelBytes(limits) + RoundedXBytes(limits) +
+  return threads * CopyBytes(limits) + RoundedXBytes(limits) +
          RoundedInnerBytes(limits) +
          int64_t{sizeof(float)} * InnerValues(limits);
 }
@@ -59,7 +60,7 @@ MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
       vector_(SelectVectorKernels(set)),
       pool_(pool),
       plain_copies_(scratch),
-      rounded_x_(scratch + pool.threads() * PanelBytes(limits)),
+      rounded_x_(scratch + pool.threads() * CopyBytes(limits)),
       rounded_inner_(rounded_x_ + RoundedXBytes(limits)),
       inner_(
           reinterpret_cast<float*>(rounded_inner_ + RoundedInnerBytes(limits))),
@@ -129,7 +130,9 @@ void MatMulRunner::RunExperts(const Activation& activation,
                         group.out_rows.first(count), group.biases});
       group.in_rows = group.in_rows.subspan(count);
       group.out_rows = group.out_rows.subspan(count);
-      group.weights.plain = false;
+      if (group.weights.form == ExpertWeights::kPlain) {
+        group.weights.form = ExpertWeights::kPacked;
+      }
     }
   }
   RunBatch(activation, x, out);
@@ -146,7 +149,7 @@ void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
                          Size(outputs_),
                          &activation,
                          {weights.gate, biases.gate, Size(inputs_) + rows},
-                         weights.plain});
+                         weights.form});
     for (const int row : in_rows) {
       AddInput(x, row, weights.up.shape.type);
       outputs_.push_back(inner.Row(Size(outputs_)));
@@ -160,7 +163,7 @@ void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
     products_.push_back({.main = {weights.down, biases.down, Size(inputs_)},
                          .rows = Size(out_rows),
                          .first_output = Size(outputs_),
-                         .plain = weights.plain});
+                         .form = weights.form});
     std::byte* room =
         rounded_inner_ + Size(outputs_) * Int8RowBytes(inner.cols);
     for (const int row : out_rows) {
@@ -268,14 +271,16 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
       };
       const auto multiply = [&](const Factor& factor, float* to) {
         const auto& [shape, data] = factor.weights;
-        if (product.plain && first == 0) {
-          for_each_tile(to, [&](int column, int count, float* /*tile*/) {
-            PackInPlace(factor.weights, column, count, thread);
-          });
+        Panels panels = {data + start * shape.row_bytes(),
+                         spacing * shape.row_bytes(), strands, shape.cols};
+        if (product.form == ExpertWeights::kBorrowed ||
+            (product.form == ExpertWeights::kPlain && first == 0)) {
+          panels =
+              Pack(panels, shape, columns - start - (strands - 1) * spacing,
+                   product.form, thread);
         }
         panel_kernels_[static_cast<int>(shape.type)](
-            {data + start * shape.row_bytes(), spacing * shape.row_bytes(),
-             strands, shape.cols},
+            panels,
             std::span(inputs_).subspan(factor.first_input + first, rows), to);
         if (factor.bias == nullptr) return;
         for_each_tile(to, [&](int column, int count, float* tile) {
@@ -299,17 +304,31 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
   }
 }
 
-// The panel then is in the cache for its product, so that packing it costs
-// little more than the product alone would have.
-void MatMulRunner::PackInPlace(const Matrix& matrix, int first_row, int rows,
-                               int thread) const {
-  const MatrixShape panel = {matrix.shape.type, rows, matrix.shape.cols};
-  CHECK_LE(panel.file_bytes(), PanelBytes(limits_));
-  auto* data =
-      const_cast<std::byte*>(matrix.data) + first_row * panel.row_bytes();
-  std::byte* copy = plain_copies_ + thread * PanelBytes(limits_);
-  std::copy_n(data, panel.file_bytes(), copy);
-  PackPanels(panel, vector_.panel_rows, copy, data);
+// The panels then are in the cache for their product, so that packing them
+// costs little more than the product alone would have.
+Panels MatMulRunner::Pack(Panels panels, const MatrixShape& shape,
+                          int last_rows, ExpertWeights::Form form,
+                          int thread) const {
+  const int64_t bytes = vector_.panel_rows * shape.row_bytes();
+  CHECK_LE(kStrands * bytes, CopyBytes(limits_));
+  std::byte* copies = plain_copies_ + thread * CopyBytes(limits_);
+  for (int i = 0; i < panels.count; ++i) {
+    MatrixShape panel = {shape.type, vector_.panel_rows, shape.cols};
+    if (i == panels.count - 1) panel.rows = std::min(panel.rows, last_rows);
+    const std::byte* data = panels.data + i * panels.stride;
+    if (form == ExpertWeights::kBorrowed) {
+      PackPanels(panel, vector_.panel_rows, data, copies + i * bytes);
+    } else {
+      std::copy_n(data, panel.file_bytes(), copies);
+      PackPanels(panel, vector_.panel_rows, copies,
+                 const_cast<std::byte*>(data));
+    }
+  }
+  if (form == ExpertWeights::kBorrowed) {
+    panels.data = copies;
+    panels.stride = bytes;
+  }
+  return panels;
 }
 
 }  // namespace amoeba::cpu

@@ -44,7 +44,7 @@ class MatMulRunner {
     int first_output = 0;  // Index into `outputs_`.
     const Activation* activation = nullptr;
     Factor gate;
-    bool plain = false;  // As in `ExpertWeights`.
+    ExpertWeights::Form form = ExpertWeights::kPacked;
   };
   // A product's panels are cut into strands of `strand_panels`, and a task
   // takes panels `first` to `end` of each.
@@ -75,15 +75,17 @@ class MatMulRunner {
   void Flush();
   void CutIntoTasks();
   void RunTask(const Task& task, int thread) const;
-  void PackInPlace(const Matrix& matrix, int first_row, int rows,
-                   int thread) const;
+  // Returns `panels` of `shape`, as packed. `last_rows` are left of it from
+  // the start of the last one.
+  Panels Pack(Panels panels, const MatrixShape& shape, int last_rows,
+              ExpertWeights::Form form, int thread) const;
 
   const OpLimits limits_;
   const VectorKernels vector_;
   std::array<PanelKernel, kBlockFormats.size()> panel_kernels_;
   ThreadPool& pool_;
 
-  std::byte* plain_copies_;  // [threads] panels.
+  std::byte* plain_copies_;  // [threads][kStrands] panels.
   std::byte* rounded_x_;     // [short, long blocks][rows] rows of int8.
   // Between the two products of `batch_`, as int8 and as floats.
   std::byte* rounded_inner_;

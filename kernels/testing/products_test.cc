@@ -211,7 +211,7 @@ TEST_P(Conformance, AnExpertWithFewRowsMayBeWiderThanTheLimit) {
   });
 }
 
-TEST_P(Conformance, APlainExpertIsPackedByItsFirstRunAndGivesTheSameBits) {
+TEST_P(Conformance, AnExpertGivesTheSameBitsBorrowedPlainAndOncePacked) {
   if (!GetParam().make(1)->packs_in_place()) return;
   std::mt19937 random(1);
   for (const BlockFormat& format : kBlockFormats) {
@@ -223,7 +223,7 @@ TEST_P(Conformance, APlainExpertIsPackedByItsFirstRunAndGivesTheSameBits) {
     std::vector<int32_t> rows(large ? 200 : 3);
     std::iota(rows.begin(), rows.end(), 0);
     ExpertGroup packed = {{}, rows, rows};
-    ExpertGroup plain = {{.plain = true}, rows, rows};
+    ExpertGroup plain = packed;
     for (const auto matrix :
          {&ExpertWeights::gate, &ExpertWeights::up, &ExpertWeights::down}) {
       MatrixShape shape = {format.type, width, 256};
@@ -241,9 +241,12 @@ TEST_P(Conformance, APlainExpertIsPackedByItsFirstRunAndGivesTheSameBits) {
       return device.Get(out);
     };
     const Values expected = run(packed);
-    EXPECT_TRUE(run(plain) == expected);
-    plain.weights.plain = false;
-    EXPECT_TRUE(run(plain) == expected);
+    for (const ExpertWeights::Form form :
+         {ExpertWeights::kBorrowed, ExpertWeights::kPlain,
+          ExpertWeights::kPacked}) {
+      plain.weights.form = form;
+      EXPECT_TRUE(run(plain) == expected) << int{form};
+    }
   }
 }
 
