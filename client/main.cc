@@ -16,6 +16,7 @@
 #include "client/command/verbs.h"
 #include "client/flags/bench.h"
 #include "client/flags/inspecting.h"
+#include "client/flags/plan.h"
 #include "client/flags/serving.h"
 
 namespace amoeba::client {
@@ -54,6 +55,7 @@ int Main(int argc, char** argv) {
   RunOptions run_options;
   StatusOptions status_options;
   bench::Options bench_options;
+  PlanOptions plan_options;
   ReplayOptions replay_options;
   TokenizeOptions tokenize_options;
   std::string template_path;
@@ -61,6 +63,7 @@ int Main(int argc, char** argv) {
   const CLI::App* run = AddRun(app, run_options);
   const CLI::App* status = AddStatus(app, status_options);
   const CLI::App* measure = AddBench(app, bench_options);
+  const CLI::App* plan = AddPlan(app, plan_options);
   const CLI::App* replay = AddReplay(app, replay_options);
   const CLI::App* tokenize = AddTokenize(app, tokenize_options);
   const CLI::App* render = AddTemplate(app, template_path);
@@ -79,6 +82,8 @@ int Main(int argc, char** argv) {
     result = ShowStatus(status_options);
   } else if (measure->parsed()) {
     result = Bench(bench_options);
+  } else if (plan->parsed()) {
+    result = Plan(plan_options);
   } else if (replay->parsed()) {
     result = Replay(replay_options);
   } else if (tokenize->parsed()) {

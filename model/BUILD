@@ -177,6 +177,17 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "assumed_types",
+    srcs = ["assumed_types.cc"],
+    hdrs = ["assumed_types.h"],
+    deps = [
+        ":load_spec",
+        ":model_spec",
+        "@conda//:abseil",
+    ],
+)
+
 cc_test(
     name = "checkpoint_test",
     size = "small",

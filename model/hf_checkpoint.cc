@@ -79,6 +79,8 @@ absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
 
   HfOutline outline;
   ABSL_ASSIGN_OR_RETURN(outline.family, FamilyOfConfig(*config));
+  outline.dtype = config->Name("dtype", config->Name("torch_dtype", ""));
+  outline.quantization = config->Name("quantization_config.quant_method", "");
   outline.fp8_block = ReadQuantization(*config);
   outline.prediction_layers =
       config->CountOrZero("num_nextn_predict_layers", kMaxLayers);

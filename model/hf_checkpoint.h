@@ -2,6 +2,7 @@
 #define AMOEBA_MODEL_HF_CHECKPOINT_H_
 
 #include <filesystem>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "model/families/family.h"
@@ -13,6 +14,9 @@ namespace amoeba {
 struct HfOutline {
   const Family* family = nullptr;
   ModelSpec spec;  // Its weights have rows and columns, but no type or place.
+  // What the config says of the weights, or nothing. Their files decide.
+  std::string dtype;
+  std::string quantization;
   ScaleBlock fp8_block;
   int prediction_layers = 0;  // Stored after those of `spec`, and not used.
 };

@@ -95,6 +95,14 @@ def test_tokenize_fetches_no_weights(hub):
     assert hub.run()[0].returncode == 0
 
 
+def test_plan_fetches_only_the_config(hub):
+    for expected_calls in (1, 0):
+        result, calls = hub.amoeba("plan", NAME, "--memory-bandwidth=9", "--arithmetic-rate=1")
+        assert (result.returncode, calls) == (0, expected_calls)
+    assert files_in(hub.snapshot) == {"config.json"}
+    assert hub.run()[0].returncode == 0
+
+
 @pytest.mark.parametrize("lost", ["tokenizer_config.json", "model-00002-*"])
 def test_an_interrupted_download_is_completed(hub, sharded, lost):
     [file] = sharded.glob(lost)
@@ -206,6 +214,11 @@ def test_a_tag_fetches_one_gguf_model(gguf_hub, tag, fetched):
 )
 def test_an_unclear_tag_fetches_nothing(gguf_hub, suffix, message):
     assert message in gguf_hub.run(NAME + suffix)[0].stderr
+    assert not files_in(gguf_hub.snapshot)
+
+
+def test_plan_fetches_no_gguf_model(gguf_hub):
+    assert "with --weight-type" in gguf_hub.amoeba("plan", f"{NAME}:F16")[0].stderr
     assert not files_in(gguf_hub.snapshot)
 
 

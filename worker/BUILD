@@ -117,6 +117,7 @@ cc_library(
         "//kernels/cpu:backend",
         "//kernels/cuda:api",
         "//model:load_spec",
+        "//worker/plan",
         "//worker/transport:nccl",
         "//worker/transport:ucx",
         "@conda//:cli11",

@@ -11,6 +11,7 @@
 #include "base/sizes.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
+#include "worker/plan/described_gpu.h"
 #include "worker/transport/nccl_transport.h"
 #include "worker/transport/ucx_transport.h"
 
@@ -58,6 +59,14 @@ absl::StatusOr<CudaDevice> FindGpu(int ordinal) {
       "GPU ", ordinal, " is not among those that --list-gpus shows."));
 }
 
+absl::StatusOr<std::unique_ptr<Backend>> MakeGpuBackend(
+    const CudaDevice& gpu, const DeviceOptions& options) {
+  if (!options.described) return MakeCudaBackend(gpu);
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes, ParseSize(options.memory, 0));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Backend> host, OpenHost(options, 1));
+  return std::make_unique<DescribedGpu>(bytes, std::move(host));
+}
+
 absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
                                const DeviceOptions& options,
                                const MemoryRequest& memory) {
@@ -65,7 +74,10 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
   Device device = {
       .hello = {.device = absl::StrCat("cuda:", gpu.ordinal),
                 .backend = options.alone ? "cuda without NCCL" : "cuda",
-                .instruction_sets = {absl::StrCat("sm_", gpu.capability)}},
+                .instruction_sets = {options.described
+                                         ? "described"
+                                         : absl::StrCat("sm_",
+                                                        gpu.capability)}},
       .worker = {.memory = memory}};
   if (options.misses == "split") {
     ABSL_ASSIGN_OR_RETURN(device.worker.miss_backend,
@@ -73,7 +85,8 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
                           _.SetPrepend()
                               << "--gpu-misses must be copy, since ");
   }
-  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Backend> backend, MakeCudaBackend(gpu));
+  ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Backend> backend,
+                        MakeGpuBackend(gpu, options));
   device.worker.make_backend = [backend](const std::string& /*set*/) {
     return backend;
   };
@@ -87,7 +100,8 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
   }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> roll_call,
                         MakeUcxTransport({options.loopback_only}));
-  ABSL_ASSIGN_OR_RETURN(nccl::Api api, nccl::Load());
+  ABSL_ASSIGN_OR_RETURN(nccl::Api api,
+                        options.described ? nccl::Api() : nccl::Load());
   device.transport =
       MakeNcclTransport(std::move(api), *backend, std::move(roll_call));
   return device;
@@ -98,6 +112,7 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
 absl::StatusOr<Device> OpenDevice(const DeviceOptions& options,
                                   const MemoryRequest& memory) {
   if (options.kind == "cpu") return OpenCpu(options, memory);
+  if (options.described) return OpenGpu({}, options, memory);
   if (options.loopback_only) nccl::KeepToLoopback();
   const absl::StatusOr<CudaDevice> gpu = FindGpu(options.gpu);
   if (gpu.ok()) return OpenGpu(*gpu, options, memory);
@@ -107,6 +122,14 @@ absl::StatusOr<Device> OpenDevice(const DeviceOptions& options,
   }
   LOG(WARNING) << "Using the CPU: " << gpu.status().message();
   return OpenCpu(options, memory);
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenHost(const DeviceOptions& options,
+                                                  int threads) {
+  return MakeCpuBackend(options.instruction_set.empty()
+                            ? CpuInstructionSets().front()
+                            : options.instruction_set,
+                        threads);
 }
 
 absl::StatusOr<std::string> DescribeGpus() {

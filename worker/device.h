@@ -24,6 +24,7 @@ struct DeviceOptions {
   int gpu = -1;  // Its ordinal. If negative, the first usable one.
   std::string memory = "0.9";
   std::string misses = "copy";  // Or "split".
+  bool described = false;       // There is none, and `memory` is its size.
   bool alone = false;  // No other worker will come, so NCCL needs no room.
 };
 
@@ -36,6 +37,10 @@ struct Device {
 // Call it before there are other threads. `memory` lacks only the GPU's budget.
 absl::StatusOr<Device> OpenDevice(const DeviceOptions& options,
                                   const MemoryRequest& memory);
+
+// The CPU's back end, whatever `options.kind` is.
+absl::StatusOr<std::unique_ptr<Backend>> OpenHost(const DeviceOptions& options,
+                                                  int threads);
 
 // A line for each usable GPU: its ordinal, its free bytes and its name.
 absl::StatusOr<std::string> DescribeGpus();

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <iostream>
 #include <string>
 
@@ -18,6 +19,7 @@
 #include "base/version.h"
 #include "model/load_spec.h"
 #include "worker/device.h"
+#include "worker/plan/forecast.h"
 #include "worker/session.h"
 #include "worker/worker.h"
 
@@ -36,6 +38,8 @@ struct Flags {
   std::string host_memory = "0.8";
   DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
+  bool plan = false;
+  Question question;
 };
 
 // These two end the parsing, as --help does.
@@ -54,6 +58,26 @@ void ListBackEnds() {
   throw CLI::Success();
 }
 
+// `amoeba plan` explains and checks these, so the help leaves them out.
+void DefinePlanFlags(CLI::App& app, CLI::Option* plan, Flags& flags) {
+  Question& question = flags.question;
+  for (CLI::Option* flag : {
+           app.add_flag("--described-gpu", flags.device.described),
+           app.add_option("--weight-type", question.weight_type),
+           app.add_option("--prompt-tokens", question.prompt_tokens),
+           app.add_option("--new-tokens", question.new_tokens),
+           app.add_option("--hit-rate", question.hit_rate),
+           app.add_option("--trace", question.trace),
+           app.add_option("--memory-bandwidth", question.memory_bandwidth),
+           app.add_option("--disk-bandwidth", question.disk_bandwidth),
+           app.add_option("--pcie-bandwidth", question.pcie_bandwidth),
+           app.add_option("--network-bandwidth", question.network_bandwidth),
+           app.add_option("--arithmetic-rate", question.arithmetic_rate),
+       }) {
+    flag->needs(plan)->group("");
+  }
+}
+
 void DefineFlags(CLI::App& app, Flags& flags) {
   const auto count = [&](const char* name, int& value, int most,
                          const char* help) {
@@ -61,8 +85,12 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   };
   app.add_option("--model", flags.model, "A Hugging Face folder or a GGUF file")
       ->required();
-  app.add_option("--coordinator", flags.coordinator, "Its HOST:PORT")
-      ->required();
+  CLI::App& role = *app.add_option_group("Role")->require_option(1);
+  role.add_option("--coordinator", flags.coordinator, "Its HOST:PORT");
+  DefinePlanFlags(app,
+                  role.add_flag("--plan", flags.plan,
+                                "Only print JSON for `amoeba plan`, and exit"),
+                  flags);
   app.add_option("--tls-ca", flags.tls_ca,
                  "Use TLS, and trust the PEM certificates in this file");
   app.add_option("--device", flags.device.kind, "What computes")
@@ -112,10 +140,27 @@ void DefineFlags(CLI::App& app, Flags& flags) {
         "Experts kept in memory");
 }
 
+absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
+  ABSL_ASSIGN_OR_RETURN(Device device, OpenDevice(flags.device, flags.memory));
+  device.hello.threads = flags.device.threads;
+  device.worker.offload_dir = flags.offload_dir;
+  const int threads = std::min(flags.device.threads, UsableCores());
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> host,
+                        OpenHost(flags.device, threads));
+  ABSL_ASSIGN_OR_RETURN(
+      const Forecast forecast,
+      MakeForecast({flags.model, device.hello, *device.transport, device.worker,
+                    *host, threads},
+                   flags.question));
+  std::cout << ForecastJson(forecast) << '\n';
+  return SessionEnd{};
+}
+
 absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(flags.memory.budget_bytes,
                         ParseSize(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
+  if (flags.plan) return Plan(flags);
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(flags.tls_ca));

@@ -103,6 +103,7 @@ cc_library(
     name = "verbs",
     srcs = [
         "bench.cc",
+        "plan.cc",
         "replay.cc",
         "run.cc",
         "serve.cc",
@@ -115,6 +116,7 @@ cc_library(
     deps = [
         ":hub",
         ":launcher",
+        ":programs",
         "//base:access",
         "//base:file",
         "//base:json",

@@ -118,6 +118,7 @@ class CachedModel {
   }
 
   absl::StatusOr<fs::path> FetchFolder(ModelFiles files) const {
+    if (files == ModelFiles::kConfigOnly) return FetchConfig();
     if (!HasSmallFiles(files)) {
       std::vector<std::string> names(kSettingsFiles.begin(),
                                      kSettingsFiles.end());
@@ -156,12 +157,29 @@ class CachedModel {
     ABSL_ASSIGN_OR_RETURN(std::set<std::string> parts,
                           ChooseGguf(name_, listing, tag));
     const std::string first = *parts.begin();
+    if (files == ModelFiles::kConfigOnly &&
+        !std::ranges::all_of(parts, [&](auto& part) { return Has(part); })) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          name_,
+          " keeps its settings within its GGUF weights, which are not here. "
+          "Name the model that it was made from, with --weight-type."));
+    }
     if (files == ModelFiles::kTextOnly) parts = {first};
     ABSL_RETURN_IF_ERROR(FetchMissing(parts));
     return Snapshot() / first;
   }
 
  private:
+  absl::StatusOr<fs::path> FetchConfig() const {
+    const std::set<std::string> listing = Listing();
+    if (!Has("config.json") &&
+        (listing.empty() || listing.contains("config.json"))) {
+      ABSL_RETURN_IF_ERROR(Download({"--include=config.json"}));
+    }
+    if (Has("config.json")) return Snapshot();
+    return FetchGguf("", ModelFiles::kConfigOnly);
+  }
+
   fs::path Snapshot() const { return folder_ / "snapshots" / Commit(); }
   bool Has(std::string_view file) const { return Exists(Snapshot() / file); }
 

@@ -9,7 +9,7 @@
 
 namespace amoeba::client {
 
-enum class ModelFiles : uint8_t { kTextOnly, kWithWeights };
+enum class ModelFiles : uint8_t { kConfigOnly, kTextOnly, kWithWeights };
 
 // The folder or file that `model`, a path or a Hugging Face hub name, stands
 // for. NAME:TAG picks one of a repository's GGUF models. What the hub's cache

@@ -19,6 +19,7 @@
 #include "base/access.h"
 #include "base/environment.h"
 #include "base/machine.h"
+#include "base/round.h"
 #include "base/sizes.h"
 #include "base/topology.h"
 #include "client/command/gpus.h"
@@ -33,14 +34,15 @@ namespace fs = std::filesystem;
 
 constexpr const char* kTokenVariable = "AMOEBA_WORKER_TOKEN";
 
-absl::StatusOr<int64_t> HostBudget(std::string_view text) {
+absl::StatusOr<int64_t> HostBudget(const LaunchOptions& options) {
   const absl::StatusOr<int64_t> budget =
-      ParseSize(text, AvailableMemoryBytes());
+      ParseSize(options.host_memory, AvailableMemoryBytes());
   if (!budget.ok()) {
     return absl::InvalidArgumentError(
         absl::StrCat("--host-memory ", budget.status().message()));
   }
-  if (const int64_t total = TotalMemoryBytes(); *budget > total) {
+  if (const int64_t total = TotalMemoryBytes();
+      *budget > total && !options.dry_run) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--host-memory is ", FormatSize(*budget),
         ", but this machine has only ", FormatSize(total), ", of which ",
@@ -92,6 +94,24 @@ std::vector<Child::Options> SpreadWorkers(const Child::Options& common,
   return workers;
 }
 
+absl::StatusOr<std::vector<GpuShare>> ShareDescribedGpus(
+    const LaunchOptions& options) {
+  if (options.device == "cpu") {
+    return absl::InvalidArgumentError("--gpus cannot go with --device cpu");
+  }
+  const absl::StatusOr<int64_t> bytes = ParseSize(options.device_memory, 0);
+  if (!bytes.ok()) {
+    return absl::InvalidArgumentError(
+        "--gpus needs --device-memory as a size, for all of them together");
+  }
+  std::vector<Gpu> gpus(*options.described_gpus);
+  for (int i = 0; i < std::ssize(gpus); ++i) {
+    gpus[i] = {i, CeilDiv(*bytes, std::ssize(gpus))};
+  }
+  return ShareGpus(gpus, options.workers.value_or(*options.described_gpus),
+                   options.device_memory);
+}
+
 // One for each worker, or none if they are to run on the CPU.
 absl::StatusOr<std::vector<GpuShare>> PlanGpus(
     const LaunchOptions& options, const std::string& worker_program) {
@@ -100,6 +120,7 @@ absl::StatusOr<std::vector<GpuShare>> PlanGpus(
       ParseSize(options.device_memory, TotalMemoryBytes()).status())
           .SetPrepend()
       << "--device-memory ";
+  if (options.described_gpus) return ShareDescribedGpus(options);
   if (options.device == "cpu" || options.remote_workers)
     return std::vector<GpuShare>();
   const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus(worker_program);
@@ -124,6 +145,7 @@ void AssignGpus(const LaunchOptions& options, std::span<const GpuShare> gpus,
     AddFlag(worker, "device-memory", absl::StrCat(gpus[i].bytes, "B"));
     AddFlag(worker, "device-share", absl::StrFormat("%.17g", gpus[i].part));
     AddFlag(worker, "gpu-misses", options.gpu_misses);
+    if (options.described_gpus) worker.argv.emplace_back("--described-gpu");
     if (gpus.size() == 1 && options.join.empty() && !GetEnv(kTokenVariable)) {
       worker.argv.emplace_back("--alone");
     }
@@ -164,12 +186,12 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   }
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(options.tls_ca));
-  ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options.host_memory));
+  ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options));
   ABSL_ASSIGN_OR_RETURN(const std::string worker_program,
                         FindProgram("worker"));
   ABSL_ASSIGN_OR_RETURN(const std::vector<GpuShare> gpus,
                         PlanGpus(options, worker_program));
-  WarnOfSmallSharedMemory(gpus);
+  if (!options.described_gpus) WarnOfSmallSharedMemory(gpus);
   const std::optional<int> workers =
       gpus.empty() ? options.workers : static_cast<int>(gpus.size());
   ABSL_ASSIGN_OR_RETURN(std::vector<CpuShare> shares, ShareCpus(workers));
@@ -178,8 +200,10 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     ABSL_ASSIGN_OR_RETURN(shares, ShareCpus(1));
   }
   const int count = static_cast<int>(shares.size());
-  ABSL_ASSIGN_OR_RETURN(const fs::path model,
-                        ResolveModel(options.model, ModelFiles::kWithWeights));
+  ABSL_ASSIGN_OR_RETURN(
+      const fs::path model,
+      ResolveModel(options.model, options.dry_run ? ModelFiles::kConfigOnly
+                                                  : ModelFiles::kWithWeights));
   if (options.offload_dir) {
     ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
   }

@@ -14,6 +14,10 @@ namespace amoeba::client {
 // The flags of `serve` and `run`. What is unset is left to the programs.
 struct LaunchOptions {
   std::string model;
+  // For `plan`. Nothing will start, so no weights are fetched, and the machine
+  // may be larger than this one or have GPUs that this one lacks.
+  bool dry_run = false;
+  std::optional<int> described_gpus;
   // The coordinator of another machine. If set, only workers start here.
   std::string join;
   // If set, no worker starts here, and the coordinator waits for this many.

@@ -47,8 +47,9 @@ void ForgoRdma(Child::Options& worker) {
       GetEnv("UCX_MEM_EVENTS").value_or("no");
 }
 
-absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& argv) {
-  Child::Options options = {.argv = argv, .background = true};
+absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& argv,
+                                     const std::vector<int>& cpus) {
+  Child::Options options = {.argv = argv, .cpus = cpus, .background = true};
   ForgoRdma(options);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Child> child,
                         Child::Start(options));

@@ -23,9 +23,10 @@ std::string FindDownloader();
 // takes 0.4 s, to hook the memory calls that its RDMA transports must follow.
 void ForgoRdma(Child::Options& worker);
 
-// Runs a worker that only answers a question, to its end. If it fails, the
-// error is what it complained of.
-absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& argv);
+// Runs a worker that only answers a question, to its end, on `cpus` if there
+// are any. If it fails, the error is what it complained of.
+absl::StatusOr<std::string> OutputOf(const std::vector<std::string>& argv,
+                                     const std::vector<int>& cpus = {});
 
 }  // namespace amoeba::client
 

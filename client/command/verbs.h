@@ -4,6 +4,7 @@
 #define AMOEBA_CLIENT_COMMAND_VERBS_H_
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 
@@ -44,6 +45,14 @@ absl::Status ShowStatus(const StatusOptions& options);
 
 // Fails, after the report, if any request did.
 absl::Status Bench(const bench::Options& options);
+
+struct PlanOptions {
+  LaunchOptions launch;
+  // The workload and the machine's rates, by the names of the worker's flags.
+  std::map<std::string, std::optional<std::string>> question;
+  bool json = false;
+};
+absl::Status Plan(const PlanOptions& options);
 
 struct ReplayOptions {
   std::string trace;

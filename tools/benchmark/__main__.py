@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil  # type: ignore[import-untyped]
 
-from tools.benchmark import memory, overlap, oversize, random_model, table, workers
+from tools.benchmark import memory, overlap, oversize, plan, random_model, table, workers
 from tools.benchmark.peers import IkLlamaCpp, LlamaCpp, Peer
 from tools.benchmark.results import ROWS
 from tools.benchmark.shapes import SHAPES
@@ -108,6 +108,10 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add_list(verb, "--fractions", [0.25, 0.5, 0.75, 1, 1.25], "of the model's size", type=float)
     verb.add_argument("--plot", type=Path, help="an SVG file to write")
+    add_flags(verb)
+
+    verb = add_verb(plan.plan, plan.plan.__doc__, rounds=3, prompt_tokens=256, new_tokens=48)
+    add_list(verb, "--fractions", [0.5, 1.5], "of the model's size", type=float)
     add_flags(verb)
 
     add_verb(

@@ -1,0 +1,231 @@
+#include "worker/plan/disk_probe.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <ctime>
+#include <functional>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <span>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "cache/expert_cache.h"
+#include "cache/weight_reader.h"
+
+namespace amoeba {
+namespace {
+
+namespace fs = std::filesystem;
+using Clock = std::chrono::steady_clock;
+
+constexpr auto kTimePerRate = std::chrono::milliseconds(300);
+constexpr int64_t kCacheBytes = 48 << 20;
+// Twice what the cache holds.
+constexpr int kScratchExperts = 32;
+constexpr MatrixShape kScratchShape = {WeightType::kBF16, 512, 1024};
+
+// All experts, layer by layer, in an order that no disk can read ahead of. It
+// differs between runs, since a cache below the disk would remember it.
+std::vector<ExpertId> Scattered(const ModelSpec& spec) {
+  std::vector<ExpertId> ids;
+  std::mt19937 random(std::random_device{}());
+  std::vector<int32_t> layers(spec.layers.size());
+  std::iota(layers.begin(), layers.end(), 0);
+  std::ranges::shuffle(layers, random);
+  for (const int32_t layer : layers) {
+    const auto count = std::ssize(spec.layers[layer].ffn.experts);
+    for (int32_t i = 0; i < count; ++i) ids.push_back({layer, i});
+    std::shuffle(ids.end() - count, ids.end(), random);
+  }
+  return ids;
+}
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// Goes round a list of experts, so that a smaller cache keeps missing.
+class Demander {
+ public:
+  Demander(std::vector<ExpertId> order, int hidden, ExpertCache& cache,
+           Stream& stream)
+      : order_(std::move(order)),
+        cache_(cache),
+        stream_(stream),
+        in_(hidden, 1.0f),
+        out_(hidden) {}
+
+  // Waits for the next `count` experts, or for the rest of their layer. With
+  // `use`, it runs each for one row.
+  absl::Status Load(int count, bool use) {
+    std::vector<ExpertDemand> demands;
+    const int layer = order_[next_].layer;
+    do {
+      demands.push_back({order_[next_].expert, 1});
+      next_ = (next_ + 1) % order_.size();
+    } while (std::ssize(demands) < count && next_ > 0 &&
+             order_[next_].layer == layer);
+    cache_.Request(layer, demands);
+    return cache_.Run([&](std::span<const ReadyExpert> wave) {
+      if (use) Use(wave);
+      return stream_.Record();
+    });
+  }
+
+  // Returns the bytes that it read.
+  absl::StatusOr<double> KeepLoading(int count, bool use) {
+    const int64_t before = cache_.stats().bytes_read;
+    const Clock::time_point end = Clock::now() + kTimePerRate;
+    while (Clock::now() < end || cache_.stats().bytes_read == before) {
+      ABSL_RETURN_IF_ERROR(Load(count, use));
+    }
+    return static_cast<double>(cache_.stats().bytes_read - before);
+  }
+
+  double seconds_in_use() const { return seconds_in_use_; }
+
+ private:
+  void Use(std::span<const ReadyExpert> wave) {
+    const Clock::time_point start = Clock::now();
+    const auto hidden = static_cast<int>(in_.size());
+    const int32_t row = 0;
+    for (const ReadyExpert& expert : wave) {
+      const ExpertGroup group = {expert.weights, {&row, 1}, {&row, 1}};
+      stream_.RunExperts({}, {in_.data(), 1, hidden}, {&group, 1},
+                         {out_.data(), 1, hidden});
+    }
+    seconds_in_use_ += SecondsSince(start);
+  }
+
+  const std::vector<ExpertId> order_;
+  ExpertCache& cache_;
+  Stream& stream_;
+  const std::vector<float> in_;
+  std::vector<float> out_;
+  size_t next_ = 0;
+  double seconds_in_use_ = 0;
+};
+
+OpLimits OneRow(const ModelSpec& spec) {
+  OpLimits limits = {.rows = 1, .cols = spec.hidden, .expert_rows = 1};
+  for (const LayerSpec& layer : spec.layers) {
+    if (layer.ffn.experts.empty()) continue;
+    limits.expert_width =
+        std::max(limits.expert_width, layer.ffn.experts[0].up.shape.rows);
+  }
+  return limits;
+}
+
+absl::StatusOr<DiskRates> LoadExperts(const ModelSpec& spec, Backend& backend,
+                                      int readers, int64_t burst_bytes) {
+  std::vector<ExpertId> ids = Scattered(spec);
+  const int64_t slot_bytes = ExpertCache::SlotBytes(spec);
+  const auto experts_in = [&](int64_t bytes) {
+    return static_cast<int>(
+        std::max<int64_t>(1, std::min((bytes + slot_bytes / 2) / slot_bytes,
+                                      int64_t{std::ssize(ids)} / 2)));
+  };
+  // A second slot is filled while the first is handed over.
+  const int slots = experts_in(std::max(kCacheBytes, 2 * slot_bytes));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<WeightReader> reader,
+                        WeightReader::Open(spec, {.direct = true}));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream,
+                        backend.CreateStream(OneRow(spec)));
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<ExpertCache> cache,
+      ExpertCache::Create(spec, *reader, backend,
+                          {.slots = slots, .reader_threads = readers}));
+  Demander demander(std::move(ids), spec.hidden, *cache, *stream);
+  // Makes the slots resident.
+  ABSL_RETURN_IF_ERROR(demander.Load(slots, /*use=*/false));
+
+  DiskRates rates;
+  Clock::time_point start = Clock::now();
+  const std::clock_t cpu_start = std::clock();
+  ABSL_ASSIGN_OR_RETURN(double bytes,
+                        demander.KeepLoading(2 * slots, /*use=*/false));
+  rates.queued = bytes / SecondsSince(start);
+  rates.per_cpu_second =
+      bytes * CLOCKS_PER_SEC / static_cast<double>(std::clock() - cpu_start);
+
+  start = Clock::now();
+  ABSL_ASSIGN_OR_RETURN(
+      bytes, demander.KeepLoading(experts_in(burst_bytes), /*use=*/true));
+  rates.bursts = bytes / SecondsSince(start);
+  rates.first_use = bytes / demander.seconds_in_use();
+  return rates;
+}
+
+// In the nearest folder above `model` that takes one, or the temporary folder.
+absl::StatusOr<int> OpenScratchFile(const fs::path& model) {
+  std::error_code error;
+  std::vector<fs::path> folders;
+  for (fs::path path = fs::canonical(model, error); path.has_relative_path();) {
+    folders.push_back(path = path.parent_path());
+  }
+  folders.push_back(fs::temp_directory_path(error));
+  const auto device = [](const fs::path& path) {
+    struct stat status = {};
+    return stat(path.c_str(), &status) == 0 ? status.st_dev : 0;
+  };
+  for (const fs::path& folder : folders) {
+    if (device(folder) != device(model)) continue;
+    const int file =
+        open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (file >= 0) return file;
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the file system of ", model.string(), " takes no scratch file"));
+}
+
+absl::Status FillScratchFile(int file) {
+  // A file system may compress anything else.
+  std::vector<uint64_t> noise(kScratchShape.file_bytes() / sizeof(uint64_t));
+  std::mt19937_64 random(std::random_device{}());
+  for (int i = 0; i < 3 * kScratchExperts; ++i) {
+    std::ranges::generate(noise, std::ref(random));
+    if (write(file, noise.data(), kScratchShape.file_bytes()) !=
+        kScratchShape.file_bytes()) {
+      return absl::ResourceExhaustedError("no room for a scratch file");
+    }
+  }
+  if (fdatasync(file) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write a scratch file");
+}
+
+}  // namespace
+
+absl::StatusOr<DiskRates> ProbeDisk(const ModelSpec& spec,
+                                    const fs::path& model, Backend& backend,
+                                    int readers, int64_t burst_bytes) {
+  if (!spec.files.empty()) {
+    return LoadExperts(spec, backend, readers, burst_bytes);
+  }
+  ABSL_ASSIGN_OR_RETURN(const int file, OpenScratchFile(model));
+  const absl::Cleanup closer = [file] { close(file); };
+  ABSL_RETURN_IF_ERROR(FillScratchFile(file));
+  ModelSpec scratch = {.files = {absl::StrCat("/proc/self/fd/", file)},
+                       .hidden = kScratchShape.cols};
+  std::vector<ExpertSpec>& experts = scratch.layers.emplace_back().ffn.experts;
+  experts.resize(kScratchExperts);
+  for (int64_t offset = 0; ExpertSpec& expert : experts) {
+    for (WeightRef* weights : {&expert.gate, &expert.up, &expert.down}) {
+      *weights = {.offset = offset, .shape = kScratchShape};
+      offset += kScratchShape.file_bytes();
+    }
+    std::swap(expert.down.shape.rows, expert.down.shape.cols);
+  }
+  return LoadExperts(scratch, backend, readers, burst_bytes);
+}
+
+}  // namespace amoeba

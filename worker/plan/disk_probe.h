@@ -1,0 +1,33 @@
+#ifndef AMOEBA_WORKER_PLAN_DISK_PROBE_H_
+#define AMOEBA_WORKER_PLAN_DISK_PROBE_H_
+
+#include <cstdint>
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "kernels/backend.h"
+#include "model/model_spec.h"
+
+namespace amoeba {
+
+// In bytes a second.
+struct DiskRates {
+  double queued = 0;  // While there is always more to read.
+  double bursts = 0;  // When each burst must end before the next is known.
+  // What loading costs the readers' cores, and the threads that compute, which
+  // may have to pack an expert when they first run it.
+  double per_cpu_second = 0;
+  double first_use = 0;
+};
+
+// Lets a small expert cache with `readers` threads miss for most of a second.
+// A burst is about `burst_bytes`. If `spec` has no files, a nameless scratch
+// file of 96 MiB stands in, on the file system of `model` but outside it.
+absl::StatusOr<DiskRates> ProbeDisk(const ModelSpec& spec,
+                                    const std::filesystem::path& model,
+                                    Backend& backend, int readers,
+                                    int64_t burst_bytes);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_WORKER_PLAN_DISK_PROBE_H_
