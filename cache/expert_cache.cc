@@ -27,8 +27,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// After an expert is borrowed, so that copying the others does not take the
-// cores from the step.
+// After a start, and after an expert is borrowed, so that copying the others
+// does not take the cores from a first request.
 constexpr auto kBackgroundPause = std::chrono::milliseconds(250);
 
 class ThreadedExpertCache final : public ExpertCache {
@@ -134,6 +134,7 @@ class ThreadedExpertCache final : public ExpertCache {
     shard.insert(shard.begin(), warm_.begin(), warm_.end());
     queue_.SetGuesses({});
     queue_.SetBackground(std::move(shard));
+    background_resumes_ = Clock::now() + kBackgroundPause;
     WakeReader();
   }
 

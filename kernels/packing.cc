@@ -56,6 +56,23 @@ HWY_INLINE void TransposeSquares(D d, const std::byte* from,
   }
 }
 
+// While `bytes` of each row are packed from `offset` on, fetches as large a
+// part of the next panel. The hardware cannot follow so many short rows by
+// itself.
+template <int kPanelRows>
+HWY_INLINE void FetchNextPanel(const std::byte* panel, int64_t row_bytes,
+                               int64_t offset, int bytes) {
+  constexpr int kRuns = 4;
+  constexpr int kRunRows = kPanelRows / kRuns;
+  const std::byte* next = panel + kPanelRows * row_bytes + kRunRows * offset;
+  for (int line = 0; line < kRunRows * bytes; line += 64) {
+#pragma GCC unroll 4
+    for (int run = 0; run < kRuns; ++run) {
+      __builtin_prefetch(next + run * kRunRows * row_bytes + line, 0, 2);
+    }
+  }
+}
+
 // The rows of one panel, as the file has them.
 struct PanelSource {
   int rows;
@@ -103,20 +120,22 @@ void PackPanelsOf(const MatrixShape& shape, const std::byte* from,
   const BlockFormat format = FormatOf(shape.type);
   const BlockFields fields = FieldsOf(shape.type);
   const int64_t row_bytes = shape.row_bytes();
+  const int64_t step = format.values == 1 ? 64 : format.bytes;  // Along a row.
   for (int row = 0; row < shape.rows; row += kPanelRows) {
     const PanelSource source = {std::min(kPanelRows, shape.rows - row),
                                 row_bytes};
-    const std::byte* in = from + row * row_bytes;
+    const std::byte* panel = from + row * row_bytes;
     std::byte* out = to + row * row_bytes;
     if (source.rows < kPanelRows) std::memset(out, 0, kPanelRows * row_bytes);
-    if (fields.halves == 0 && fields.bytes == 0) {
-      Interleave<kPanelRows, uint32_t>(source, in,
-                                       static_cast<int>(row_bytes / 4), out);
-    } else if (fields.words == 0) {
-      Interleave<kPanelRows, uint16_t>(source, in, shape.cols, out);
-    } else {
-      for (const std::byte* end = in + row_bytes; in < end;
-           in += format.bytes) {
+    for (int64_t offset = 0; offset < row_bytes; offset += step) {
+      const std::byte* in = panel + offset;
+      const auto bytes = static_cast<int>(std::min(step, row_bytes - offset));
+      FetchNextPanel<kPanelRows>(panel, row_bytes, offset, bytes);
+      if (fields.halves == 0 && fields.bytes == 0) {
+        out = Interleave<kPanelRows, uint32_t>(source, in, bytes / 4, out);
+      } else if (fields.words == 0) {
+        out = Interleave<kPanelRows, uint16_t>(source, in, bytes / 2, out);
+      } else {
         out = Interleave<kPanelRows, uint32_t>(source, in + fields.words_offset,
                                                fields.words, out);
         out = Interleave<kPanelRows, uint16_t>(

@@ -59,7 +59,7 @@ MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
     : limits_(limits),
       vector_(SelectVectorKernels(set)),
       pool_(pool),
-      plain_copies_(scratch),
+      packed_copies_(scratch),
       rounded_x_(scratch + pool.threads() * CopyBytes(limits)),
       rounded_inner_(rounded_x_ + RoundedXBytes(limits)),
       inner_(
@@ -306,29 +306,22 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
 
 // The panels then are in the cache for their product, so that packing them
 // costs little more than the product alone would have.
-Panels MatMulRunner::Pack(Panels panels, const MatrixShape& shape,
+Panels MatMulRunner::Pack(const Panels& panels, const MatrixShape& shape,
                           int last_rows, ExpertWeights::Form form,
                           int thread) const {
   const int64_t bytes = vector_.panel_rows * shape.row_bytes();
   CHECK_LE(kStrands * bytes, CopyBytes(limits_));
-  std::byte* copies = plain_copies_ + thread * CopyBytes(limits_);
+  std::byte* copies = packed_copies_ + thread * CopyBytes(limits_);
   for (int i = 0; i < panels.count; ++i) {
     MatrixShape panel = {shape.type, vector_.panel_rows, shape.cols};
     if (i == panels.count - 1) panel.rows = std::min(panel.rows, last_rows);
     const std::byte* data = panels.data + i * panels.stride;
-    if (form == ExpertWeights::kBorrowed) {
-      PackPanels(panel, vector_.panel_rows, data, copies + i * bytes);
-    } else {
-      std::copy_n(data, panel.file_bytes(), copies);
-      PackPanels(panel, vector_.panel_rows, copies,
-                 const_cast<std::byte*>(data));
+    PackPanels(panel, vector_.panel_rows, data, copies + i * bytes);
+    if (form == ExpertWeights::kPlain) {
+      std::copy_n(copies + i * bytes, bytes, const_cast<std::byte*>(data));
     }
   }
-  if (form == ExpertWeights::kBorrowed) {
-    panels.data = copies;
-    panels.stride = bytes;
-  }
-  return panels;
+  return {copies, bytes, panels.count, panels.cols};
 }
 
 }  // namespace amoeba::cpu

@@ -77,7 +77,7 @@ class MatMulRunner {
   void RunTask(const Task& task, int thread) const;
   // Returns `panels` of `shape`, as packed. `last_rows` are left of it from
   // the start of the last one.
-  Panels Pack(Panels panels, const MatrixShape& shape, int last_rows,
+  Panels Pack(const Panels& panels, const MatrixShape& shape, int last_rows,
               ExpertWeights::Form form, int thread) const;
 
   const OpLimits limits_;
@@ -85,8 +85,8 @@ class MatMulRunner {
   std::array<PanelKernel, kBlockFormats.size()> panel_kernels_;
   ThreadPool& pool_;
 
-  std::byte* plain_copies_;  // [threads][kStrands] panels.
-  std::byte* rounded_x_;     // [short, long blocks][rows] rows of int8.
+  std::byte* packed_copies_;  // [threads][kStrands] panels.
+  std::byte* rounded_x_;      // [short, long blocks][rows] rows of int8.
   // Between the two products of `batch_`, as int8 and as floats.
   std::byte* rounded_inner_;
   float* inner_;
