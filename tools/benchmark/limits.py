@@ -12,7 +12,7 @@ from pathlib import Path
 from tools.serving import ROOT
 
 KERNEL_BENCHMARK = ROOT / "bazel-bin" / "kernels" / "cpu" / "kernel_benchmark"
-READERS, READ_BYTES, DISK_BYTES = 8, 1 << 20, 1 << 30
+READERS, READ_BYTES, DISK_BYTES, MEMORY_BYTES = 8, 1 << 20, 1 << 30, 1 << 28
 
 
 def memory_bandwidth(threads: int) -> float:
@@ -26,9 +26,19 @@ def disk_bandwidth(path: Path) -> float:
     chosen = random.sample(offsets, min(len(offsets), DISK_BYTES // READ_BYTES))
     file = os.open(path, os.O_RDONLY | os.O_DIRECT)
 
+    # Like a cache's slots: huge pages, which take few segments of a request, and too many bytes
+    # for the processor's caches.
+    memory = mmap.mmap(-1, MEMORY_BYTES, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    memory[:: mmap.PAGESIZE] = bytes(MEMORY_BYTES // mmap.PAGESIZE)
+
     def read(reader: int) -> int:
-        with mmap.mmap(-1, READ_BYTES) as aligned:
-            return sum(os.preadv(file, [aligned], offset) for offset in chosen[reader::READERS])
+        total = 0
+        for index in range(reader, len(chosen), READERS):
+            start = index * READ_BYTES % MEMORY_BYTES
+            to = memoryview(memory)[start : start + READ_BYTES]
+            total += os.preadv(file, [to], chosen[index])
+        return total
 
     try:
         with ThreadPoolExecutor(READERS) as pool:
