@@ -155,3 +155,17 @@ cc_test(
         "@conda//:gtest",
     ],
 )
+
+cc_library(
+    name = "checksum",
+    srcs = ["checksum.cc"],
+    hdrs = ["checksum.h"],
+    deps = ["@conda//:glog"],
+)
+
+cc_library(
+    name = "output_file",
+    srcs = ["output_file.cc"],
+    hdrs = ["output_file.h"],
+    deps = ["@conda//:abseil"],
+)

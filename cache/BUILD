@@ -148,13 +148,62 @@ cc_test(
         "cache_harness.h",
         "device_cache_test.cc",
         "expert_cache_test.cc",
+        "warm_start_test.cc",
     ],
     deps = [
         ":expert_cache",
         ":fake_checkpoint",
+        ":warm_start",
+        "//base:file",
+        "//base:output_file",
         "//kernels/reference:backend",
         "//kernels/testing:deferred_backend",
         "@conda//:abseil",
+        "@conda//:glog",
         "@conda//:gtest",
+    ],
+)
+
+cc_library(
+    name = "store_reader",
+    srcs = ["store_reader.cc"],
+    hdrs = ["store_reader.h"],
+    deps = [
+        ":weight_reader",
+        "//base:checksum",
+        "//base:file",
+        "//model:load_spec",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "store_writer",
+    srcs = ["store_writer.cc"],
+    hdrs = ["store_writer.h"],
+    deps = [
+        ":store_reader",
+        "//base:output_file",
+        "//base:sizes",
+        "//kernels:block_decode",
+        "//kernels:block_encode",
+        "//model:load_spec",
+        "//model:small_files",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "warm_start",
+    srcs = ["warm_start.cc"],
+    hdrs = ["warm_start.h"],
+    deps = [
+        ":expert_cache",
+        "//base:checksum",
+        "//base:file",
+        "//base:output_file",
+        "@conda//:abseil",
+        "@conda//:glog",
     ],
 )

@@ -53,6 +53,7 @@ int Main(int argc, char** argv) {
   LaunchOptions serve_options;
   bool as_child = false;
   RunOptions run_options;
+  LaunchOptions prepare_options;
   StatusOptions status_options;
   bench::Options bench_options;
   PlanOptions plan_options;
@@ -61,6 +62,7 @@ int Main(int argc, char** argv) {
   std::string template_path;
   const CLI::App* serve = AddServe(app, serve_options, as_child);
   const CLI::App* run = AddRun(app, run_options);
+  const CLI::App* prepare = AddPrepare(app, prepare_options);
   const CLI::App* status = AddStatus(app, status_options);
   const CLI::App* measure = AddBench(app, bench_options);
   const CLI::App* plan = AddPlan(app, plan_options);
@@ -78,6 +80,8 @@ int Main(int argc, char** argv) {
     result = Serve(serve_options, as_child);
   } else if (run->parsed()) {
     result = Run(run_options);
+  } else if (prepare->parsed()) {
+    result = Prepare(prepare_options);
   } else if (status->parsed()) {
     result = ShowStatus(status_options);
   } else if (measure->parsed()) {

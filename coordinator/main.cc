@@ -33,6 +33,7 @@ constexpr absl::Duration kGoodbyeTime = absl::Seconds(2);
 
 struct Flags {
   std::string model;
+  std::string fingerprint;
   std::string chat_template;
   absl::Duration drain_timeout = absl::Seconds(25);
   std::string api_key_file;
@@ -76,8 +77,11 @@ void AddSeconds(CLI::App& app, const std::string& name, absl::Duration& value,
 void AddFlags(CLI::App& app, Flags& flags) {
   Coordinator::Options& core = flags.engine.coordinator;
   app.option_defaults()->always_capture_default();
-  app.add_option("--model", flags.model, "A Hugging Face folder or a GGUF file")
+  app.add_option("--model", flags.model,
+                 "A Hugging Face folder, a GGUF file or a store")
       ->required();
+  app.add_option("--fingerprint", flags.fingerprint,
+                 "That of the model's store, if the workers read one");
   app.add_option("--model-name", flags.front.model_name,
                  "The name to serve it under; by default, its path");
   app.add_option("--host", flags.front.host, "The address to listen on");
@@ -201,7 +205,8 @@ absl::Status Serve(const Flags& flags) {
   const StopSignals signals;
   PrepareForManyClients();
   ABSL_ASSIGN_OR_RETURN(const FrontOptions options, LoadFrontOptions(flags));
-  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, LoadSpec(flags.model));
+  if (!flags.fingerprint.empty()) spec.fingerprint = flags.fingerprint;
   ABSL_ASSIGN_OR_RETURN(RequestBuilder builder,
                         LoadRequestBuilder(spec, flags));
   Engine engine(spec, std::move(builder), flags.engine);

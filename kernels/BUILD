@@ -69,3 +69,14 @@ cc_library(
     hdrs = ["row_ops.h"],
     deps = [":backend"],
 )
+
+cc_library(
+    name = "block_encode",
+    srcs = ["block_encode.cc"],
+    hdrs = ["block_encode.h"],
+    visibility = ["//cache:__pkg__"],
+    deps = [
+        "//base:tensor",
+        "@conda//:glog",
+    ],
+)

@@ -152,15 +152,21 @@ cc_library(
     name = "load_spec",
     srcs = [
         "fingerprint.cc",
-        "fingerprint.h",
         "gguf_checkpoint.cc",
         "gguf_checkpoint.h",
         "hf_checkpoint.cc",
         "load_spec.cc",
+        "store_checkpoint.cc",
+        "store_layout.cc",
+        "store_manifest.cc",
     ],
     hdrs = [
+        "fingerprint.h",
         "hf_checkpoint.h",
         "load_spec.h",
+        "store_checkpoint.h",
+        "store_layout.h",
+        "store_manifest.h",
     ],
     deps = [
         ":binary_reader",
@@ -168,9 +174,14 @@ cc_library(
         ":gguf_file",
         ":model_spec",
         ":settings",
+        ":small_files",
         ":tensor_table",
         ":weight_views",
+        "//base:checksum",
+        "//base:file",
         "//base:json",
+        "//base:output_file",
+        "//base:sizes",
         "//base:tensor",
         "//model/families",
         "@conda//:abseil",
@@ -214,4 +225,10 @@ cc_test(
         ":memory_plan",
         "@conda//:gtest",
     ],
+)
+
+cc_library(
+    name = "small_files",
+    srcs = ["small_files.cc"],
+    hdrs = ["small_files.h"],
 )

@@ -53,39 +53,13 @@ absl::Status AddPart(const GgufFile& file, int index, int64_t parts,
   return tensors.AddFile(file.path(), file.size(), file.tensors());
 }
 
-absl::StatusOr<TensorTable> ReadParts(const GgufFile& first) {
-  TensorTable tensors(first.path());
-  ABSL_ASSIGN_OR_RETURN(const int64_t parts, first.Int("split.count", 0));
-  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, tensors));
-  for (int i = 1; i < parts; ++i) {
-    const auto path = GgufPartPath(first.path(), i);
-    if (!path) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          first.path(), " is the first of ", parts,
-          " parts, so its name must end like -00001-of-00002.gguf for the "
-          "others to be found"));
-    }
-    const absl::StatusOr<GgufFile> part = GgufFile::Open(*path);
-    if (absl::IsNotFound(part.status())) {
-      return absl::NotFoundError(absl::StrCat(
-          "the part ", path->string(), " is missing. The model has ", parts,
-          " parts; download them all."));
-    }
-    ABSL_RETURN_IF_ERROR(part.status());
-    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, tensors));
-  }
-  return tensors;
-}
-
-// Llama 3's stretching of rope is stored as a divisor for each frequency.
 absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
-  constexpr std::string_view kName = "rope_freqs.weight";
   const auto* first = std::get_if<AttentionSpec>(&spec.layers.front().mixer);
-  if (!tensors.Has(kName) || first == nullptr) return absl::OkStatus();
+  if (!tensors.Has(kRopeDivisors) || first == nullptr) return absl::OkStatus();
   RopeSpec rope = first->rope;
   const auto pairs = static_cast<int>(rope.frequencies.size());
   ABSL_ASSIGN_OR_RETURN(const WeightRef divisors,
-                        tensors.TakeTable(kName, 1, pairs));
+                        tensors.TakeTable(kRopeDivisors, 1, pairs));
   const std::string& path = spec.files[divisors.file];
   ABSL_ASSIGN_OR_RETURN(BinaryReader reader, BinaryReader::Open(path));
   reader.Seek(divisors.offset);
@@ -94,7 +68,7 @@ absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
     if (divisors.shape.type != WeightType::kF32 || !std::isnormal(divisor) ||
         divisor < 0) {
       return absl::DataLossError(absl::StrCat(
-          path, ": tensor ", kName, " must hold positive F32 numbers"));
+          path, ": tensor ", kRopeDivisors, " must hold positive F32 numbers"));
     }
     rope.frequencies[pair] /= divisor;
   }
@@ -123,10 +97,39 @@ void AddEndTokens(const GgufFile& file, const Family& family,
 
 }  // namespace
 
+absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first) {
+  TensorTable tensors(first.path());
+  ABSL_ASSIGN_OR_RETURN(const int64_t parts, first.Int("split.count", 0));
+  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, tensors));
+  for (int i = 1; i < parts; ++i) {
+    const auto path = GgufPartPath(first.path(), i);
+    if (!path) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          first.path(), " is the first of ", parts,
+          " parts, so its name must end like -00001-of-00002.gguf for the "
+          "others to be found"));
+    }
+    const absl::StatusOr<GgufFile> part = GgufFile::Open(*path);
+    if (absl::IsNotFound(part.status())) {
+      return absl::NotFoundError(absl::StrCat(
+          "the part ", path->string(), " is missing. The model has ", parts,
+          " parts; download them all."));
+    }
+    ABSL_RETURN_IF_ERROR(part.status());
+    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, tensors));
+  }
+  return tensors;
+}
+
 absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
     const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
-  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadParts(file));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadGgufTensors(file));
+  return DescribeGguf(file, tensors);
+}
+
+absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
+                                       TensorTable& tensors) {
   Settings top = MetadataOf(file, "");
   ABSL_ASSIGN_OR_RETURN(const Family* family, FamilyOfGguf(top));
   ABSL_ASSIGN_OR_RETURN(const int vocab_size,

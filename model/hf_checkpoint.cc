@@ -98,6 +98,11 @@ absl::StatusOr<ModelSpec> LoadHfCheckpoint(const fs::path& folder) {
   ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(folder));
   ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
                         ReadFolderTensors(folder, outline.fp8_block));
+  return PlaceHfOutline(std::move(outline), tensors);
+}
+
+absl::StatusOr<ModelSpec> PlaceHfOutline(HfOutline outline,
+                                         TensorTable& tensors) {
   const Family& family = *outline.family;
   ModelSpec& spec = outline.spec;
   spec.files = tensors.files();

@@ -25,6 +25,10 @@ struct HfOutline {
 // weights.
 absl::StatusOr<HfOutline> ReadHfOutline(const std::filesystem::path& folder);
 
+// Gives the weights of an outline their types and places.
+absl::StatusOr<ModelSpec> PlaceHfOutline(HfOutline outline,
+                                         TensorTable& tensors);
+
 // Describes a Hugging Face folder, leaving out the fingerprint.
 absl::StatusOr<ModelSpec> LoadHfCheckpoint(const std::filesystem::path& folder);
 

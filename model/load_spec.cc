@@ -7,10 +7,13 @@
 #include "model/fingerprint.h"
 #include "model/gguf_checkpoint.h"
 #include "model/hf_checkpoint.h"
+#include "model/store_checkpoint.h"
+#include "model/store_manifest.h"
 
 namespace amoeba {
 
 absl::StatusOr<ModelSpec> LoadSpec(const std::filesystem::path& path) {
+  if (IsStore(path)) return LoadStore(path);
   ABSL_ASSIGN_OR_RETURN(const std::optional<std::filesystem::path> gguf,
                         FindGguf(path));
   ABSL_ASSIGN_OR_RETURN(ModelSpec spec, gguf ? LoadGgufCheckpoint(*gguf)

@@ -8,9 +8,9 @@
 
 namespace amoeba {
 
-// Describes the checkpoint at `path`, a Hugging Face folder or a GGUF file,
-// from its headers. Every `WeightRef` of the result has the shape that its
-// field states and lies within its file.
+// Describes the checkpoint at `path`, a Hugging Face folder, a GGUF file or a
+// store, from its headers. Every `WeightRef` of the result has the shape that
+// its field states and lies within its file.
 absl::StatusOr<ModelSpec> LoadSpec(const std::filesystem::path& path);
 
 }  // namespace amoeba

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <tuple>
 #include <utility>
@@ -83,6 +84,18 @@ absl::Status TensorTable::AddFile(std::string path, int64_t bytes,
     }
   }
   return absl::OkStatus();
+}
+
+std::vector<StoredTensor> TensorTable::List() const {
+  std::vector<int64_t> starts(file_bytes_.size());
+  std::exclusive_scan(file_bytes_.begin(), file_bytes_.end(), starts.begin(),
+                      int64_t{0});
+  std::vector<StoredTensor> tensors;
+  for (const auto& [name, entry] : entries_) {
+    tensors.emplace_back(entry.tensor).offset += starts[entry.file];
+  }
+  std::ranges::sort(tensors, {}, &StoredTensor::name);
+  return tensors;
 }
 
 bool TensorTable::Has(std::string_view name) const {

@@ -37,6 +37,8 @@ class TensorTable {
                        std::vector<StoredTensor> tensors);
 
   const std::vector<std::string>& files() const { return files_; }
+  // All the tensors by name, with offsets as if the files lay end to end.
+  std::vector<StoredTensor> List() const;
   bool Has(std::string_view name) const;
   // Whether both exist and are the same bytes, as PyTorch saves tied weights.
   bool AreTied(std::string_view name, std::string_view other) const;

@@ -75,3 +75,10 @@ def test_a_small_dev_shm_is_named_at_start_with_what_two_gpus_need(tiny_moe, tmp
     assert "while starting" in messages
     assert messages.startswith("/dev/shm has 64") == (megabytes == 64)
     assert ("NCCL may need 80" in messages) == (megabytes == 64)
+
+
+def test_prepare_runs_the_kernels_that_it_tunes_and_saves_no_hot_set(tiny_moe, program, tmp_path):
+    flags = ["--offload-dir", tmp_path, "--quantize", 4, "--max-batch-size", 2]
+    result = amoeba("prepare", tiny_moe, *flags, "--max-batch-tokens", 2, program=program)
+    assert "cuda:0" in result.stderr and "The kernels are tuned" in result.stderr
+    assert [f"{path}\n" for path in tmp_path.iterdir()] == [result.stdout]

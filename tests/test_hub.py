@@ -87,6 +87,13 @@ def test_only_the_needed_files_are_fetched_and_only_once(hub, sharded):
     assert (again.returncode, again.stdout, calls) == (0, first.stdout, 0)
 
 
+def test_prepare_fetches_all_that_a_run_needs(hub):
+    result, _ = hub.amoeba("prepare", NAME)
+    assert result.stdout == f"{hub.snapshot}\n"
+    result, calls = hub.run()
+    assert (result.returncode, calls) == (0, 0)
+
+
 def test_tokenize_fetches_no_weights(hub):
     for expected_calls in (1, 0):
         result, calls = hub.amoeba("tokenize", NAME)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from tests.server import ready_workers, serve, wait_until
+from tests.streams import EXACT, SEEDED, bits
 from tools.benchmark.memory import peak_resident_bytes
 from tools.benchmark.random_model import write_model
 from tools.benchmark.shapes import QWEN3, Shape
@@ -50,6 +51,20 @@ def test_a_full_cache_and_the_longest_prompts_fit(model, budget):
         wait_until(lambda: server.status().workers[0].cache.evictions > 0)
         [worker] = server.status().workers
         assert budget / 3 < peak_resident_bytes(worker.pid) <= budget
+
+
+def test_a_long_generation_with_two_slots_evicts_steadily(tiny_moe, plain_server):
+    options = {"max_new_tokens": 600, **SEEDED, **EXACT}
+    with serve(tiny_moe, "--workers", 1, "--threads", 1, "--expert-slots", 2) as server:
+        assert bits(server.generate([[1]], **options)) == bits(
+            plain_server.generate([[1]], **options)
+        )
+
+        def settled():
+            cache = server.status().workers[0].cache
+            return cache.evictions >= 600 and cache.leased == 0 and cache.resident == 2
+
+        wait_until(settled)
 
 
 def test_workers_with_budgets_of_one_to_three_each_keep_their_own(model):

@@ -47,7 +47,7 @@ def model(tiny_moe, tmp_path_factory):
     offload = tmp_path_factory.mktemp("offload")
     with MoE(tiny_moe, {**CONFIG, "device_memory_ratio": 0.5, "offload_path": offload}) as model:
         yield model
-    assert list(offload.iterdir()) == []
+    assert [path.suffix for path in offload.iterdir()] == [".hot-0-of-1"]
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,9 @@
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/version.h"
+#include "cache/store_reader.h"
 #include "model/load_spec.h"
+#include "model/store_manifest.h"
 #include "worker/device.h"
 #include "worker/plan/forecast.h"
 #include "worker/session.h"
@@ -83,7 +85,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                          const char* help) {
     app.add_option(name, value, help)->check(CLI::Range(1, most));
   };
-  app.add_option("--model", flags.model, "A Hugging Face folder or a GGUF file")
+  app.add_option("--model", flags.model,
+                 "A Hugging Face folder, a GGUF file or a store")
       ->required();
   CLI::App& role = *app.add_option_group("Role")->require_option(1);
   role.add_option("--coordinator", flags.coordinator, "Its HOST:PORT");
@@ -181,6 +184,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
     device.worker.trace = std::make_shared<TraceWriter>(std::move(trace));
   }
   device.worker.offload_dir = flags.offload_dir;
+  if (IsStore(flags.model)) device.worker.open_reader = &OpenStoreReader;
   Worker worker(spec, *device.transport, device.worker);
   return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
 }

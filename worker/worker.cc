@@ -104,6 +104,9 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
                                            options_.miss_backend.get()));
   const absl::MutexLock lock(mutex_);
   runner_ = std::move(runner);
+  if (!options_.offload_dir.empty()) {
+    warm_start_.emplace(spec_, runner_->cache(), options_.offload_dir);
+  }
   return Loaded{.kv_pages = plan.kv_pages,
                 .max_seq_length = plan.max_seq_length,
                 .max_batch_tokens = plan.max_batch_tokens,
@@ -170,6 +173,7 @@ std::optional<Report> Worker::On(const Placement& placement) {
   const absl::Status valid = CheckPlacement(placement, ranks_, spec_);
   if (!valid.ok()) return Failure{valid};
   placement_ = placement;
+  if (warm_start_) warm_start_->SetRank(rank_, ranks_);
   runner_->cache().SetShard(placement, rank_);
   return std::nullopt;
 }
@@ -209,6 +213,7 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
   absl::StatusOr<std::vector<SampledToken>> samples = runner_->Run(
       plan, {rank_, *placement_, communicator_.get(), on_progress, trace});
   if (trace != nullptr) trace->EndStep();
+  if (warm_start_) warm_start_->AfterStep();
   ABSL_ASSIGN_OR_RETURN(result.samples, std::move(samples));
   return absl::OkStatus();
 }

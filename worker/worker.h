@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "cache/warm_start.h"
 #include "cache/weight_reader.h"
 #include "kernels/backend.h"
 #include "model/control.h"
@@ -97,6 +98,7 @@ class Worker {
   int ranks_ = 0;  // Zero until the epoch has formed.
   std::optional<Placement> placement_;
   int64_t steps_ = 0;
+  std::optional<WarmStart> warm_start_;  // With an offload folder.
 };
 
 }  // namespace amoeba

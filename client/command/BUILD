@@ -58,6 +58,7 @@ cc_library(
         "//base:file",
         "//base:json",
         "//model:gguf_file",
+        "//model:small_files",
         "@conda//:abseil",
     ],
 )
@@ -66,7 +67,11 @@ cc_library(
     name = "offload_folder",
     srcs = ["offload_folder.cc"],
     hdrs = ["offload_folder.h"],
-    deps = ["@conda//:abseil"],
+    deps = [
+        "//base:sizes",
+        "//model:load_spec",
+        "@conda//:abseil",
+    ],
 )
 
 cc_library(
@@ -104,6 +109,7 @@ cc_library(
     srcs = [
         "bench.cc",
         "plan.cc",
+        "prepare.cc",
         "replay.cc",
         "run.cc",
         "serve.cc",
@@ -116,16 +122,20 @@ cc_library(
     deps = [
         ":hub",
         ":launcher",
+        ":offload_folder",
         ":programs",
         "//base:access",
         "//base:file",
         "//base:json",
+        "//base:machine",
         "//base:sizes",
+        "//cache:store_writer",
         "//cache:trace",
         "//client",
         "//client/command/bench",
         "//coordinator/text:tokenizer",
         "//coordinator/text/jinja:template",
+        "//model:load_spec",
         "@conda//:abseil",
         "@conda//:glog",
     ],

@@ -1,14 +1,10 @@
 #include "client/command/hub.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <array>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 #include <set>
-#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -28,6 +24,7 @@
 #include "client/command/child.h"
 #include "client/command/hub_files.h"
 #include "client/command/programs.h"
+#include "model/small_files.h"
 
 namespace amoeba::client {
 namespace {
@@ -47,26 +44,6 @@ constexpr WeightsFile kWeightsFiles[] = {
     {kIndex, ".safetensors"},
     {"pytorch_model.bin"},
     {"pytorch_model.bin.index.json", ".bin"}};
-
-// These two lists are all that a model needs but its weights.
-constexpr std::array kSettingsFiles = {
-    "config.json",         "generation_config.json",
-    "tokenizer.json",      "tokenizer_config.json",
-    "added_tokens.json",   "special_tokens_map.json",
-    "chat_template.jinja", "additional_chat_templates/*.jinja",
-    "chat_template.json",  kIndex,
-};
-// Needed only where there is no tokenizer.json.
-constexpr std::array kOlderVocabularyFiles = {"tokenizer.model", "spiece.model",
-                                              "sentencepiece.bpe.model",
-                                              "vocab.json", "merges.txt"};
-
-bool MatchesAny(const std::string& file,
-                std::span<const char* const> patterns) {
-  return std::ranges::any_of(patterns, [&](const char* pattern) {
-    return fnmatch(pattern, file.c_str(), 0) == 0;
-  });
-}
 
 bool Exists(const fs::path& path) {
   std::error_code ignored;
@@ -122,6 +99,7 @@ class CachedModel {
     if (!HasSmallFiles(files)) {
       std::vector<std::string> names(kSettingsFiles.begin(),
                                      kSettingsFiles.end());
+      names.emplace_back(kIndex);
       names.insert(names.end(), kOlderVocabularyFiles.begin(),
                    kOlderVocabularyFiles.end());
       ABSL_RETURN_IF_ERROR(Download(names));
@@ -201,7 +179,7 @@ class CachedModel {
     if (!listing.empty()) {
       return std::ranges::all_of(listing, [&](const std::string& file) {
         const bool needed =
-            MatchesAny(file, kSettingsFiles) ||
+            file == kIndex || MatchesAny(file, kSettingsFiles) ||
             (!Has("tokenizer.json") && MatchesAny(file, kOlderVocabularyFiles));
         return !needed || Has(file);
       });

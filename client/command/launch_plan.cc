@@ -204,8 +204,11 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       const fs::path model,
       ResolveModel(options.model, options.dry_run ? ModelFiles::kConfigOnly
                                                   : ModelFiles::kWithWeights));
+  std::optional<fs::path> store;
   if (options.offload_dir) {
     ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
+    ABSL_ASSIGN_OR_RETURN(
+        store, FindStore(*options.offload_dir, model, options.quantize));
   }
 
   // Secrets go by environment, since any user can read a process's arguments.
@@ -213,11 +216,12 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       .argv = {worker_program},
       .environment = {{kTokenVariable, WorkerToken(options)}},
       .background = true};
-  AddFlag(common, "model", model.string());
   AddFlag(common, "max-seq-length", options.max_seq_length);
   AddFlag(common, "max-batch-size", options.max_batch_size);
 
-  LaunchPlan plan = {.checkpoint = model,
+  LaunchPlan plan = {.on_gpus = !gpus.empty(),
+                     .workers_save = options.offload_dir.has_value(),
+                     .checkpoint = model,
                      .join = options.join,
                      .api_key = options.api_key,
                      .tls_ca = tls_ca};
@@ -225,6 +229,9 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     Child::Options& coordinator = plan.coordinator.emplace(common);
     ABSL_ASSIGN_OR_RETURN(coordinator.argv.front(), FindProgram("coordinator"));
     coordinator.environment["AMOEBA_API_KEY"] = options.api_key;
+    // The source's tokenizer and template may be newer than a store's copies.
+    AddFlag(coordinator, "model", model.string());
+    if (store) AddFlag(coordinator, "fingerprint", store->filename().string());
     AddFlag(coordinator, "model-name", options.model);
     AddFlag(coordinator, "host", options.host);
     AddFlag(coordinator, "grpc-port", options.grpc_port);
@@ -244,6 +251,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   if (options.remote_workers) return plan;
 
   if (options.join.empty() && !GetEnv(kTokenVariable)) ForgoRdma(common);
+  AddFlag(common, "model", store.value_or(model).string());
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
   AddFlag(common, "host-memory",

@@ -53,6 +53,7 @@ struct LaunchOptions {
   bool prefix_cache = true;
   std::optional<std::string> trace_routing;
   std::optional<std::string> offload_dir;
+  int quantize = 0;  // The bits of the store there; 0 is the source's types.
 };
 
 // The processes that serve a model on this machine.
@@ -61,7 +62,9 @@ struct LaunchPlan {
   std::optional<Child::Options> coordinator;
   // Each still lacks its --coordinator flag.
   std::vector<Child::Options> workers;
-  std::string checkpoint;  // The path that the model's name led to.
+  bool on_gpus = false;
+  bool workers_save = false;  // They write files as they end.
+  std::string checkpoint;     // The path that the model's name led to.
   std::string join;
   std::string api_key;
   std::string tls_ca;  // PEM text, if the server to join uses TLS.

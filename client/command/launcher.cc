@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -33,6 +35,7 @@ constexpr absl::Duration kStatusTimeout = absl::Seconds(1);
 // One fault at start-up makes every process complain. Their messages are held
 // for this long, so that only those of the first to exit are shown.
 constexpr absl::Duration kHoldTime = absl::Seconds(1);
+constexpr absl::Duration kSaveTime = absl::Seconds(3);
 
 const WorkerStatus* FindWorker(const ServerStatus& status, const Child& child) {
   const std::string host = HostName();
@@ -62,7 +65,8 @@ void PrintPlans(const std::vector<const WorkerStatus*>& workers) {
 
 }  // namespace
 
-Launcher::Launcher(LaunchPlan plan) : api_key_(std::move(plan.api_key)) {
+Launcher::Launcher(LaunchPlan plan)
+    : api_key_(std::move(plan.api_key)), workers_save_(plan.workers_save) {
   for (Child::Options& worker : plan.workers) {
     workers_.push_back({.options = std::move(worker)});
   }
@@ -72,6 +76,37 @@ Launcher::Launcher(LaunchPlan plan) : api_key_(std::move(plan.api_key)) {
     address_ = std::move(plan.join);
     Connect(address_, plan.tls_ca);
   }
+}
+
+Launcher::~Launcher() {
+  if (!workers_save_ || !coordinator_ || !coordinator_->child) return;
+  // Workers save when their session ends, so the coordinator must go first.
+  if (phase_ == Phase::kServing) Drain();
+  if (phase_ != Phase::kDraining && !coordinator_->child->ExitedWith(0)) return;
+  const absl::Time deadline = absl::Now() + kSaveTime;
+  for (Process& worker : workers_) {
+    while (worker.child && !worker.child->ended() && absl::Now() < deadline) {
+      absl::SleepFor(poll_interval());
+      worker.child->Poll();
+      RelayMessages(worker);
+    }
+  }
+}
+
+absl::Status Launcher::Supervise(absl::FunctionRef<absl::Status()> use) {
+  while (phase_ == Phase::kStarting) {
+    ABSL_RETURN_IF_ERROR(Poll());
+    absl::SleepFor(poll_interval());
+  }
+  const std::jthread supervisor([this](const std::stop_token& stop) {
+    absl::Status status;
+    while (status.ok() && !stop.stop_requested()) {
+      status = Poll();
+      absl::SleepFor(poll_interval());
+    }
+    LOG_IF(ERROR, !status.ok()) << status.message();
+  });
+  return use();
 }
 
 absl::Duration Launcher::poll_interval() const {

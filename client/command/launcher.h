@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "client/client.h"
@@ -31,6 +32,12 @@ class Launcher {
   };
 
   explicit Launcher(LaunchPlan plan);
+  // Gives workers that have something to save a moment to.
+  ~Launcher();
+
+  // Polls until `client` can be used, and then on another thread while `use`
+  // runs.
+  absl::Status Supervise(absl::FunctionRef<absl::Status()> use);
 
   // Does whatever is due; call it again after `poll_interval`. The calling
   // thread must outlive the need for the processes. An error is final.
@@ -74,6 +81,7 @@ class Launcher {
 
   Phase phase_ = Phase::kStarting;
   std::string api_key_;
+  const bool workers_save_;
   std::string announcement_;  // What the coordinator has printed so far.
   std::string address_;
   std::string url_;

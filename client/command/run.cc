@@ -1,10 +1,7 @@
-#include <glog/logging.h>
 #include <unistd.h>
 
 #include <iostream>
-#include <stop_token>
 #include <string>
-#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -12,7 +9,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
 #include "base/access.h"
 #include "client/client.h"
 #include "client/command/launcher.h"
@@ -134,20 +130,8 @@ absl::Status Run(const RunOptions& options) {
   launch.grpc_port = launch.http_port = 0;
   ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanLaunch(launch));
   Launcher launcher(std::move(plan));
-  while (launcher.phase() == Launcher::Phase::kStarting) {
-    ABSL_RETURN_IF_ERROR(launcher.Poll());
-    absl::SleepFor(launcher.poll_interval());
-  }
-  const Client& client = launcher.client();
-  const std::jthread supervisor([&launcher](const std::stop_token& stop) {
-    absl::Status status;
-    while (status.ok() && !stop.stop_requested()) {
-      status = launcher.Poll();
-      absl::SleepFor(launcher.poll_interval());
-    }
-    LOG_IF(ERROR, !status.ok()) << status.message();
-  });
-  return Converse(client, options);
+  return launcher.Supervise(
+      [&] { return Converse(launcher.client(), options); });
 }
 
 }  // namespace amoeba::client

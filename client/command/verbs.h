@@ -35,6 +35,9 @@ struct RunOptions {
 };
 absl::Status Run(const RunOptions& options);
 
+// Prints the path of the store, or of the checkpoint if there is none.
+absl::Status Prepare(const LaunchOptions& options);
+
 struct StatusOptions {
   std::string server = "127.0.0.1:50051";
   std::string api_key;

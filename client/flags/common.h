@@ -11,7 +11,7 @@
 namespace amoeba::client {
 
 inline constexpr const char* kModelHelp =
-    "A Hugging Face folder, a GGUF file or a hub name";
+    "A Hugging Face folder, a GGUF file, a store or a hub name";
 
 inline void AddApiKey(CLI::App& verb, std::string& key,
                       const std::string& help) {

@@ -84,6 +84,12 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
                   "A folder on a fast disk, for stores and warm starts")
       ->type_name("FOLDER")
       ->group(kEngineGroup);
+  verb.add_option("--quantize", options.quantize,
+                  "The store there has experts of 8 or 4 bits")
+      ->type_name("BITS")
+      ->check(CLI::IsMember({8, 4}))
+      ->needs("--offload-dir")
+      ->group(kEngineGroup);
   verb.add_option("--chat-template", options.chat_template,
                   "A Jinja template in place of the model's own")
       ->type_name("FILE")

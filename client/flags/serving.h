@@ -1,4 +1,4 @@
-// The verbs that run a model: `serve` and `run`.
+// The verbs that run a model: `serve`, `run` and `prepare`.
 #ifndef AMOEBA_CLIENT_FLAGS_SERVING_H_
 #define AMOEBA_CLIENT_FLAGS_SERVING_H_
 
@@ -54,7 +54,7 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
       ->excludes("--join", "--workers");
   AddTlsCa(verb, options.tls_ca)->needs("--join");
   verb.add_flag("--as-child", as_child,
-                "Also print the checkpoint's path, and exit at once when the "
+                "Also print the checkpoint's path, and exit when the "
                 "pipe on standard input closes");
   AddTuningFlags(verb, options);
   return &verb;
@@ -135,6 +135,16 @@ inline CLI::App* AddRun(CLI::App& app, RunOptions& options) {
     };
     if (verb.get_options(is_sampling).empty()) options.params.temperature = 0;
   });
+  return &verb;
+}
+
+inline CLI::App* AddPrepare(CLI::App& app, LaunchOptions& options) {
+  CLI::App& verb = *app.add_subcommand(
+      "prepare",
+      "Download a model, tune the kernels for it and, with --offload-dir, "
+      "write a store");
+  verb.add_option("MODEL", options.model, kModelHelp)->required();
+  AddEngineFlags(verb, options);
   return &verb;
 }
 

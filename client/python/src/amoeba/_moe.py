@@ -45,8 +45,10 @@ class Streamer(Protocol):
 
 def _engine_flags(config: Mapping[str, object]) -> dict[str, object]:
     flags = {name: value for name, value in config.items() if value is not None}
-    # Experts are read in place from the checkpoint, so there is nothing to write there.
-    flags.pop("offload_path", None)
+    if (folder := flags.pop("offload_path", None)) is not None:
+        if "offload_dir" in flags:
+            raise ValueError("give offload_path or offload_dir, not both")
+        flags["offload_dir"] = folder
     if (ratio := flags.pop("device_memory_ratio", None)) is not None:
         if not isinstance(ratio, int | float) or not 0 < ratio <= 1:
             raise ValueError(f"device_memory_ratio is {ratio!r}, but must be above 0 and at most 1")
