@@ -8,13 +8,22 @@ package(default_visibility = [
 cc_library(
     name = "scheduler",
     srcs = [
+        "draft_budget.cc",
+        "drafter.cc",
         "page_pool.cc",
         "scheduler.cc",
+        "scheduler_pages.cc",
+        "scheduler_rows.cc",
+        "spill_gate.cc",
     ],
     hdrs = [
+        "draft_budget.h",
+        "drafter.h",
         "page_pool.h",
+        "recent_ratio.h",
         "scheduler.h",
         "sequence.h",
+        "spill_gate.h",
     ],
     deps = [
         "//base:tensor",
@@ -137,12 +146,23 @@ cc_binary(
     ],
 )
 
+cc_binary(
+    name = "scheduler_benchmark",
+    testonly = True,
+    srcs = ["scheduler_benchmark.cc"],
+    deps = [
+        ":scheduler",
+        "@conda//:benchmark",
+    ],
+)
+
 cc_test(
     name = "scheduler_test",
     size = "small",
     srcs = [
         "page_pool_test.cc",
         "scheduler_test.cc",
+        "speculation_test.cc",
     ],
     deps = [
         ":scheduler",

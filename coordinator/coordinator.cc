@@ -55,8 +55,9 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
                .max_seq_length = options_.max_seq_length,
                .state_pages = PageLayout(spec).state_pages,
                .has_encoder = spec.encoder.has_value()}),
-      scheduler_(options_.max_batch_size, PageLayout(spec),
-                 options_.prefix_cache),
+      scheduler_({options_.max_batch_size, options_.prefix_cache,
+                  options_.speculation},
+                 PageLayout(spec)),
       rebalancer_(options_.rebalancing, ExpertsPerLayer(spec)),
       ticked_at_(environment.Now()) {
   for (const int experts : ExpertsPerLayer(spec)) {
@@ -245,7 +246,7 @@ void Coordinator::BeginServing() {
         it != placed_ranks_.end()) {
       holder.old_rank = static_cast<int32_t>(it - placed_ranks_.begin());
     } else {
-      scheduler_.AddHome(id, loaded.kv_pages);
+      scheduler_.AddHome(id, loaded.kv_pages, loaded.spill_slots);
       LOG(INFO) << WorkerName(member.hello) << " joined";
     }
     speeds_.push_back(std::max(member.hello.threads, 1));

@@ -45,6 +45,7 @@ class Coordinator {
     int max_seq_length = 0;  // 0 is the most that those can all hold.
     int max_batch_size = 64;
     bool prefix_cache = true;
+    bool speculation = true;
     absl::Duration heartbeat_timeout = absl::Seconds(3);
     // For work that shows no progress, however long it has run.
     absl::Duration stall_timeout = absl::Seconds(30);

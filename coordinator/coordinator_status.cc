@@ -51,8 +51,7 @@ ServerStatus Coordinator::status() const {
                          .placement_version = placement_.version,
                          .running_sequences = scheduler_.running(),
                          .queued_sequences = scheduler_.waiting(),
-                         .preemptions = scheduler_.preemptions(),
-                         .reused_tokens = scheduler_.reused_tokens(),
+                         .counts = scheduler_.counts(),
                          .steps = committed_steps_,
                          .step_time = step_time_,
                          .worker_time = worker_time_};

@@ -308,7 +308,7 @@ TEST_F(Recovery, FailsRequestsWhenNoWorkerComes) {
 }
 
 // Faults land between any two messages, those of a formation too.
-void RunSchedule(Model model, uint32_t seed, int64_t& preemptions) {
+void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
   constexpr int kRequests = 12;
   std::mt19937 random(seed);
   const bool has_encoder = model == Model::kEncoderDecoder;
@@ -320,15 +320,20 @@ void RunSchedule(Model model, uint32_t seed, int64_t& preemptions) {
     loaded.max_batch_tokens =
         Draw(random, model == Model::kDecoder ? 4 : 32, 64);
     if (has_encoder) loaded.max_seq_length = loaded.max_batch_tokens = 128;
+    loaded.spill_slots = Draw(random, 0, 3) * Draw(random, 1, 10);
+    worker.step_micros = 1000;
     return worker;
   };
   int started = Draw(random, 1, 4);
-  FakeCluster cluster(
-      {.workers = started, .max_batch_size = Draw(random, 1, 10)}, seed, model);
+  FakeCluster cluster({.workers = started,
+                       .max_batch_size = Draw(random, 1, 10),
+                       .prefix_cache = seed % 4 != 0},
+                      seed, model);
   cluster.StartMany(started, random_worker());
+  int errors_left = 4;  // A sequence that meets more in a row is given up.
   cluster.on_answer = [&](WorkerId, const Command&, Report& report) {
     auto* result = std::get_if<StepResult>(&report);
-    if (result != nullptr && Draw(random, 0, 200) == 0) {
+    if (result != nullptr && Draw(random, 0, 200) == 0 && errors_left-- > 0) {
       result->status = absl::DataLossError("read error");
     }
   };
@@ -367,19 +372,77 @@ void RunSchedule(Model model, uint32_t seed, int64_t& preemptions) {
       ExpectAllSolo(cluster, id, id);
     }
   }
-  preemptions += cluster.coordinator().status().preemptions;
+  AddTo(total, cluster.coordinator().status().counts);
 }
 
 TEST(RandomSchedules, GiveSoloOutputsAndLeakNoPage) {
   for (const Model model :
        {Model::kDecoder, Model::kEncoderDecoder, Model::kRecurrent}) {
     SCOPED_TRACE(static_cast<int>(model));
-    int64_t preemptions = 0;
+    SchedulerCounts total;
     for (uint32_t seed = 0; seed < 200; ++seed) {
       SCOPED_TRACE(seed);
-      RunSchedule(model, seed, preemptions);
+      RunSchedule(model, seed, total);
     }
-    EXPECT_GT(preemptions, 100);
+    EXPECT_GT(total.preemptions, 100);
+    EXPECT_GT(total.restored_pages, 0);
+    if (model == Model::kRecurrent) continue;
+    EXPECT_GT(total.accepted_tokens, 100);
+    EXPECT_GT(total.drafted_tokens, total.accepted_tokens + 100);
+  }
+}
+
+// Long answers to a few prompts in one small pool. Moves fail, and so do the
+// steps that make them.
+SchedulerCounts RunUnderPressure(Model model, uint32_t seed) {
+  constexpr int kRequests = 16;
+  std::mt19937 random(seed);
+  FakeWorker worker;
+  worker.loaded.kv_pages =
+      8 + 2 * PageLayout(FakeWorker::Spec(model)).state_pages;
+  worker.loaded.max_seq_length = worker.loaded.max_batch_tokens = 128;
+  worker.loaded.spill_slots = Draw(random, 1, 24);
+  worker.step_micros = 1000;
+  FakeCluster cluster({.prefix_cache = seed % 4 != 0}, seed, model);
+  cluster.StartMany(1, worker);
+  cluster.on_answer = [&](WorkerId id, const Command& command, Report& report) {
+    cluster.node(id).worker.fails_moves = Draw(random, 0, 40) == 0;
+    const auto* plan = std::get_if<StepPlan>(&command);
+    if (plan != nullptr && !plan->saves.empty() && Draw(random, 0, 20) == 0) {
+      for (const PageMove& move :
+           plan->saves) {  // As if it had come no further.
+        cluster.node(id)
+            .worker.spill[static_cast<size_t>(move.slot) * kPageTokens] = -1;
+      }
+      std::get<StepResult>(report).status = absl::DataLossError("read error");
+    }
+  };
+  for (int i = 0; i < kRequests; ++i) {
+    std::mt19937 few(random() % 6);
+    SequenceRequest request = RandomRequest(few, 256, 60, 0);
+    request.max_new_tokens = Draw(random, 30, 66);
+    if (model == Model::kEncoderDecoder) {
+      UseEncoder(request);
+      request.max_new_tokens += 60;
+    }
+    cluster.Submit(request);
+  }
+  cluster.Settle();
+  ExpectAllSolo(cluster, 1, kRequests);
+  return cluster.coordinator().status().counts;
+}
+
+TEST(RandomSchedules, OffloadedPagesComeBackOrAreComputedAgain) {
+  for (const Model model :
+       {Model::kDecoder, Model::kEncoderDecoder, Model::kRecurrent}) {
+    SCOPED_TRACE(static_cast<int>(model));
+    SchedulerCounts total;
+    for (uint32_t seed = 0; seed < 100; ++seed) {
+      SCOPED_TRACE(seed);
+      AddTo(total, RunUnderPressure(model, seed));
+    }
+    EXPECT_GT(total.restored_pages, 100);
+    EXPECT_GT(total.failed_moves, 10);
   }
 }
 

@@ -114,6 +114,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(1, 1 << 20));
   app.add_flag("!--no-prefix-cache", core.prefix_cache,
                "Compute every prompt from its start");
+  app.add_flag("!--no-speculation", core.speculation,
+               "Decode one token a step, and never guess ahead");
   app.add_option("--chat-template", flags.chat_template,
                  "A Jinja file to use in place of the model's template");
   AddSeconds(app, "--heartbeat-timeout", core.heartbeat_timeout, 0.5,

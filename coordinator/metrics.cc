@@ -79,6 +79,8 @@ void Add(const WorkerStatus& worker, const Snapshot& to) {
            worker.loaded.kv_pages);
   to.Gauge("amoeba_kv_pages_used", "Pages that sequences hold.",
            worker.kv_pages_used);
+  to.Gauge("amoeba_kv_offload_pages", "Room for offloaded KV pages.",
+           worker.loaded.spill_slots);
   const CacheStats& cache = worker.cache;
   const auto add_prefetched = [&](const char* guess, int64_t bytes) {
     to.With("guess", guess)
@@ -100,6 +102,25 @@ void Add(const WorkerStatus& worker, const Snapshot& to) {
       to.With("tier", "host"));
 }
 
+void Add(const SchedulerCounts& counts, const Snapshot& to) {
+  to.Total("amoeba_preemptions_total", "Sequences sent back to the queue.",
+           counts.preemptions);
+  to.Total("amoeba_reused_tokens_total",
+           "Tokens not computed, since their pages had been kept.",
+           counts.reused_tokens);
+  to.Total("amoeba_kv_saved_pages_total", "KV pages that were offloaded.",
+           counts.saved_pages);
+  to.Total("amoeba_kv_restored_pages_total", "KV pages that were brought back.",
+           counts.restored_pages);
+  to.Total("amoeba_kv_failed_pages_total",
+           "KV pages that could not be offloaded or brought back.",
+           counts.failed_moves);
+  to.Total("amoeba_drafted_tokens_total", "Tokens that speculation guessed.",
+           counts.drafted_tokens);
+  to.Total("amoeba_accepted_tokens_total", "Guesses that proved right.",
+           counts.accepted_tokens);
+}
+
 void Add(const ServerStatus& status, const Snapshot& to) {
   to.Gauge("amoeba_ready", "Whether the server is ready.",
            status.state == ServerState::kReady);
@@ -109,10 +130,7 @@ void Add(const ServerStatus& status, const Snapshot& to) {
            status.running_sequences);
   to.Gauge("amoeba_queued_sequences", "Sequences that wait for a place.",
            status.queued_sequences);
-  to.Total("amoeba_preemptions_total", "Sequences sent back to the queue.",
-           status.preemptions);
-  to.Total("amoeba_reused_tokens_total", "Tokens found in the prefix cache.",
-           status.reused_tokens);
+  Add(status.counts, to);
   to.Total("amoeba_steps_total", "Committed steps.", status.steps);
   to.Total("amoeba_step_seconds_total", "Time in committed steps.",
            absl::ToDoubleSeconds(status.step_time));

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <iterator>
-#include <numeric>
 #include <ranges>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "base/round.h"
-#include "base/tensor.h"
 #include "glog/logging.h"
 
 namespace amoeba {
@@ -20,45 +17,15 @@ constexpr int kDropsToGiveUp = 6;
 // One less if another death would take the last worker.
 constexpr int kDeathsToGiveUp = 3;
 
-// In the choice of a home, this many cached pages outweigh one more sequence.
-constexpr int kPagesPerSequence = 16;
-
-// Shares `total` as equally as the demands allow.
-std::vector<int> FairShares(std::span<const int> demands, int total) {
-  std::vector<int> order(demands.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](int i) { return demands[i]; });
-  std::vector<int> shares(demands.size());
-  int claimants = static_cast<int>(demands.size());
-  for (const int i : order) {
-    shares[i] = std::min(demands[i], total / claimants--);
-    total -= shares[i];
-  }
-  return shares;
-}
-
-// Tells every rank the rows of all.
-void CountRows(std::span<StepPlan> plans) {
-  std::vector<int32_t> rows(plans.size());
-  std::vector<int32_t> source_rows;
-  for (size_t rank = 0; rank < plans.size(); ++rank) {
-    for (const SequenceChunk& chunk : plans[rank].chunks) {
-      rows[rank] += static_cast<int32_t>(chunk.tokens.size());
-      if (chunk.source.empty()) continue;
-      source_rows.resize(plans.size());
-      source_rows[rank] += chunk.source_length;
-    }
-  }
-  for (StepPlan& plan : plans) {
-    plan.rank_rows = rows;
-    plan.rank_source_rows = source_rows;
-  }
-}
-
 }  // namespace
 
 int Scheduler::Sequence::end() const {
   return static_cast<int>(tokens.size()) - (request.max_new_tokens == 0);
+}
+
+int Scheduler::Sequence::tokens_left() const {
+  return prompt_length + request.max_new_tokens -
+         static_cast<int>(tokens.size());
 }
 
 bool Scheduler::Sequence::suspect() const {
@@ -73,8 +40,20 @@ int Scheduler::Sequence::source_demand() const {
   return computed == 0 ? static_cast<int>(request.source.size()) : 0;
 }
 
-void Scheduler::AddHome(WorkerId worker, int32_t kv_pages) {
-  homes_.try_emplace(worker, Home{PagePool(kv_pages)});
+bool Scheduler::Sequence::Append(SampledToken sample, SequenceUpdate& update) {
+  tokens.push_back(sample.token);
+  if (absl::c_linear_search(request.stop_tokens, sample.token)) {
+    update.finish = FinishReason::kStop;
+  } else if (tokens_left() == 0) {
+    update.finish = FinishReason::kLength;
+  }
+  update.token = std::move(sample);
+  return !update.finish;
+}
+
+void Scheduler::AddHome(WorkerId worker, int32_t kv_pages,
+                        int32_t spill_slots) {
+  homes_.try_emplace(worker, Home{PagePool(kv_pages, spill_slots)});
 }
 
 void Scheduler::RemoveHome(WorkerId worker) {
@@ -121,222 +100,115 @@ std::vector<StepPlan> Scheduler::Plan(int max_rows) {
   AdmitWaiting();
   if (running_.empty()) return {};
 
-  std::vector<StepPlan> plans(homes_.size());
-  const auto sequences = std::views::values(running_);
-  const auto on_trial = std::ranges::find_if(sequences, [](const Sequence& s) {
-    return s.suspect() && s.computed >= s.proven;
-  });
-  if (on_trial != sequences.end()) {
-    PlanRows(*on_trial, std::min((*on_trial).demand(), max_rows), plans);
-  } else {
-    std::vector<const Sequence*> prefills;
-    for (const Sequence* sequence : Runnable(max_rows)) {
-      if (sequence->demand() > 1) {
-        prefills.push_back(sequence);
-      } else if (max_rows > 0) {
-        PlanRows(*sequence, 1, plans);
-        --max_rows;
-      }
-    }
-    PlanPrefills(prefills, max_rows, plans);
+  std::vector<StepPlan> plans = PlanRunning(max_rows);
+  auto plan = plans.begin();
+  for (const Home& home : std::views::values(homes_)) {
+    plan->saves = home.pool.saves();
+    plan++->restores = home.pool.restores();
   }
-  CountRows(plans);
   return plans;
 }
 
-bool Scheduler::SharesPages(const Sequence& sequence) const {
-  return prefix_cache_ && layout_.state_pages == 0 &&
-         sequence.request.source.empty();
-}
-
-std::span<const int32_t> Scheduler::Reusable(const Sequence& sequence) const {
-  if (!SharesPages(sequence)) return {};
-  const int last = sequence.end() - 1;
-  return std::span(sequence.tokens)
-      .first(sequence.request.score_prompt ? std::min(sequence.proven, last)
-                                           : last);
-}
-
-void Scheduler::ReusePages(Sequence& sequence) {
-  sequence.indexed =
-      homes_.at(sequence.home)
-          .pool.Reuse(Reusable(sequence), sequence.indexed, sequence.pages);
-  const int skipped =
-      std::max(0, sequence.indexed * kPageTokens - sequence.computed);
-  reused_tokens_ += skipped;
-  sequence.computed += skipped;
-  sequence.proven = std::max(sequence.proven, sequence.computed);
-}
-
-// Gives each sequence a page for its newest token, taking it from the youngest
-// on the same home if need be. The oldest therefore always goes on.
-void Scheduler::GrowRunning() {
-  for (auto it = running_.begin(); it != running_.end();) {
-    Sequence& sequence = it->second;
-    if (std::ssize(sequence.pages) * kPageTokens >= sequence.end()) {
-      ++it;
-    } else if (PagePool& pool = homes_.at(sequence.home).pool;
-               pool.free() > 0) {
-      sequence.pages.push_back(pool.Take());
-    } else {
-      const SequenceId youngest =
-          std::find_if(running_.rbegin(), running_.rend(), [&](const auto& s) {
-            return s.second.home == sequence.home;
-          })->first;
-      if (youngest == it->first) ++it;
-      Requeue(youngest);
-      ++preemptions_;
-    }
-  }
-}
-
-void Scheduler::AdmitWaiting() {
-  while (!waiting_.empty() && running() < max_batch_size_) {
-    Sequence& sequence = waiting_.begin()->second;
-    const int pages = CeilDiv(sequence.end(), kPageTokens);
-    const int fixed_pages = layout_.FixedPages(sequence.source_demand());
-    Home* best = nullptr;
-    std::pair<int, int> least_cost;
-    for (auto& [worker, home] : homes_) {
-      // A spare page for each sequence that is there already, or the newcomer
-      // would often be preempted as soon as its prefill was paid for.
-      if (home.pool.free() < pages + fixed_pages + home.sequences) continue;
-      const std::pair cost(home.sequences * kPagesPerSequence -
-                               home.pool.Match(Reusable(sequence)),
-                           -home.pool.free());
-      if (best == nullptr || cost < least_cost) {
-        least_cost = cost;
-        best = &home;
-        sequence.home = worker;
-      }
-    }
-    if (best == nullptr) return;  // Nothing overtakes, so nothing starves.
-    ++best->sequences;
-    ReusePages(sequence);
-    while (std::ssize(sequence.pages) < pages)
-      sequence.pages.push_back(best->pool.Take());
-    for (int i = 0; i < fixed_pages; ++i) {
-      sequence.fixed_pages.push_back(best->pool.Take());
-    }
-    running_.insert(waiting_.extract(waiting_.begin()));
-  }
-}
-
-// A source text is encoded whole. Once one has to wait for a later step, so do
-// all that came after it, or short texts could keep a long one out for ever.
-std::vector<const Scheduler::Sequence*> Scheduler::Runnable(
-    int max_source_rows) const {
-  std::vector<const Sequence*> runnable;
-  int64_t source_rows = 0;
-  for (const Sequence& sequence : std::views::values(running_)) {
-    source_rows += sequence.source_demand();
-    if (sequence.source_demand() == 0 || source_rows <= max_source_rows) {
-      runnable.push_back(&sequence);
-    }
-  }
-  return runnable;
-}
-
-// A step lasts as long as its busiest home, so the homes share the rows.
-void Scheduler::PlanPrefills(std::span<const Sequence* const> sequences,
-                             int max_rows, std::span<StepPlan> plans) {
-  std::vector<int> demands(plans.size());
-  for (const Sequence* sequence : sequences) {
-    int& demand = demands[RankOf(sequence->home)];
-    demand = std::min(demand + sequence->demand(), max_rows);
-  }
-  std::vector<int> shares = FairShares(demands, max_rows);
-  for (const Sequence* sequence : sequences) {
-    int& share = shares[RankOf(sequence->home)];
-    const int rows = std::min(sequence->demand(), share);
-    if (rows > 0) PlanRows(*sequence, rows, plans);
-    share -= rows;
-  }
-}
-
-void Scheduler::PlanRows(const Sequence& sequence, int rows,
-                         std::span<StepPlan> plans) {
-  const SequenceRequest& request = sequence.request;
-  const std::vector<int32_t>& tokens = sequence.tokens;
-  const int begin = sequence.computed;
-  const int end = begin + rows;
-  const int rank = RankOf(sequence.home);
-
-  SequenceChunk& chunk = plans[rank].chunks.emplace_back();
-  chunk.first_position = begin;
-  chunk.tokens.assign(tokens.begin() + begin, tokens.begin() + end);
-  chunk.pages.assign(sequence.pages.begin(),
-                     sequence.pages.begin() + CeilDiv(end, kPageTokens));
-  chunk.fixed_pages = sequence.fixed_pages;
-  chunk.source_length = static_cast<int32_t>(request.source.size());
-  if (begin == 0) chunk.source = request.source;
-  chunk.sampling = request.sampling;
-  if (request.score_prompt) {
-    // Proven rows were scored when they first ran.
-    for (int position = std::max(begin, sequence.proven);
-         position < std::min(end, sequence.prompt_length - 1); ++position) {
-      chunk.logit_rows.push_back({position - begin, tokens[position + 1]});
-    }
-  }
-  if (end == std::ssize(tokens)) {
-    chunk.logit_rows.push_back({.row = rows - 1});
-    if (request.sampling.has_penalties()) {
-      chunk.history = tokens;
-      chunk.prompt_length = sequence.prompt_length;
-    }
-  }
-  step_.push_back({.id = request.id,
-                   .home = sequence.home,
-                   .rank = rank,
-                   .end = end,
-                   .logit_rows = static_cast<int>(chunk.logit_rows.size())});
-}
-
 void Scheduler::Commit(std::span<StepResult> results) {
+  ObserveTimes(results);
+  auto result = results.begin();
+  for (const WorkerId worker : std::views::keys(homes_)) {
+    SettleMoves(worker, !result++->moves_failed);
+  }
   std::vector<size_t> taken(results.size());
   for (const Slice& slice : step_) {
     const auto samples = std::span(results[slice.rank].samples)
                              .subspan(taken[slice.rank], slice.logit_rows);
     taken[slice.rank] += samples.size();
     if (const auto it = running_.find(slice.id); it != running_.end()) {
-      Advance(it->second, slice.end, samples);
+      Advance(it->second, slice, samples);
     }
   }
   step_.clear();
 }
 
-void Scheduler::Advance(Sequence& sequence, int end,
-                        std::span<SampledToken> samples) {
-  sequence.computed = end;
-  sequence.proven = std::max(sequence.proven, end);
-  if (end >= sequence.record.lapses_at) sequence.record = {};
-  if (SharesPages(sequence)) {
-    sequence.indexed = homes_.at(sequence.home)
-                           .pool.Index(std::span(sequence.tokens).first(end),
-                                       sequence.indexed, sequence.pages);
+void Scheduler::ObserveTimes(std::span<const StepResult> results) {
+  int rows = 0;
+  int drafted = 0;
+  bool decoding = true;
+  for (const Slice& slice : step_) {
+    rows += slice.rows;
+    decoding = decoding && slice.rows == 1 && slice.end > 1;
+    drafted += static_cast<int>(slice.draft.size());
   }
-  if (samples.empty()) return;
+  // Every rank waits for the moves of all.
+  int64_t run_micros = 0;
+  int64_t move_micros = 0;
+  for (const StepResult& result : results) {
+    run_micros = std::max(run_micros, result.run_micros);
+    move_micros =
+        std::max(move_micros, result.save_micros + result.restore_micros);
+  }
+  const int64_t micros = run_micros - move_micros;
+  if (decoding) {
+    draft_budget_.Observe(rows, drafted, micros);
+  } else {
+    draft_budget_.Interrupt();
+  }
 
-  const SequenceRequest& request = sequence.request;
-  SequenceUpdate& update = updates_.emplace_back();
-  update.id = request.id;
-  if (end == std::ssize(sequence.tokens)) {
-    update.token = std::move(samples.back());
-    samples = samples.first(samples.size() - 1);
-    sequence.tokens.push_back(update.token->token);
-    if (absl::c_linear_search(request.stop_tokens, update.token->token)) {
-      update.finish = FinishReason::kStop;
-    } else if (end + 1 - sequence.prompt_length == request.max_new_tokens) {
-      update.finish = FinishReason::kLength;
+  auto result = results.begin();
+  for (Home& home : std::views::values(homes_)) {
+    const auto saves = static_cast<int>(home.pool.saves().size());
+    const auto restores = static_cast<int>(home.pool.restores().size());
+    if (!decoding) home.gate.ObservePrefill(rows, micros);
+    home.gate.ObserveMoves(saves, restores, *result);
+    home.pool.AllowMoves(home.gate.saving(), home.gate.restoring());
+    if (result++->moves_failed) {
+      counts_.failed_moves += saves + restores;
+    } else {
+      counts_.saved_pages += saves;
+      counts_.restored_pages += restores;
     }
-  } else if (end == sequence.end()) {
+  }
+}
+
+void Scheduler::Advance(Sequence& sequence, const Slice& slice,
+                        std::span<SampledToken> samples) {
+  const SequenceId id = slice.id;
+  const bool samples_next = slice.end == std::ssize(sequence.tokens);
+  const auto next = samples.last(samples_next ? 1 + slice.draft.size() : 0);
+  const auto scores = samples.first(samples.size() - next.size());
+
+  SequenceUpdate update = {.id = id};
+  std::ranges::move(scores, std::back_inserter(update.prompt_scores));
+  sequence.computed = slice.end;
+  counts_.drafted_tokens += std::ssize(slice.draft);
+  if (samples_next) {
+    size_t accepted = 0;
+    while (sequence.Append(std::move(next[accepted]), update) &&
+           accepted < slice.draft.size() &&
+           sequence.tokens.back() == slice.draft[accepted]) {
+      updates_.push_back(std::exchange(update, {.id = id}));
+      ++accepted;
+      ++sequence.computed;
+      ++counts_.accepted_tokens;
+    }
+  } else if (slice.end == sequence.end() && !scores.empty()) {
     update.finish = FinishReason::kLength;
   }
-  std::ranges::move(samples, std::back_inserter(update.prompt_scores));
-  if (update.finish) Cancel(update.id);
+
+  sequence.proven = std::max(sequence.proven, sequence.computed);
+  if (sequence.computed >= sequence.record.lapses_at) sequence.record = {};
+  if (SharesPages(sequence)) {
+    sequence.indexed =
+        homes_.at(sequence.home)
+            .pool.Index(std::span(sequence.tokens).first(sequence.computed),
+                        sequence.indexed, sequence.pages);
+  }
+  if (update.finish) Cancel(id);
+  if (!samples.empty()) updates_.push_back(std::move(update));
 }
 
 void Scheduler::Drop(std::string_view cause) {
+  draft_budget_.Interrupt();
+  for (const WorkerId worker : std::views::keys(homes_)) {
+    SettleMoves(worker, /*made=*/false);
+  }
   for (const Slice& slice : step_) {
     Sequences& holder = running_.contains(slice.id) ? running_ : waiting_;
     const auto it = holder.find(slice.id);
@@ -375,23 +247,6 @@ Scheduler::HomeLoad Scheduler::load(WorkerId worker) const {
 
 int Scheduler::RankOf(WorkerId worker) const {
   return static_cast<int>(std::distance(homes_.begin(), homes_.find(worker)));
-}
-
-void Scheduler::ReleasePages(Sequence& sequence) {
-  Home& home = homes_.at(sequence.home);
-  home.pool.Return(sequence.pages);
-  home.pool.Return(sequence.fixed_pages);
-  --home.sequences;
-  sequence.pages.clear();
-  sequence.fixed_pages.clear();
-  sequence.indexed = 0;
-  sequence.computed = 0;
-}
-
-void Scheduler::Requeue(SequenceId id) {
-  auto node = running_.extract(id);
-  ReleasePages(node.mapped());
-  waiting_.insert(std::move(node));
 }
 
 }  // namespace amoeba

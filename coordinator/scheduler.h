@@ -3,14 +3,18 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/draft_budget.h"
+#include "coordinator/drafter.h"
 #include "coordinator/page_pool.h"
 #include "coordinator/sequence.h"
+#include "coordinator/spill_gate.h"
 #include "model/control.h"
 #include "model/page_layout.h"
 
@@ -22,33 +26,44 @@ namespace amoeba {
 // A sequence either waits, or runs on a home worker and holds pages there for
 // all of its tokens, and the fixed ones of page_layout.h. Sequences start in
 // order of arrival and give way in the opposite order. One that gives way, or
-// loses its home, waits again and later recomputes its KV. Only `Commit`
-// advances a sequence, so a step can be dropped. It may have changed recurrent
-// state all the same, so if the model has any, the sequences of a dropped step
-// start again from position 0.
+// loses its home, waits again and later recomputes whatever of its KV is gone.
+// Only `Commit` advances a sequence, so a step can be dropped. It may have
+// changed recurrent state all the same, so if the model has any, the sequences
+// of a dropped step start again from position 0.
 //
 // With a prefix cache, a sequence skips the whole pages of its tokens that its
 // home has already, from any sequence, open or finished. That needs a model
-// without fixed pages, whose state is all in its keys and values.
+// without fixed pages, whose state is all in its keys and values. Any other
+// sequence that gives way parks its pages in the index, for itself alone.
+// Either way, a home's spill slots keep what its pool evicts.
+//
+// With speculation, a step without prefill may run drafted tokens after a
+// decode row. Each row is sampled as it would be alone, and counts if the
+// drafted tokens up to it are those that were sampled. The KV of the others
+// lies past `computed`, where nothing reads or indexes it.
 //
 // A dropped step counts against each sequence in it until that sequence gets
 // past the rows it had there. One under suspicion tries those rows in a step of
 // its own, so that only a sequence that keeps failing alone is given up.
 class Scheduler {
  public:
+  struct Options {
+    int max_batch_size = 0;
+    bool prefix_cache = false;
+    bool speculation = false;
+  };
+
   struct HomeLoad {
     int sequences = 0;
     int32_t pages_used = 0;
   };
 
-  Scheduler(int max_batch_size, PageLayout layout, bool prefix_cache = false)
-      : max_batch_size_(max_batch_size),
-        layout_(std::move(layout)),
-        prefix_cache_(prefix_cache) {}
+  Scheduler(const Options& options, PageLayout layout)
+      : options_(options), layout_(std::move(layout)) {}
 
   // A home's rank is its place in the order of ids. Each must have the pages
   // for the longest sequence. Adding a home again changes nothing.
-  void AddHome(WorkerId worker, int32_t kv_pages);
+  void AddHome(WorkerId worker, int32_t kv_pages, int32_t spill_slots = 0);
   void RemoveHome(WorkerId worker);
 
   void Add(SequenceRequest request);
@@ -69,15 +84,24 @@ class Scheduler {
 
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
-  int64_t preemptions() const { return preemptions_; }
-  // Tokens that the prefix cache has saved from running.
-  int64_t reused_tokens() const { return reused_tokens_; }
+  const SchedulerCounts& counts() const { return counts_; }
   HomeLoad load(WorkerId worker) const;
 
  private:
   struct Home {
     PagePool pool;
+    SpillGate gate;
     int sequences = 0;
+  };
+
+  // A waiting sequence's fixed pages and then its others, in its home's index.
+  struct Parking {
+    int64_t ticket = 0;
+    int pages = 0;
+    int computed = 0;
+
+    // What they are indexed by: no prompt, and no other parking, has these.
+    std::vector<int32_t> Tokens() const;
   };
 
   // What speaks against a sequence.
@@ -100,14 +124,20 @@ class Scheduler {
     int computed = 0;  // Tokens whose KV is in `pages`.
     int proven = 0;    // The most that `computed` has ever been.
     Record record;
+    std::optional<Parking> parking;
+    Drafter drafter;
 
     // The tokens that it has to run. Scoring needs no row for the last.
     int end() const;
+    // The new tokens that it may still get.
+    int tokens_left() const;
     bool suspect() const;
     // The rows that it could run now.
     int demand() const;
     // The rows that its next chunk would take in the encoder.
     int source_demand() const;
+    // Adds a new token, also to `update`, and returns whether more may follow.
+    bool Append(SampledToken sample, SequenceUpdate& update);
   };
   using Sequences = std::map<SequenceId, Sequence>;
 
@@ -116,35 +146,53 @@ class Scheduler {
     SequenceId id = 0;
     WorkerId home = 0;
     int rank = 0;
+    // Both without the draft.
+    int rows = 0;
     int end = 0;
     int logit_rows = 0;
+    std::vector<int32_t> draft;
   };
 
   int RankOf(WorkerId worker) const;
+  void ObserveTimes(std::span<const StepResult> results);
+  void Advance(Sequence& sequence, const Slice& slice,
+               std::span<SampledToken> samples);
+
+  // In scheduler_pages.cc.
   bool SharesPages(const Sequence& sequence) const;
   // The tokens whose rows it need not run itself.
   std::span<const int32_t> Reusable(const Sequence& sequence) const;
   void ReusePages(Sequence& sequence);
   void GrowRunning();
+  void Preempt(Sequence& sequence);
   void AdmitWaiting();
-  std::vector<const Sequence*> Runnable(int max_source_rows) const;
-  void PlanPrefills(std::span<const Sequence* const> sequences, int max_rows,
-                    std::span<StepPlan> plans);
-  void PlanRows(const Sequence& sequence, int rows, std::span<StepPlan> plans);
-  void Advance(Sequence& sequence, int end, std::span<SampledToken> samples);
+  // The pages that `worker` would save a waiting sequence from computing.
+  int KeptPages(const Sequence& sequence, WorkerId worker) const;
+  void Unpark(Sequence& sequence);
+  void SettleMoves(WorkerId worker, bool made);
   void ReleasePages(Sequence& sequence);
   void Requeue(SequenceId id);
 
-  int max_batch_size_;
+  // In scheduler_rows.cc.
+  std::vector<StepPlan> PlanRunning(int max_rows);
+  std::vector<Sequence*> Runnable(int max_source_rows);
+  // Returns a draft for each of `decodes`, of at most `max_rows` in all.
+  std::vector<std::vector<int32_t>> Draft(std::span<Sequence* const> decodes,
+                                          int max_rows);
+  void PlanPrefills(std::span<Sequence* const> sequences, int max_rows,
+                    std::span<StepPlan> plans);
+  void PlanRows(const Sequence& sequence, int rows, std::span<StepPlan> plans,
+                std::vector<int32_t> draft = {});
+
+  Options options_;
   PageLayout layout_;
-  bool prefix_cache_;
   std::map<WorkerId, Home> homes_;
   Sequences waiting_;
   Sequences running_;
+  DraftBudget draft_budget_;
   std::vector<Slice> step_;
   std::vector<SequenceUpdate> updates_;
-  int64_t preemptions_ = 0;
-  int64_t reused_tokens_ = 0;
+  SchedulerCounts counts_;
 };
 
 }  // namespace amoeba

@@ -40,7 +40,7 @@ std::vector<StepPlan> Step(Scheduler& scheduler, int max_rows) {
                                    chunk.logit_rows.size());
     }
   }
-  scheduler.Commit(results);
+  if (!plans.empty()) scheduler.Commit(results);
   return plans;
 }
 
@@ -53,7 +53,7 @@ std::vector<size_t> Rows(const StepPlan& plan) {
 }
 
 TEST(Scheduler, RunsOnlyWhatFollowsACachedPrefixAndAlwaysTheLastRow) {
-  Scheduler scheduler(8, Layout(), /*prefix_cache=*/true);
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
   scheduler.AddHome(1, 100);
   const auto rows_for = [&](SequenceId id, int prompt, bool score = false) {
     scheduler.Add({.id = id,
@@ -66,12 +66,12 @@ TEST(Scheduler, RunsOnlyWhatFollowsACachedPrefixAndAlwaysTheLastRow) {
   EXPECT_EQ(rows_for(2, 130), 130 - 96);
   EXPECT_EQ(rows_for(3, 128), 128 - 96);
   EXPECT_EQ(rows_for(4, 128, /*score=*/true), 128);
-  EXPECT_EQ(scheduler.reused_tokens(), 2 * 96);
+  EXPECT_EQ(scheduler.counts().reused_tokens, 2 * 96);
   EXPECT_EQ(scheduler.load(1).pages_used, 0);
 }
 
 TEST(Scheduler, PromptsThatArriveTogetherShareTheirPrefill) {
-  Scheduler scheduler(8, Layout(), /*prefix_cache=*/true);
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
   scheduler.AddHome(1, 100);
   for (SequenceId id = 1; id <= 3; ++id) {
     scheduler.Add(
@@ -83,7 +83,7 @@ TEST(Scheduler, PromptsThatArriveTogetherShareTheirPrefill) {
 }
 
 TEST(Scheduler, ALaterTurnGoesToTheHomeThatHasTheEarlierOnes) {
-  Scheduler scheduler(8, Layout(), /*prefix_cache=*/true);
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
   for (const WorkerId home : {1, 2}) scheduler.AddHome(home, 100);
   for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 64, 1));
   Step(scheduler, 200);
@@ -93,7 +93,7 @@ TEST(Scheduler, ALaterTurnGoesToTheHomeThatHasTheEarlierOnes) {
 }
 
 TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 100);
   scheduler.Add(Request(1, 4));
   scheduler.Add(Request(2, 40));
@@ -106,7 +106,7 @@ TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
 }
 
 TEST(Scheduler, RunsNoMoreThanTheBatchSize) {
-  Scheduler scheduler(3, Layout());
+  Scheduler scheduler({.max_batch_size = 3}, Layout());
   scheduler.AddHome(1, 100);
   for (int id = 1; id <= 1000; ++id) scheduler.Add(Request(id, 2));
   EXPECT_THAT(Step(scheduler, 64)[0].chunks, SizeIs(3));
@@ -114,7 +114,7 @@ TEST(Scheduler, RunsNoMoreThanTheBatchSize) {
 }
 
 TEST(Scheduler, SpreadsSequencesAndPrefillRowsOverHomes) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   for (const WorkerId home : {1, 2, 3}) scheduler.AddHome(home, 100);
   scheduler.Add(Request(1, 200));
   scheduler.Add(Request(2, 200));
@@ -123,7 +123,7 @@ TEST(Scheduler, SpreadsSequencesAndPrefillRowsOverHomes) {
 }
 
 TEST(Scheduler, ChoosesAHomeThatHasThePages) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 4);
   scheduler.AddHome(2, 100);
   for (int id = 1; id <= 4; ++id) scheduler.Add(Request(id, 100));
@@ -133,7 +133,7 @@ TEST(Scheduler, ChoosesAHomeThatHasThePages) {
 }
 
 TEST(Scheduler, PreemptsTheYoungestAndDoesNotScoreItsPromptAgain) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 3);
   scheduler.Add(Request(1, 30, 20));
   SequenceRequest scored = Request(2, 30, 20);
@@ -141,7 +141,7 @@ TEST(Scheduler, PreemptsTheYoungestAndDoesNotScoreItsPromptAgain) {
   scheduler.Add(scored);
   while (!Step(scheduler, 64).empty()) {
   }
-  EXPECT_EQ(scheduler.preemptions(), 1);
+  EXPECT_EQ(scheduler.counts().preemptions, 1);
   size_t scores = 0;
   std::vector<SequenceId> finished;
   for (const SequenceUpdate& update : scheduler.TakeUpdates()) {
@@ -154,7 +154,7 @@ TEST(Scheduler, PreemptsTheYoungestAndDoesNotScoreItsPromptAgain) {
 }
 
 TEST(Scheduler, RecomputesOnlyTheSequencesOfALostHome) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 100);
   scheduler.AddHome(2, 100);
   scheduler.Add(Request(1, 10));
@@ -167,7 +167,7 @@ TEST(Scheduler, RecomputesOnlyTheSequencesOfALostHome) {
 }
 
 TEST(Scheduler, RestartsOnlyTheRecurrentSequencesOfADroppedStep) {
-  Scheduler scheduler(8, Layout(/*state_pages=*/3));
+  Scheduler scheduler({.max_batch_size = 8}, Layout(/*state_pages=*/3));
   scheduler.AddHome(1, 100);
   scheduler.Add(Request(1, 10));
   scheduler.Add(Request(2, 20));
@@ -179,7 +179,7 @@ TEST(Scheduler, RestartsOnlyTheRecurrentSequencesOfADroppedStep) {
 }
 
 TEST(Scheduler, EncodesSourceTextsWholeAndInOrder) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 100);
   scheduler.AddHome(2, 100);
   scheduler.Add(SourceRequest(1, 40));
@@ -194,7 +194,7 @@ TEST(Scheduler, EncodesSourceTextsWholeAndInOrder) {
 }
 
 TEST(Scheduler, SkipsASequenceThatWasCancelledInFlight) {
-  Scheduler scheduler(8, Layout());
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 100);
   scheduler.Add(Request(1, 5));
   scheduler.Add(Request(2, 5));
@@ -207,6 +207,79 @@ TEST(Scheduler, SkipsASequenceThatWasCancelledInFlight) {
   EXPECT_EQ(updates[0].id, 2);
   EXPECT_EQ(updates[0].token, SampledToken{.token = 8});
   EXPECT_EQ(scheduler.load(1).pages_used, 1);
+}
+
+// Runs a prompt of one repeated token, and returns its first plan.
+StepPlan RunPrompt(Scheduler& scheduler, SequenceId id, int32_t token) {
+  scheduler.Add({.id = id,
+                 .prompt = std::vector<int32_t>(100, token),
+                 .max_new_tokens = 1});
+  return Step(scheduler, 200)[0];
+}
+
+TEST(KvOffload, AnEvictedPrefixComesBackAndIsWrittenOnce) {
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
+  scheduler.AddHome(1, /*kv_pages=*/4, /*spill_slots=*/8);
+  RunPrompt(scheduler, 1, 7);
+  EXPECT_THAT(RunPrompt(scheduler, 2, 8).saves, SizeIs(3));
+  const StepPlan again = RunPrompt(scheduler, 3, 7);
+  EXPECT_THAT(again.restores, SizeIs(3));
+  EXPECT_THAT(Rows(again), ElementsAre(4));
+  EXPECT_THAT(RunPrompt(scheduler, 4, 8).saves, IsEmpty());
+}
+
+TEST(KvOffload, TooFewSlotsKeepTheStartOfAPrefix) {
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
+  scheduler.AddHome(1, /*kv_pages=*/4, /*spill_slots=*/2);
+  RunPrompt(scheduler, 1, 7);
+  EXPECT_THAT(RunPrompt(scheduler, 2, 8).saves, SizeIs(2));
+  EXPECT_THAT(Rows(RunPrompt(scheduler, 3, 7)), ElementsAre(100 - 64));
+}
+
+TEST(KvOffload, TheRestoresOfADroppedStepAreComputedInstead) {
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
+  scheduler.AddHome(1, /*kv_pages=*/4, /*spill_slots=*/8);
+  RunPrompt(scheduler, 1, 7);
+  RunPrompt(scheduler, 2, 8);
+  scheduler.Add(
+      {.id = 3, .prompt = std::vector<int32_t>(100, 7), .max_new_tokens = 1});
+  EXPECT_THAT(scheduler.Plan(200)[0].restores, SizeIs(3));
+  scheduler.Drop("");
+  EXPECT_THAT(Rows(Step(scheduler, 200)[0]), ElementsAre(100));
+  EXPECT_THAT(Rows(RunPrompt(scheduler, 4, 8)), ElementsAre(100));
+}
+
+TEST(KvOffload, APreemptedRecurrentSequenceRunsNoRowTwice) {
+  Scheduler scheduler({.max_batch_size = 8}, Layout(/*state_pages=*/2));
+  scheduler.AddHome(1, /*kv_pages=*/7, /*spill_slots=*/8);
+  for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 30, 100));
+  int rows = 0;
+  while (scheduler.running() + scheduler.waiting() > 0) {
+    rows += Step(scheduler, 64)[0].rank_rows[0];
+  }
+  EXPECT_EQ(scheduler.counts().preemptions, 1);
+  EXPECT_EQ(scheduler.counts().restored_pages, 3);
+  EXPECT_EQ(rows, 2 * 129);
+}
+
+TEST(SpillGate, PausesWhileMovingIsDearerThanComputing) {
+  SpillGate gate;
+  gate.ObservePrefill(64, 64'000);  // 32 ms for a page.
+  gate.ObserveMoves(10, 10, {.save_micros = 50'000, .restore_micros = 50'000});
+  EXPECT_TRUE(gate.saving());
+  gate.ObserveMoves(10, 0, {.save_micros = 900'000});
+  EXPECT_FALSE(gate.saving());
+  EXPECT_TRUE(gate.restoring());
+  gate.ObserveMoves(0, 10, {.restore_micros = 900'000});
+  EXPECT_FALSE(gate.restoring());
+  for (int i = 0; i < SpillGate::kPauseSteps; ++i) gate.ObserveMoves(0, 0, {});
+  EXPECT_TRUE(gate.saving() && gate.restoring());
+}
+
+TEST(SpillGate, StopsSavingAfterAFailure) {
+  SpillGate gate;
+  gate.ObserveMoves(1, 0, {.moves_failed = true});
+  EXPECT_FALSE(gate.saving());
 }
 
 }  // namespace

@@ -44,6 +44,17 @@ struct SequenceUpdate {
   bool is_last() const { return finish.has_value() || !status.ok(); }
 };
 
+// What has happened to all sequences so far.
+struct SchedulerCounts {
+  int64_t preemptions = 0;
+  int64_t reused_tokens = 0;  // Not run, since their pages had been kept.
+  int64_t saved_pages = 0;
+  int64_t restored_pages = 0;
+  int64_t failed_moves = 0;  // Pages that a worker could not save or restore.
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;  // Of those.
+};
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_COORDINATOR_SEQUENCE_H_

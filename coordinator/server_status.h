@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "coordinator/sequence.h"
 #include "model/control.h"
 
 namespace amoeba {
@@ -56,8 +57,7 @@ struct ServerStatus {
   int64_t placement_version = 0;
   int running_sequences = 0;
   int queued_sequences = 0;
-  int64_t preemptions = 0;
-  int64_t reused_tokens = 0;  // Found in the prefix cache.
+  SchedulerCounts counts;
   int64_t steps = 0;
   absl::Duration step_time;
   absl::Duration worker_time;

@@ -32,6 +32,9 @@ constexpr int kReaderThreads = 4;
 // When the device holds every expert, each passes through the host only once.
 constexpr int kTransitSlots = 16;
 
+// The coordinator keeps an entry for each.
+constexpr int kMostSpillSlots = 1 << 17;
+
 MemoryUsage ComputeUsage(const Footprint& footprint, const MemoryPlan& plan) {
   return {footprint.dense_weights, plan.expert_slots * footprint.expert_slot,
           plan.kv_pages * footprint.kv_page,
@@ -74,6 +77,7 @@ class Planner {
     Grow(&MemoryPlan::reader_threads, kReaderThreads, 8);
     GrowSteps(std::max(kBatchTokens, footprint_.has_encoder ? useful : 0), 4);
     GrowKv(PagesFor(useful), 2);
+    GrowSpill();
     const int64_t full_batch = int64_t{PagesFor(longest)} *
                                OrElse(request_.max_batch_size, kBatchSize);
     const bool offloads =
@@ -175,6 +179,14 @@ class Planner {
          static_cast<int>(std::min<int64_t>(most, kMostPages)), shares);
   }
 
+  void GrowSpill() {
+    if (request_.spill_bytes == 0) return;
+    Grow(&MemoryPlan::spill_slots,
+         static_cast<int>(std::min<int64_t>(
+             request_.spill_bytes / footprint_.kv_page, kMostSpillSlots)),
+         8);
+  }
+
   // By doubling, since kernels work in tiles of rows.
   void GrowSteps(int most, int shares) {
     if (request_.max_batch_tokens > 0) return;
@@ -248,6 +260,10 @@ MemoryUsage HostUsage(const Footprint& footprint, const MemoryPlan& plan) {
                          host->scratch(plan.max_batch_tokens), host->runtime}
            : ComputeUsage(footprint, plan);
   usage.scratch += plan.reader_threads * footprint.reader;
+  if (plan.spill_slots > 0) {
+    // Pages pass through a buffer, and to a file also through the page cache.
+    usage.kv += (1 + (host ? plan.spill_slots : 1)) * footprint.kv_page;
+  }
   return usage;
 }
 
@@ -283,11 +299,19 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
       line("scratch", usage.scratch,
            absl::StrFormat("%d tokens a step", plan.max_batch_tokens)) +
       line("runtime", usage.runtime);
-  if (!footprint.host) return parts + line("total", usage.total());
+  const std::string spill =
+      plan.spill_slots == 0
+          ? ""
+          : line(
+                "KV offload", plan.spill_slots * footprint.kv_page,
+                absl::StrFormat(
+                    "%d tokens, %s", int64_t{plan.spill_slots} * kPageTokens,
+                    footprint.host ? "part of the host runtime" : "in a file"));
+  if (!footprint.host) return parts + line("total", usage.total()) + spill;
   return parts + line("device total", usage.total()) +
          line("host cache", host.experts, slots(plan.host_slots)) +
          line("host runtime", host.total() - host.experts) +
-         line("host total", host.total());
+         line("host total", host.total()) + spill;
 }
 
 }  // namespace amoeba

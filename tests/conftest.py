@@ -38,7 +38,8 @@ def tiny(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def plain_server(tiny_moe):
     """One worker with one thread and every expert in memory: what all else must equal."""
-    with serve(tiny_moe, "--workers", 1, "--threads", 1, "--no-prefix-cache") as server:
+    flags = ["--workers", 1, "--threads", 1, "--no-prefix-cache", "--no-speculation"]
+    with serve(tiny_moe, *flags) as server:
         yield server
 
 

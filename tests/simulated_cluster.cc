@@ -23,6 +23,26 @@ constexpr absl::Duration kHang = absl::Seconds(60);
 // A guess that the workers are blocked. A wrong one only drops a step early.
 constexpr absl::Duration kLull = absl::Milliseconds(5);
 
+// Fails when `countdown` reaches 0.
+class FaultySpillStore final : public SpillStore {
+ public:
+  FaultySpillStore(int slots, std::atomic<int>& countdown)
+      : store_(InMemory(slots).value()), countdown_(countdown) {}
+
+  absl::Status Write(int slot, std::span<const std::byte> page) override {
+    if (--countdown_ == 0) return absl::ResourceExhaustedError("full");
+    return store_->Write(slot, page);
+  }
+  absl::Status Read(int slot, std::span<std::byte> page) override {
+    if (--countdown_ == 0) return absl::DataLossError("damaged");
+    return store_->Read(slot, page);
+  }
+
+ private:
+  const std::unique_ptr<SpillStore> store_;
+  std::atomic<int>& countdown_;
+};
+
 }  // namespace
 
 // One worker process.
@@ -51,6 +71,7 @@ class SimulatedCluster::Node {
 
   Worker& worker() { return worker_; }
   void FailNextRead() { fail_read_ = true; }
+  void FailMove(int nth) { moves_to_failure_ = nth; }
 
  private:
   std::unique_ptr<Backend> MakeBackend() const {
@@ -87,7 +108,12 @@ class SimulatedCluster::Node {
       return WeightReader::Open(spec, options);
     };
     // A worker that misses this on a busy machine is evicted, which is allowed.
-    return {memory, make_backend, open_reader, absl::Milliseconds(200)};
+    Worker::Options options = {memory, make_backend, open_reader,
+                               absl::Milliseconds(200)};
+    options.open_spill = [this](int slots) {
+      return std::make_unique<FaultySpillStore>(slots, moves_to_failure_);
+    };
+    return options;
   }
 
   void Serve() {
@@ -112,6 +138,7 @@ class SimulatedCluster::Node {
   std::deque<Command> commands_;  // The front one stays while it runs.
   bool dying_ = false;
   std::atomic<bool> fail_read_ = false;
+  std::atomic<int> moves_to_failure_ = 0;
   std::shared_ptr<Backend> backend_;
   std::unique_ptr<Transport> transport_;
   Worker worker_;
@@ -157,7 +184,9 @@ bool SimulatedCluster::DeliverOne(absl::Duration patience) {
     report = std::move(reports_.front());
     reports_.pop_front();
   }
-  if (const auto* result = std::get_if<StepResult>(&report.second)) {
+  if (auto* result = std::get_if<StepResult>(&report.second)) {
+    result->run_micros = 1000;
+    result->save_micros = result->restore_micros = 0;
     if (!result->status.ok() && !absl::IsAborted(result->status)) {
       CHECK_NE(result->status.message().find(std::strerror(EIO)),
                std::string::npos)
@@ -215,6 +244,10 @@ void SimulatedCluster::FailExchange(WorkerId worker, int nth) {
 
 void SimulatedCluster::FailNextRead(WorkerId worker) {
   if (nodes_.contains(worker)) nodes_.at(worker)->FailNextRead();
+}
+
+void SimulatedCluster::FailMove(WorkerId worker, int nth) {
+  if (nodes_.contains(worker)) nodes_.at(worker)->FailMove(nth);
 }
 
 void SimulatedCluster::PassASecond() {

@@ -18,8 +18,9 @@
 namespace amoeba {
 
 // A real `Coordinator` on the caller's thread, and real workers on a thread
-// each. The coordinator's clock stands still unless a fault needs a timeout, so
-// a busy machine does not change what is tested. One thread drives it.
+// each. The coordinator's clock stands still unless a fault needs a timeout,
+// and all steps seem to take as long, so a busy machine does not change what is
+// tested. One thread drives it.
 class SimulatedCluster : private Coordinator::Environment {
  public:
   struct Options {
@@ -50,6 +51,8 @@ class SimulatedCluster : private Coordinator::Environment {
   void Partition(WorkerId worker);
   void FailExchange(WorkerId worker, int nth);
   void FailNextRead(WorkerId worker);
+  // Of a KV page, to or from its spill slots.
+  void FailMove(WorkerId worker, int nth);
 
   // With the workers' latest figures.
   ServerStatus Status();

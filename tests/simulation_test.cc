@@ -39,7 +39,8 @@ MemoryRequest Memory(const TinyModel& model, int kv_pages, int expert_slots,
 struct Reference {
   explicit Reference(Kind kind) : model({.kind = kind}) {
     std::mt19937 random(1);
-    SimulatedCluster plain(model.spec(), {});
+    SimulatedCluster plain(model.spec(),
+                           {.coordinator = {.speculation = false}});
     plain.Start(Memory(model, kLeastPages, 0, kContext));
     plain.Settle();
     for (int i = 0; i < 64; ++i) {
@@ -102,11 +103,16 @@ class Simulation : public testing::Test {
     }
   }
 
+  int64_t SpillBytes(int pages) const {
+    return pages * PageLayout(reference_.model.spec()).page_bytes;
+  }
+
   MemoryRequest RandomMemory() {
     MemoryRequest memory =
         Memory(reference_.model, Draw(random_, kLeastPages, 6),
                Draw(random_, 1, 8), Draw(random_, 8, 48));
     memory.budget_bytes *= Draw(random_, 1, 3);
+    memory.spill_bytes = SpillBytes(Draw(random_, 0, 24));
     return memory;
   }
 
@@ -156,7 +162,7 @@ INSTANTIATE_TEST_SUITE_P(Simulation, EveryKind,
 
 TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
   const uint32_t seeds = GetParam() == Kind::kPlain ? 300 : 100;
-  int64_t preemptions = 0;
+  SchedulerCounts total;
   int read_errors = 0;
   int rebalanced = 0;
   for (uint32_t seed = 0; seed < seeds; ++seed) {
@@ -172,17 +178,54 @@ TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
           workers, RandomMemory());
     for (int wave = 0; wave < 2; ++wave) ASSERT_NO_FATAL_FAILURE(RunWave());
     const ServerStatus status = cluster_->Status();
-    preemptions += status.preemptions;
+    AddTo(total, status.counts);
     read_errors += cluster_->read_errors();
     // An epoch accounts for one placement at most.
     rebalanced += status.placement_version > status.epoch ? 1 : 0;
   }
-  RecordProperty("preemptions", preemptions);
+  RecordProperty("preemptions", total.preemptions);
   RecordProperty("read_errors", read_errors);
   RecordProperty("rebalanced", rebalanced);
-  EXPECT_GT(preemptions, seeds / 30);
+  EXPECT_GT(total.preemptions, seeds / 30);
+  EXPECT_GT(total.saved_pages, 0);
+  EXPECT_EQ(total.accepted_tokens > 0, GetParam() != Kind::kHybrid);
   EXPECT_GT(read_errors, 10);
   EXPECT_GT(rebalanced, 10);
+}
+
+TEST_P(EveryKind, OffloadedPagesAndTheirLossChangeNoOutput) {
+  SchedulerCounts total;
+  for (uint32_t seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(seed);
+    random_.seed(seed);
+    // Room for two sequences to start, but not to grow.
+    MemoryRequest memory = Memory(reference_.model, kLeastPages + 1, 0, 32);
+    memory.kv_pages += PageLayout(reference_.model.spec()).state_pages;
+    memory.spill_bytes = SpillBytes(64);
+    Begin({.coordinator = {.prefix_cache = seed % 4 != 0},
+           .network = {seed},
+           .on_devices = seed % 2 == 0},
+          1, memory);
+    if (seed % 3 == 0) cluster_->FailMove(1, Draw(random_, 1, 4));
+    for (int round = 0; round < 2; ++round) {
+      random_.seed(seed);  // The same again, whose pages have left the pool.
+      for (int i = 0; i < 8; ++i) SubmitAny();
+    }
+    ASSERT_NO_FATAL_FAILURE(FinishAndCheck());
+    AddTo(total, cluster_->Status().counts);
+  }
+  EXPECT_GT(total.restored_pages, 10);
+  EXPECT_GT(total.failed_moves, 0);
+}
+
+TEST_F(Simulation, RightAndWrongDraftsChangeNoOutput) {
+  Begin({.coordinator = {.max_batch_size = 2}}, 2,
+        Memory(reference_.model, 8, 0, 32));
+  for (int i = 0; i < 128; ++i) SubmitAny();
+  FinishAndCheck();
+  const SchedulerCounts counts = cluster_->Status().counts;
+  EXPECT_GT(counts.accepted_tokens, 50);
+  EXPECT_GT(counts.drafted_tokens - counts.accepted_tokens, 20);
 }
 
 TEST_F(Simulation, ClientsThatLeaveAtAnyStageLeaveNothingBehind) {
@@ -215,7 +258,7 @@ TEST_F(Simulation, SixteenRequestsShareASmallPool) {
     for (int i = 0; i < 16; ++i) SubmitAny();
     FinishAndCheck();
   }
-  EXPECT_GT(cluster_->Status().preemptions, 0);
+  EXPECT_GT(cluster_->Status().counts.preemptions, 0);
 }
 
 TEST_F(Simulation, AThousandMixedRequestsRunUnderEviction) {

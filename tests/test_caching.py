@@ -45,7 +45,8 @@ def test_prefetching_changes_nothing(tiny_moe, plain_server, prefetch):
 def test_a_recorded_trace_has_every_step_whatever_the_workers(tiny_moe, tmp_path):
     traces = [tmp_path / "one.jsonl", tmp_path / "two.jsonl"]
     for workers, trace in enumerate(traces, 1):
-        with serve(tiny_moe, "--workers", workers, "--trace-routing", trace) as server:
+        flags = ["--workers", workers, "--no-speculation", "--trace-routing", trace]
+        with serve(tiny_moe, *flags) as server:
             server.generate([PROMPTS[2]], max_new_tokens=20, **GREEDY, **EXACT)
     assert traces[0].read_text() == traces[1].read_text()
     meta, prefill, *decode = map(json.loads, traces[0].read_text().splitlines())

@@ -70,16 +70,38 @@ cc_library(
 )
 
 cc_library(
+    name = "spill",
+    srcs = [
+        "page_mover.cc",
+        "spill_store.cc",
+    ],
+    hdrs = [
+        "page_mover.h",
+        "spill_store.h",
+    ],
+    deps = [
+        ":check_plan",
+        "//kernels:backend",
+        "//model:control",
+        "//model:memory_plan",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
     name = "worker",
     srcs = ["worker.cc"],
     hdrs = ["worker.h"],
     deps = [
         ":check_plan",
+        ":spill",
         ":step_runner",
         "//base:sizes",
         "//cache:warm_start",
         "//worker/transport",
         "@conda//:abseil",
+        "@conda//:glog",
     ],
 )
 

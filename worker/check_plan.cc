@@ -80,6 +80,17 @@ absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
 
 }  // namespace
 
+absl::Status CheckMoves(const StepPlan& plan, const MemoryPlan& memory) {
+  for (const auto* moves : {&plan.saves, &plan.restores}) {
+    for (const auto& [page, slot] : *moves) {
+      ABSL_RETURN_IF_ERROR(Within("page", page, 0, memory.kv_pages - 1));
+      ABSL_RETURN_IF_ERROR(
+          Within("spill slot", slot, 0, memory.spill_slots - 1));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
                        const PageLayout& layout, const MemoryPlan& memory) {
   int64_t rows = 0;

@@ -14,6 +14,7 @@ namespace amoeba {
 absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
                        const PageLayout& layout, const MemoryPlan& memory);
 
+absl::Status CheckMoves(const StepPlan& plan, const MemoryPlan& memory);
 absl::Status CheckPlacement(const Placement& placement, int ranks,
                             const ModelSpec& spec);
 

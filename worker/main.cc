@@ -7,6 +7,9 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <functional>
 #include <iostream>
 #include <string>
 
@@ -38,6 +41,8 @@ struct Flags {
   std::string trace;
   std::string offload_dir;
   std::string host_memory = "0.8";
+  bool kv_offload = true;
+  std::string kv_offload_size = "4GiB";
   DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
   bool plan = false;
@@ -127,6 +132,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.add_option("--offload-dir", flags.offload_dir,
                  "A folder for what this worker keeps on disk")
       ->check(CLI::ExistingDirectory);
+  app.add_flag("!--no-kv-offload", flags.kv_offload,
+               "Drop the KV pages that the pool has no room for");
+  app.add_option("--kv-offload-size", flags.kv_offload_size,
+                 "The most of them to keep");
   count("--threads", flags.device.threads, 1024, "Threads that compute");
   count("--decode-threads", flags.device.decode_threads, 1024,
         "How many of them work on steps of a few tokens");
@@ -143,10 +152,32 @@ void DefineFlags(CLI::App& app, Flags& flags) {
         "Experts kept in memory");
 }
 
+// A GPU's KV pages go to host memory, and a CPU's to the offload folder.
+absl::Status SetUpKvOffload(const Flags& flags, Device& device) {
+  const bool to_file = device.hello.backend == "cpu";
+  const std::string& folder = flags.offload_dir;
+  std::error_code error;
+  const int64_t room =
+      to_file && !folder.empty()
+          ? static_cast<int64_t>(
+                std::filesystem::space(folder, error).available)
+          : flags.memory.budget_bytes;
+  ABSL_ASSIGN_OR_RETURN(const int64_t bytes,
+                        ParseSize(flags.kv_offload_size, room),
+                        _.SetPrepend() << "--kv-offload-size ");
+  if (!flags.kv_offload || (to_file && folder.empty())) return absl::OkStatus();
+  device.worker.memory.spill_bytes = bytes;
+  if (to_file) {
+    device.worker.open_spill = std::bind_front(&SpillStore::InFolder, folder);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(Device device, OpenDevice(flags.device, flags.memory));
   device.hello.threads = flags.device.threads;
   device.worker.offload_dir = flags.offload_dir;
+  ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
   const int threads = std::min(flags.device.threads, UsableCores());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> host,
                         OpenHost(flags.device, threads));
@@ -185,6 +216,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   }
   device.worker.offload_dir = flags.offload_dir;
   if (IsStore(flags.model)) device.worker.open_reader = &OpenStoreReader;
+  ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
   Worker worker(spec, *device.transport, device.worker);
   return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
 }
@@ -194,6 +226,8 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
 
 int main(int argc, char** argv) {
   amoeba::InitLogging(argv[0]);
+  // Under a limit on the size of files, a write should fail and not kill.
+  std::signal(SIGXFSZ, SIG_IGN);
   CLI::App app("Runs a shard of a model. `amoeba serve` starts it for you.");
   amoeba::Flags flags;
   amoeba::DefineFlags(app, flags);

@@ -40,7 +40,11 @@ SampleRequest Sampler::Request(const SequenceChunk& chunk, const LogitRow& row,
     }
     return edits[edit_of_[token]];
   };
-  const std::span<const int32_t> history = chunk.history;
+  // Drafted tokens that follow the row are not yet part of its history.
+  const int64_t later = std::ssize(chunk.tokens) - 1 - row.row;
+  const int64_t size = std::ssize(chunk.history);
+  const auto history = std::span(chunk.history)
+                           .first(size - std::clamp<int64_t>(later, 0, size));
   const size_t prompt = std::min<size_t>(chunk.prompt_length, history.size());
   for (const int32_t token : history.subspan(prompt)) {
     edit(token).addend -= params.frequency_penalty;

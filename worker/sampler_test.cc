@@ -113,6 +113,16 @@ TEST(Sampler, PenaltiesTellThePromptFromTheOutput) {
   EXPECT_EQ(pick({.frequency_penalty = 1}, {0, 4, 4.5f, 0}), 1);
 }
 
+TEST(Sampler, ARowIsNotPenalisedForTheDraftAfterIt) {
+  const SequenceChunk chunk = {
+      .tokens = {0, 1, 2},
+      .sampling = {.temperature = 0, .presence_penalty = 10},
+      .history = {0, 1, 2}};
+  for (int row = 0; row < 3; ++row) {
+    EXPECT_EQ(SampleOnce(chunk, {4, 3, 2, 1}, {row}).token, row + 1);
+  }
+}
+
 TEST(Sampler, ReportsTheModelsOwnLogprobs) {
   const SequenceChunk chunk = {
       .sampling = {.temperature = 0, .presence_penalty = 2, .logprobs = 2},

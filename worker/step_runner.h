@@ -42,6 +42,8 @@ class StepRunner {
 
   Forward& forward() { return forward_; }
   ExpertCache& cache() { return *cache_; }
+  std::byte* kv_pool() { return kv_pool_.get(); }
+  Stream& stream() { return *stream_; }
 
  private:
   StepRunner(const ModelSpec& spec, const MemoryPlan& plan, Buffer scratch,

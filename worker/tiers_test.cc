@@ -148,6 +148,22 @@ TEST(DeviceBudget, AWorkerAllocatesNoMoreThanItPlans) {
               HasSubstr("host cache"));
 }
 
+TEST(DeviceBudget, OffloadedKvPagesComeOutOfTheHostBudget) {
+  const TinyModel model({.hidden = 128});
+  const auto backend = MakeDeferredDevice(MakeReferenceBackend(), 0);
+  const Footprint footprint = StepRunner::Measure(model.spec(), *backend);
+  MemoryPlan plan = PlanMemory(footprint, {.budget_bytes = 64 * kMiB,
+                                           .device_budget_bytes = 4 * kMiB,
+                                           .spill_bytes = 1024 * kMiB})
+                        .value();
+  const int64_t spill = plan.spill_slots * footprint.kv_page;
+  EXPECT_GT(spill, 4 * kMiB);
+  EXPECT_LE(spill, 8 * kMiB);
+  const int64_t with = PlannedBytes(footprint, plan);
+  plan.spill_slots = 0;
+  EXPECT_GE(with - PlannedBytes(footprint, plan), spill);
+}
+
 TEST(DeviceBudget, OneThatIsNotFreeIsRefused) {
   const TinyModel model;
   EXPECT_THAT(std::get<Failure>(Load(model.spec(), 200 * kMiB, 100 * kMiB))

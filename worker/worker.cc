@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "base/sizes.h"
+#include "glog/logging.h"
 #include "worker/check_plan.h"
 
 namespace amoeba {
@@ -88,7 +89,7 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   ABSL_ASSIGN_OR_RETURN(backend_, options_.make_backend(instruction_set));
   ABSL_ASSIGN_OR_RETURN(const Footprint footprint,
                         Measure(spec_, *backend_, transport_, options_));
-  ABSL_ASSIGN_OR_RETURN(const MemoryPlan plan,
+  ABSL_ASSIGN_OR_RETURN(MemoryPlan plan,
                         PlanMemory(footprint, options_.memory));
 
   const int most_slots = std::max(plan.expert_slots, plan.host_slots);
@@ -102,6 +103,7 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<StepRunner> runner,
                         StepRunner::Create(spec_, plan, *reader_, *backend_,
                                            options_.miss_backend.get()));
+  if (plan.spill_slots > 0) OpenSpill(*runner, plan);
   const absl::MutexLock lock(mutex_);
   runner_ = std::move(runner);
   if (!options_.offload_dir.empty()) {
@@ -114,7 +116,20 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
                 .budget_bytes =
                     options_.memory.budget_bytes +
                     (footprint.host ? options_.memory.device_budget_bytes : 0),
-                .memory_plan = DescribePlan(footprint, plan)};
+                .memory_plan = DescribePlan(footprint, plan),
+                .spill_slots = plan.spill_slots};
+}
+
+void Worker::OpenSpill(StepRunner& runner, MemoryPlan& plan) {
+  absl::StatusOr<std::unique_ptr<SpillStore>> store =
+      options_.open_spill(plan.spill_slots);
+  if (store.ok()) {
+    mover_.emplace(plan, *std::move(store), runner.kv_pool(),
+                   PageLayout(spec_).page_bytes, runner.stream());
+  } else {  // A read-only folder can still serve its store.
+    LOG(WARNING) << "KV offload is off: " << store.status().message();
+    plan.spill_slots = 0;
+  }
 }
 
 std::optional<Report> Worker::On(const Dismissal& /*dismissal*/) {
@@ -209,6 +224,9 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
     ++work_done_;
     return CheckEpoch(plan.epoch);
   };
+  if (mover_) {
+    ABSL_RETURN_IF_ERROR(mover_->Run(plan, on_progress, result));
+  }
   TraceWriter* trace = options_.trace.get();
   absl::StatusOr<std::vector<SampledToken>> samples = runner_->Run(
       plan, {rank_, *placement_, communicator_.get(), on_progress, trace});

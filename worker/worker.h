@@ -18,6 +18,7 @@
 #include "model/control.h"
 #include "model/memory_plan.h"
 #include "model/model_spec.h"
+#include "worker/page_mover.h"
 #include "worker/step_runner.h"
 #include "worker/transport/transport.h"
 
@@ -49,6 +50,8 @@ class Worker {
     // An existing folder for what the worker keeps on disk, or empty. Other
     // workers and other models may share it.
     std::filesystem::path offload_dir;
+    std::function<absl::StatusOr<std::unique_ptr<SpillStore>>(int slots)>
+        open_spill = &SpillStore::InMemory;
   };
 
   // What the whole process takes. `spec` and `backend` outlive the result.
@@ -76,6 +79,8 @@ class Worker {
   std::optional<Report> On(const StepPlan& plan);
 
   absl::StatusOr<Loaded> Load(const std::string& instruction_set);
+  // Takes the spill slots out of `plan` if they cannot be had.
+  void OpenSpill(StepRunner& runner, MemoryPlan& plan);
   absl::Status RunStep(const StepPlan& plan, StepResult& result);
   // Fails unless `epoch` is the open one and has not been aborted.
   absl::Status CheckEpoch(int64_t epoch) const;
@@ -91,6 +96,7 @@ class Worker {
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<Communicator> communicator_;
 
+  std::optional<PageMover> mover_;  // If there are spill slots.
   std::atomic<int64_t> epoch_ = -1;
   std::atomic<int64_t> aborted_epoch_ = -1;
   std::atomic<int64_t> work_done_ = 0;

@@ -239,6 +239,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     if (options.no_api_key) coordinator.argv.emplace_back("--no-api-key");
     if (!options.prefix_cache)
       coordinator.argv.emplace_back("--no-prefix-cache");
+    if (!options.speculation) coordinator.argv.emplace_back("--no-speculation");
     AddFlag(coordinator, "tls-cert", options.tls_cert);
     AddFlag(coordinator, "tls-key", options.tls_key);
     AddFlag(coordinator, "workers", options.remote_workers.value_or(count));
@@ -264,6 +265,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "instruction-set", options.instruction_set);
   AddFlag(common, "offload-dir", options.offload_dir);
   if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
+  if (!options.kv_offload) common.argv.emplace_back("--no-kv-offload");
+  AddFlag(common, "kv-offload-size", options.kv_offload_size);
   plan.workers = SpreadWorkers(common, shares, options.threads);
   AssignGpus(options, gpus, plan.workers);
   // Every worker sees the routing of all.

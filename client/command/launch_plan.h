@@ -51,6 +51,9 @@ struct LaunchOptions {
   std::optional<std::string> instruction_set;
   bool prefetch = true;
   bool prefix_cache = true;
+  bool speculation = true;
+  bool kv_offload = true;
+  std::optional<std::string> kv_offload_size;
   std::optional<std::string> trace_routing;
   std::optional<std::string> offload_dir;
   int quantize = 0;  // The bits of the store there; 0 is the source's types.

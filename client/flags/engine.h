@@ -76,6 +76,18 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
   verb.add_flag("!--no-prefix-cache", options.prefix_cache,
                 "Compute every prompt from its start")
       ->group(kEngineGroup);
+  verb.add_flag("!--no-speculation", options.speculation,
+                "Decode one token a step, and never guess ahead")
+      ->group(kEngineGroup);
+  verb.add_flag("!--no-kv-offload", options.kv_offload,
+                "Drop the KV pages that the pool has no room for")
+      ->group(kEngineGroup);
+  verb.add_option("--kv-offload-size", options.kv_offload_size,
+                  "The most of them that each worker keeps, in the offload "
+                  "folder or a GPU's host memory; by default 4GiB")
+      ->type_name("SIZE")
+      ->excludes("--no-kv-offload")
+      ->group(kEngineGroup);
   verb.add_option("--trace-routing", options.trace_routing,
                   "Record the experts that each step chooses, for `replay`")
       ->type_name("FILE")

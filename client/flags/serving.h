@@ -46,7 +46,8 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
                   "Start only workers, for the server at this address")
       ->type_name("HOST:PORT")
       ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
-                 "--tls-cert", "--chat-template", "--no-prefix-cache");
+                 "--tls-cert", "--chat-template", "--no-prefix-cache",
+                 "--no-speculation");
   verb.add_option("--remote-workers", options.remote_workers,
                   "Start no worker here, and wait for this many to join")
       ->type_name("N")

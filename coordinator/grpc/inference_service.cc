@@ -153,7 +153,7 @@ void ToProto(const ServerStatus& from, v1::StatusResponse& to) {
   to.set_placement_version(from.placement_version);
   to.set_running_sequences(from.running_sequences);
   to.set_queued_sequences(from.queued_sequences);
-  to.set_preemptions(from.preemptions);
+  to.set_preemptions(from.counts.preemptions);
   to.set_steps(from.steps);
   to.set_step_seconds(absl::ToDoubleSeconds(from.step_time));
   to.set_worker_seconds(absl::ToDoubleSeconds(from.worker_time));

@@ -1,5 +1,6 @@
 #include "coordinator/testing/fake_worker.h"
 
+#include <algorithm>
 #include <numeric>
 #include <span>
 #include <variant>
@@ -14,11 +15,15 @@ namespace {
 constexpr int kVocabSize = 256;
 constexpr int kStatePages = 2;
 
-SampledToken Sample(std::span<const int32_t> context, uint64_t seed,
+SampledToken Sample(std::span<const int32_t> context,
+                    const SamplingParams& params,
                     std::optional<int32_t> forced) {
   uint32_t hash = 2166136261U;
   for (const int32_t token : context) hash = (hash ^ token) * 16777619U;
-  return {.token = forced.value_or((hash / 256 + seed) % kVocabSize),
+  const bool biased = !params.logit_bias.empty() && hash / 65536 % 8 != 0;
+  return {.token =
+              forced.value_or(biased ? params.logit_bias[0].token
+                                     : (hash / 256 + params.seed) % kVocabSize),
           .logprob = -static_cast<float>(hash % 100),
           .logits_digest = hash};
 }
@@ -44,6 +49,7 @@ void AdvanceStates(const SequenceChunk& chunk, std::vector<int32_t>& kv) {
   for (const int32_t page : chunk.fixed_pages) {
     int32_t& seen = kv.at(static_cast<size_t>(page) * kPageTokens);
     if (chunk.first_position == 0) seen = 0;
+    if (seen < 0) continue;  // A restore failed.
     CHECK_EQ(seen, chunk.first_position);
     seen += static_cast<int32_t>(chunk.tokens.size());
   }
@@ -67,11 +73,27 @@ void RunChunk(const SequenceChunk& chunk, FakeWorker& worker,
   context.insert(context.end(), tokens.begin(), tokens.end());
   for (const LogitRow& row : chunk.logit_rows) {
     CHECK(row.forced_token || !chunk.sampling.has_penalties() ||
-          chunk.history == tokens);
+          chunk.history == tokens || worker.fails_moves);
     samples.push_back(
         Sample(std::span(context).first(chunk.source_length +
                                         chunk.first_position + row.row + 1),
-               chunk.sampling.seed, row.forced_token));
+               chunk.sampling, row.forced_token));
+  }
+}
+
+void MovePages(const StepPlan& plan, FakeWorker& worker) {
+  const auto cells = [](std::vector<int32_t>& pages, size_t page) {
+    return std::span(&pages.at(page * kPageTokens), kPageTokens);
+  };
+  for (const auto& [page, slot] : plan.saves) {
+    if (worker.fails_moves) break;
+    std::ranges::copy(cells(worker.kv, page),
+                      cells(worker.spill, slot).begin());
+  }
+  for (const auto& [page, slot] : plan.restores) {
+    std::ranges::copy(cells(worker.spill, slot),
+                      cells(worker.kv, page).begin());
+    if (worker.fails_moves) std::ranges::fill(cells(worker.kv, page), -1);
   }
 }
 
@@ -81,7 +103,13 @@ StepResult RunStep(const StepPlan& plan, FakeWorker& worker) {
   CHECK_EQ(plan.rank_rows.size(), worker.formation.addresses.size());
   const int rows = std::reduce(plan.rank_rows.begin(), plan.rank_rows.end());
   CHECK(rows > 0 && rows <= worker.loaded.max_batch_tokens);
-  StepResult result = {.epoch = plan.epoch, .step = plan.step};
+  MovePages(plan, worker);
+  StepResult result = {
+      .epoch = plan.epoch,
+      .step = plan.step,
+      .run_micros = worker.step_micros,
+      .moves_failed =
+          worker.fails_moves && plan.saves.size() + plan.restores.size() > 0};
   CHECK_LE(
       std::reduce(plan.rank_source_rows.begin(), plan.rank_source_rows.end()),
       worker.loaded.max_batch_tokens);
@@ -122,11 +150,10 @@ Outcome FakeWorker::Solo(const SequenceRequest& request) {
   tokens.insert(tokens.end(), request.prompt.begin(), request.prompt.end());
   for (size_t i = 1; request.score_prompt && i < tokens.size(); ++i) {
     outcome.prompt_scores.push_back(
-        Sample(std::span(tokens).first(i), 0, tokens[i]));
+        Sample(std::span(tokens).first(i), {}, tokens[i]));
   }
   while (std::ssize(outcome.tokens) < request.max_new_tokens) {
-    outcome.tokens.push_back(
-        Sample(tokens, request.sampling.seed, std::nullopt));
+    outcome.tokens.push_back(Sample(tokens, request.sampling, std::nullopt));
     tokens.push_back(outcome.tokens.back().token);
     if (absl::c_linear_search(request.stop_tokens, tokens.back())) {
       outcome.finish = FinishReason::kStop;
@@ -144,6 +171,7 @@ std::optional<Report> FakeWorker::Handle(const Command& command) {
     CHECK(instruction_set.empty());
     instruction_set = welcome->instruction_set;
     kv.assign(static_cast<size_t>(loaded.kv_pages) * kPageTokens, -1);
+    spill.assign(static_cast<size_t>(loaded.spill_slots) * kPageTokens, -1);
     return loaded;
   }
   if (const auto* regroup = std::get_if<Regroup>(&command)) {

@@ -39,6 +39,9 @@ struct FakeWorker {
                    .expert_slots = 16,
                    .budget_bytes = 1000};
 
+  int64_t step_micros = 0;  // What it reports. With 0, nothing is drafted.
+  bool fails_moves = false;
+
   // What it was last told.
   std::string instruction_set;
   int64_t epoch = 0;
@@ -46,7 +49,8 @@ struct FakeWorker {
   Formation formation;
   Placement placement;
 
-  std::vector<int32_t> kv;  // [page][kPageTokens]
+  std::vector<int32_t> kv;     // [page][kPageTokens]
+  std::vector<int32_t> spill;  // [slot][kPageTokens]
 };
 
 }  // namespace amoeba

@@ -28,6 +28,9 @@ SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
     request.sampling.repetition_penalty = 1.3F;
     request.sampling.frequency_penalty = 0.5F;
   }
+  if (Draw(random, 0, 2) == 0) {  // Mostly one token, which is easy to draft.
+    request.sampling.logit_bias = {{Draw(random, 0, vocab_size - 1), 6}};
+  }
   request.stop_tokens = {Draw(random, 0, vocab_size - 1)};
   request.score_prompt = Draw(random, 0, 3) == 0;
   return request;
@@ -59,6 +62,16 @@ void Collect(const std::vector<SequenceUpdate>& updates,
     if (update.token) outcome.tokens.push_back(*update.token);
     outcome.finish = update.finish;
     outcome.status = update.status;
+  }
+}
+
+void AddTo(SchedulerCounts& total, const SchedulerCounts& counts) {
+  using Counts = SchedulerCounts;
+  for (const auto count :
+       {&Counts::preemptions, &Counts::reused_tokens, &Counts::saved_pages,
+        &Counts::restored_pages, &Counts::failed_moves, &Counts::drafted_tokens,
+        &Counts::accepted_tokens}) {
+    total.*count += counts.*count;
   }
 }
 

@@ -15,7 +15,7 @@ namespace amoeba {
 // From `least` to `most`, both included.
 int Draw(std::mt19937& random, int least, int most);
 
-// Greedy or sampled, at times with penalties, stop tokens or a scored prompt.
+// Greedy or sampled, at times with penalties, a bias or a scored prompt.
 SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
                               int max_prompt, int max_new_tokens);
 
@@ -38,6 +38,8 @@ std::ostream& operator<<(std::ostream& out, const Outcome& outcome);
 // CHECKs that nothing follows a sequence's last update.
 void Collect(const std::vector<SequenceUpdate>& updates,
              std::map<SequenceId, Outcome>& outcomes);
+
+void AddTo(SchedulerCounts& total, const SchedulerCounts& counts);
 
 }  // namespace amoeba
 

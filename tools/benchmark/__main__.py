@@ -12,7 +12,17 @@ from typing import Any
 
 import psutil  # type: ignore[import-untyped]
 
-from tools.benchmark import memory, overlap, oversize, plan, random_model, table, workers
+from tools.benchmark import (
+    backlog,
+    memory,
+    overlap,
+    oversize,
+    plan,
+    random_model,
+    speculation,
+    table,
+    workers,
+)
 from tools.benchmark.peers import IkLlamaCpp, LlamaCpp, Peer
 from tools.benchmark.results import ROWS
 from tools.benchmark.shapes import SHAPES
@@ -117,6 +127,14 @@ def make_parser() -> argparse.ArgumentParser:
     add_verb(
         workers.workers, workers.__doc__, count=2, threads=1, streams=16, rounds=5, new_tokens=64
     )
+
+    verb = add_verb(
+        speculation.speculation, speculation.speculation.__doc__, rounds=5, new_tokens=128
+    )
+    add_list(verb, "--tasks", speculation.TASKS, choices=speculation.TASKS)
+    add_flags(verb)
+
+    add_verb(backlog.backlog, backlog.backlog.__doc__, streams=16, queued=1000, rounds=3, seconds=3)
     return parser
 
 

@@ -11,7 +11,7 @@ from tools.benchmark.model_file import read_model
 from tools.serving import Connection, Server, message_types
 
 # Every token is computed, and by a step of its own, as the peers do it.
-PLAIN_FLAGS = ("--no-prefix-cache",)
+PLAIN_FLAGS = ("--no-prefix-cache", "--no-speculation")
 # A worker's figures come with its heartbeats, which are less than this apart.
 HEARTBEAT_SECONDS = 0.3
 # What Amoeba and its peers continue when they are timed from their start, and how they sample.
