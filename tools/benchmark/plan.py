@@ -27,7 +27,7 @@ def plan(
     report = Report(
         {
             "model": f"{model.name}, {size / MB:.0f} MB, {file.routing}",
-            "hit rate": "the default" if file.random_weights else "from earlier requests' trace",
+            "hit rate": "from the trace of the earlier requests",
             "prompt tokens": prompt_tokens,
             "new tokens": new_tokens,
         }
@@ -47,13 +47,11 @@ def plan(
             tempfile.NamedTemporaryFile() as trace,
             Server(model, *common, f"--trace-routing={trace.name}", timeout=3600) as server,
         ):
-            if not file.random_weights:
-                question.append(f"--trace={trace.name}")
             workload.warm_up(server)
             workload.run(server, prompt_tokens, new_tokens)
             # In turns, since a machine's speed drifts.
             for _ in range(rounds):
-                planned = _ask(model, *common, *question)
+                planned = _ask(model, *common, *question, f"--trace={trace.name}")
                 [usage] = workload.run(server, prompt_tokens, new_tokens)
                 for phase, speed in [
                     ("prefill", prompt_tokens / usage.seconds_to_first_token),

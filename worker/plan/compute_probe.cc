@@ -28,15 +28,18 @@ constexpr int kMostRows = 64;
 constexpr int kMostHeads = 128;
 constexpr int kKeys = 512;
 
-// After one call that does not count.
+// The median, since one stall would spoil the mean of so short a time.
 double SecondsPerCall(absl::FunctionRef<void()> call) {
   using Clock = std::chrono::steady_clock;
-  call();
-  const Clock::time_point start = Clock::now();
-  std::chrono::duration<double> elapsed{};
-  int calls = 0;
-  for (; elapsed < kTimePerOp; elapsed = Clock::now() - start, ++calls) call();
-  return elapsed.count() / calls;
+  const Clock::time_point end = Clock::now() + kTimePerOp;
+  std::vector<std::chrono::duration<double>> times;
+  while (times.size() < 3 || Clock::now() < end) {
+    const Clock::time_point start = Clock::now();
+    call();
+    times.emplace_back(Clock::now() - start);
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2].count();
 }
 
 AttentionShape WidestAttention(const ModelSpec& spec) {

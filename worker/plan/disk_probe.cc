@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <ctime>
 #include <functional>
 #include <memory>
 #include <numeric>
 #include <random>
 #include <span>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -116,6 +116,36 @@ class Demander {
   double seconds_in_use_ = 0;
 };
 
+// Keeps all of a back end's threads computing within their caches.
+class Busywork {
+ public:
+  static constexpr MatrixShape kShape = {WeightType::kQ8_0, 1024, 1024};
+  static constexpr OpLimits kLimits = {.rows = 64, .cols = kShape.cols};
+
+  Busywork(Buffer weights, std::unique_ptr<Stream> stream)
+      : weights_(std::move(weights)), stream_(std::move(stream)) {
+    std::fill_n(weights_.get(), kShape.packed_bytes(), std::byte{0});
+  }
+
+  // Products a second, until `end`.
+  double Rate(Clock::time_point end) {
+    const Projection product = {{kShape, weights_.get()},
+                                {out_.data(), kLimits.rows, kShape.rows}};
+    const Clock::time_point start = Clock::now();
+    int count = 0;
+    for (; count == 0 || Clock::now() < end; ++count) {
+      stream_->MatMul({in_.data(), kLimits.rows, kShape.cols}, {&product, 1});
+    }
+    return count / SecondsSince(start);
+  }
+
+ private:
+  const Buffer weights_;
+  const std::unique_ptr<Stream> stream_;
+  const std::vector<float> in_ = std::vector(kLimits.rows * kShape.cols, 1.0f);
+  std::vector<float> out_ = in_;
+};
+
 OpLimits OneRow(const ModelSpec& spec) {
   OpLimits limits = {.rows = 1, .cols = spec.hidden, .expert_rows = 1};
   for (const LayerSpec& layer : spec.layers) {
@@ -149,20 +179,33 @@ absl::StatusOr<DiskRates> LoadExperts(const ModelSpec& spec, Backend& backend,
   // Makes the slots resident.
   ABSL_RETURN_IF_ERROR(demander.Load(slots, /*use=*/false));
 
+  ABSL_ASSIGN_OR_RETURN(Buffer weights,
+                        backend.Allocate(Busywork::kShape.packed_bytes()));
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> busy_stream,
+                        backend.CreateStream(Busywork::kLimits));
+  Busywork busywork(std::move(weights), std::move(busy_stream));
+  const double alone_before = busywork.Rate(Clock::now() + kTimePerRate / 4);
+
   DiskRates rates;
+  absl::StatusOr<double> bytes;
   Clock::time_point start = Clock::now();
-  const std::clock_t cpu_start = std::clock();
-  ABSL_ASSIGN_OR_RETURN(double bytes,
-                        demander.KeepLoading(2 * slots, /*use=*/false));
-  rates.queued = bytes / SecondsSince(start);
-  rates.per_cpu_second =
-      bytes * CLOCKS_PER_SEC / static_cast<double>(std::clock() - cpu_start);
+  std::jthread loader(
+      [&] { bytes = demander.KeepLoading(2 * slots, /*use=*/false); });
+  const double disturbed = busywork.Rate(start + kTimePerRate);
+  loader.join();
+  ABSL_RETURN_IF_ERROR(bytes.status());
+  rates.queued = *bytes / SecondsSince(start);
+  const double alone =
+      std::max(alone_before, busywork.Rate(Clock::now() + kTimePerRate / 4));
+  const double lost_share = std::max(0.0, 1 - disturbed / alone);
 
   start = Clock::now();
   ABSL_ASSIGN_OR_RETURN(
-      bytes, demander.KeepLoading(experts_in(burst_bytes), /*use=*/true));
-  rates.bursts = bytes / SecondsSince(start);
-  rates.first_use = bytes / demander.seconds_in_use();
+      const double used,
+      demander.KeepLoading(experts_in(burst_bytes), /*use=*/true));
+  rates.bursts = used / SecondsSince(start);
+  rates.per_lost_second =
+      1 / (lost_share / rates.queued + demander.seconds_in_use() / used);
   return rates;
 }
 

@@ -12,12 +12,12 @@ namespace amoeba {
 
 // In bytes a second.
 struct DiskRates {
-  double queued = 0;  // While there is always more to read.
+  // While there is always more to read, and all threads compute.
+  double queued = 0;
   double bursts = 0;  // When each burst must end before the next is known.
-  // What loading costs the readers' cores, and the threads that compute, which
-  // may have to pack an expert when they first run it.
-  double per_cpu_second = 0;
-  double first_use = 0;
+  // The bytes that cost the threads which compute a second. Readers and virtual
+  // disks take their cores, and they may have to pack an expert to run it.
+  double per_lost_second = 0;
 };
 
 // Lets a small expert cache with `readers` threads miss for most of a second.

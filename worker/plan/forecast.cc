@@ -283,9 +283,8 @@ class Forecaster {
     rates.disk = disk.queued;
     rates.disk_in_bursts = disk.bursts;
     if (!out_.gpu) {
-      rates.reading =
-          workers_ / (1 / (disk.per_cpu_second * out_.device.threads) +
-                      1 / disk.first_use);
+      rates.reading = disk.per_lost_second * workers_ * out_.device.threads /
+                      subject_.local_threads;
     }
     Assume(out_.types_assumed
                ? "The disk was measured with a fresh scratch file, which may "

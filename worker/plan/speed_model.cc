@@ -84,8 +84,9 @@ class Step {
     times.disk += disk;
     times.pcie += pcie;
     times.network += network_;
-    times.total += network_ + (overlap ? std::max({compute, disk, pcie})
-                                       : compute + std::max(disk, pcie));
+    // Without overlap, only the missed experts run while others arrive.
+    const double hidden = overlap ? compute : missed_compute_;
+    times.total += network_ + compute - hidden + std::max({hidden, disk, pcie});
   }
 
  private:
@@ -132,6 +133,7 @@ class Step {
     const double busiest = std::clamp(
         mean + std::sqrt(2 * std::log(workers) * variance), 1.0, used);
     const ExpertSpec& expert = ffn.experts.front();
+    const double before = compute_;
     for (const WeightRef* weights : {&expert.gate, &expert.up, &expert.down}) {
       Multiply(*weights, 1.0 * rows * ffn.experts_per_token / used, busiest);
       const double missed =
@@ -139,6 +141,7 @@ class Step {
       all_missed_ += used * missed;
       most_missed_ += busiest * missed;
     }
+    missed_compute_ += (1 - hit_rate_) * (compute_ - before);
     if (deployment_.workers == 1) return;
     // A row goes once to each other worker, and returns once from each expert.
     const double results = ffn.experts_per_token * remote;
@@ -153,6 +156,7 @@ class Step {
   const Deployment& deployment_;
   const double hit_rate_;
   double compute_ = kControlSeconds;
+  double missed_compute_ = 0;  // A part of that.
   double network_ = 0;
   // Bytes of experts: over all workers, and on the busiest of each layer.
   double all_missed_ = 0;

@@ -61,7 +61,7 @@ TEST_F(SpeedModelTest, DecodingWaitsForItsMisses) {
   const double compute = Decode().total;
   deployment_.cached = deployment_.in_memory = 0.5;
   deployment_.hit_rate = 0.75;
-  EXPECT_NEAR(Decode().total - compute, 0.25 * 12 * 20, 1e-9);
+  EXPECT_NEAR(Decode().total - compute, 0.25 * 12 * (20 - 2), 1e-9);
 }
 
 TEST_F(SpeedModelTest, EachStepOfAPrefillReadsWhatIsNotCachedWhileItComputes) {
