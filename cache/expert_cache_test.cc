@@ -172,6 +172,52 @@ TEST(ExpertCacheTest, AShardThatDoesNotFitLoadsOnlyOnDemand) {
   EXPECT_EQ(h.cache->stats().bytes_read, kExpertBytes);
 }
 
+// Only what a cache asks of a back end.
+class InPlaceBackend final : public Backend {
+ public:
+  absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
+    return MakeReferenceBackend()->Allocate(bytes);
+  }
+  int64_t StreamBytes(const OpLimits&) const override { return 0; }
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
+      const OpLimits& limits) override {
+    return MakeReferenceBackend()->CreateStream(limits);
+  }
+  void PackWeights(const MatrixShape&, const std::byte*,
+                   std::byte*) const override {
+    ADD_FAILURE() << "a reader packed an expert";
+  }
+  bool packs_in_place() const override { return true; }
+};
+
+TEST(ExpertCacheTest, AnExpertIsBorrowedThenReadIntoItsSlotAndThenPacked) {
+  const FakeCheckpoint checkpoint(kLayers, kExperts, kShape);
+  ModelSpec spec = checkpoint.spec();
+  ExpertSpec& expert = spec.layers[1].ffn.experts[2];
+  for (WeightRef* matrix : {&expert.gate, &expert.up, &expert.down}) {
+    matrix->offset -= matrix->offset % 4;
+  }
+  InPlaceBackend backend;
+  const auto reader = WeightReader::Open(spec, {}).value();
+  const auto cache = ExpertCache::Create(spec, *reader, backend, {8}).value();
+  cache->SetShard(Owning(0, 0), 0);  // It fits, and nothing loads by itself.
+  for (const ExpertWeights::Form form :
+       {ExpertWeights::kBorrowed, ExpertWeights::kPlain,
+        ExpertWeights::kPacked}) {
+    cache->Request(1, std::array{ExpertDemand{2, 1}});
+    std::vector<ExpertWeights::Form> forms;
+    const auto run = [&](std::span<const ReadyExpert> wave) {
+      forms.push_back(wave[0].weights.form);
+      EXPECT_TRUE(checkpoint.Matches(expert.gate, wave[0].weights.gate.data));
+      EXPECT_TRUE(checkpoint.Matches(expert.down, wave[0].weights.down.data));
+      return backend.CreateStream({}).value()->Record();
+    };
+    EXPECT_EQ(cache->Run(run), absl::OkStatus());
+    EXPECT_THAT(forms, ElementsAre(form));
+  }
+  EXPECT_EQ(cache->stats().bytes_read, kExpertBytes);
+}
+
 TEST(ExpertCacheTest, UnusedSlotsTakeNoMemory) {
   constexpr int kSlots = 10'000;
   Harness h({kSlots, 1});

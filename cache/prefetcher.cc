@@ -10,7 +10,7 @@ namespace {
 // about what a right one saves.
 constexpr float kLeastScore = 0.5f;
 // On a busy link, a wrong guess costs a whole read.
-constexpr float kSureScore = 0.9f;
+constexpr float kSureScore = 0.8f;
 constexpr float kGain = 1.0f / 64;
 
 constexpr float kLeastChance = 0.5f;
