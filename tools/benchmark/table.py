@@ -114,7 +114,8 @@ class _Contest(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._path, self._threads, self._peers, self._found = path, threads, peers, found
-        self._flags = ["--device", "cpu", "--workers", 1, "--threads", threads, *workload.PLAIN_FLAGS, *flags]
+        self._flags = ["--device", "cpu", "--workers", 1, "--threads", threads]
+        self._flags += [*workload.PLAIN_FLAGS, *flags]
         self._workload = workload.Workload(path)
 
     @functools.cached_property
