@@ -207,9 +207,11 @@ TEST_P(EveryKind, OffloadedPagesAndTheirLossChangeNoOutput) {
            .on_devices = seed % 2 == 0},
           1, memory);
     if (seed % 3 == 0) cluster_->FailMove(1, Draw(random_, 1, 4));
+    // Without fixed pages, only the few prompts that fill a page are restored.
+    const int requests = GetParam() == Kind::kPlain ? 20 : 8;
     for (int round = 0; round < 2; ++round) {
       random_.seed(seed);  // The same again, whose pages have left the pool.
-      for (int i = 0; i < 8; ++i) SubmitAny();
+      for (int i = 0; i < requests; ++i) SubmitAny();
     }
     ASSERT_NO_FATAL_FAILURE(FinishAndCheck());
     AddTo(total, cluster_->Status().counts);
