@@ -69,8 +69,8 @@ absl::StatusOr<std::optional<fs::path>> FindStore(const fs::path& folder,
   const auto path_of = [&](int precision) {
     return folder / StoreName(source->fingerprint, precision);
   };
-  const fs::path store = path_of(bits);
-  const absl::Status fit = CheckStoreOf(*source, bits, store);
+  fs::path store = path_of(bits);
+  absl::Status fit = CheckStoreOf(*source, bits, store);
   if (fit.ok()) {
     std::cerr << "Using the store " << store.string() << '\n';
     return store;

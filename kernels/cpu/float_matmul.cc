@@ -33,14 +33,16 @@ HWY_INLINE std::array<F32, 2> LoadColumn(const std::byte* column) {
   }
 }
 
-template <WeightType kType>
-constexpr int kColumnBytes = FormatOf(kType).bytes * kPanelRows;
+constexpr int ColumnBytes(WeightType type) {
+  return FormatOf(type).bytes * kPanelRows;
+}
 
 // Adds `stretch`, whose blocks are columns, to the next `kRows` rows of its
 // tile.
 template <WeightType kType, int kRows>
 HWY_NOINLINE void AddColumns(Stretch& stretch, const std::byte* const* inputs,
                              int fetch_bytes) {
+  constexpr int kBytes = ColumnBytes(kType);
   F32 sums[kRows][2];
   const float* x[kRows];
   AMOEBA_UNROLL
@@ -56,7 +58,7 @@ HWY_NOINLINE void AddColumns(Stretch& stretch, const std::byte* const* inputs,
   }
   const auto add = [&](int64_t col) HWY_ATTR {
     const auto [left, right] =
-        LoadColumn<kType>(stretch.weights + col * kColumnBytes<kType>);
+        LoadColumn<kType>(stretch.weights + col * kBytes);
     AMOEBA_UNROLL
     for (int row = 0; row < kRows; ++row) {
       const F32 value = hn::Set(kF32, x[row][col]);
@@ -92,9 +94,9 @@ void MultiplyPanels(const Panels& panels,
   const int rows = static_cast<int>(inputs.size());
   const int passes = CeilDiv(rows, kFloatRows);
   const int fetch_bytes =
-      CeilDiv(kRunColumns * kColumnBytes<kType>, kStrands * passes);
+      CeilDiv(kRunColumns * ColumnBytes(kType), kStrands * passes);
   const int most = (passes == 1 ? 128 : 512) / FormatOf(kType).bytes;
-  WalkPanels(panels, panels.cols, kColumnBytes<kType>, most, tiles,
+  WalkPanels(panels, panels.cols, ColumnBytes(kType), most, tiles,
              inputs.size() * kPanelRows, [&](Stretch stretch) {
                ForEachTile<kFloatRows>(rows, [&](int first, auto size) {
                  AddColumns<kType, size>(stretch, &inputs[first], fetch_bytes);
