@@ -113,7 +113,7 @@ cc_library(
     name = "state_dict",
     srcs = ["state_dict.cc"],
     hdrs = ["state_dict.h"],
-    visibility = ["//visibility:private"],
+    visibility = ["//tests/fuzz:__pkg__"],
     deps = ["@conda//:abseil"],
 )
 

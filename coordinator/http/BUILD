@@ -29,7 +29,10 @@ cc_library(
         "routes.h",
     ],
     hdrs = ["http_front.h"],
-    visibility = ["//coordinator:__pkg__"],
+    visibility = [
+        "//coordinator:__pkg__",
+        "//tests/fuzz:__pkg__",
+    ],
     deps = [
         ":http_server",
         "//base:json",

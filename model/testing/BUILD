@@ -8,6 +8,7 @@ cc_library(
     visibility = [
         "//coordinator/text:__pkg__",
         "//model:__subpackages__",
+        "//tests/fuzz:__pkg__",
     ],
     deps = [
         "//base:file",

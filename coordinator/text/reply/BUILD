@@ -18,7 +18,10 @@ cc_library(
         "reply_format.h",
         "reply_parser.h",
     ],
-    visibility = ["//coordinator:__subpackages__"],
+    visibility = [
+        "//coordinator:__subpackages__",
+        "//tests/fuzz:__pkg__",
+    ],
     deps = [
         "//base:json",
         "@conda//:abseil",
