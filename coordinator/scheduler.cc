@@ -32,6 +32,11 @@ bool Scheduler::Sequence::suspect() const {
   return record.drops >= kDropsToSuspect || record.deaths > 0;
 }
 
+bool Scheduler::Sequence::on_trial() const {
+  return suspect() &&
+         (computed >= proven || record.drops == kDropsToGiveUp - 1);
+}
+
 int Scheduler::Sequence::demand() const {
   return (suspect() && computed < proven ? proven : end()) - computed;
 }

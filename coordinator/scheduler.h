@@ -43,8 +43,9 @@ namespace amoeba {
 // lies past `computed`, where nothing reads or indexes it.
 //
 // A dropped step counts against each sequence in it until that sequence gets
-// past the rows it had there. One under suspicion tries those rows in a step of
-// its own, so that only a sequence that keeps failing alone is given up.
+// past the rows it had there. One under suspicion tries its new rows in a step
+// of its own, and on its last chance all its rows, so that only a sequence that
+// also fails alone is given up.
 class Scheduler {
  public:
   struct Options {
@@ -132,6 +133,8 @@ class Scheduler {
     // The new tokens that it may still get.
     int tokens_left() const;
     bool suspect() const;
+    // Whether its next rows need a step of their own.
+    bool on_trial() const;
     // The rows that it could run now.
     int demand() const;
     // The rows that its next chunk would take in the encoder.

@@ -49,9 +49,7 @@ void CountRows(std::span<StepPlan> plans) {
 std::vector<StepPlan> Scheduler::PlanRunning(int max_rows) {
   std::vector<StepPlan> plans(homes_.size());
   const auto sequences = std::views::values(running_);
-  const auto on_trial = std::ranges::find_if(sequences, [](const Sequence& s) {
-    return s.suspect() && s.computed >= s.proven;
-  });
+  const auto on_trial = std::ranges::find_if(sequences, &Sequence::on_trial);
   if (on_trial != sequences.end()) {
     PlanRows(*on_trial, std::min((*on_trial).demand(), max_rows), plans);
   } else {

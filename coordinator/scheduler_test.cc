@@ -178,6 +178,26 @@ TEST(Scheduler, RestartsOnlyTheRecurrentSequencesOfADroppedStep) {
   EXPECT_THAT(Rows(Step(scheduler, 64)[0]), ElementsAre(1, 11));
 }
 
+TEST(Scheduler, GivesUpNoSequenceThatOnlyRecomputesBesideAFailingOne) {
+  Scheduler scheduler({.max_batch_size = 8}, Layout(/*state_pages=*/3));
+  scheduler.AddHome(1, 100);
+  scheduler.Add(Request(1, 10));
+  scheduler.Add(Request(2, 20));
+  Step(scheduler, 64);
+  scheduler.TakeUpdates();
+  std::vector<SequenceUpdate> updates;
+  while (updates.empty()) {
+    // Every step that has the first sequence fails.
+    ASSERT_NE(Rows(scheduler.Plan(64)[0])[0], 20);
+    scheduler.Drop("");
+    updates = scheduler.TakeUpdates();
+  }
+  ASSERT_THAT(updates, SizeIs(1));
+  EXPECT_EQ(updates[0].id, 1);
+  EXPECT_TRUE(absl::IsAborted(updates[0].status));
+  EXPECT_THAT(Rows(Step(scheduler, 64)[0]), ElementsAre(20));
+}
+
 TEST(Scheduler, EncodesSourceTextsWholeAndInOrder) {
   Scheduler scheduler({.max_batch_size = 8}, Layout());
   scheduler.AddHome(1, 100);
