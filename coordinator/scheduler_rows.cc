@@ -12,6 +12,10 @@
 namespace amoeba {
 namespace {
 
+// A worker returns a step's scores in one message, of at most 4 MiB. With all
+// its alternatives, a row takes about 240 bytes there.
+constexpr int kMaxRowsWithScores = 8192;
+
 // Shares `total` as equally as the demands allow.
 std::vector<int> FairShares(std::span<const int> demands, int total) {
   std::vector<int> order(demands.size());
@@ -49,6 +53,11 @@ void CountRows(std::span<StepPlan> plans) {
 std::vector<StepPlan> Scheduler::PlanRunning(int max_rows) {
   std::vector<StepPlan> plans(homes_.size());
   const auto sequences = std::views::values(running_);
+  if (std::ranges::any_of(sequences, [](const Sequence& s) {
+        return s.request.score_prompt && s.proven < s.prompt_length - 1;
+      })) {
+    max_rows = std::min(max_rows, kMaxRowsWithScores);
+  }
   const auto on_trial = std::ranges::find_if(sequences, &Sequence::on_trial);
   if (on_trial != sequences.end()) {
     PlanRows(*on_trial, std::min((*on_trial).demand(), max_rows), plans);

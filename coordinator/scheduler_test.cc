@@ -105,6 +105,17 @@ TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
   EXPECT_THAT(Rows(Step(scheduler, 16)[0]), ElementsAre(1, 1));
 }
 
+TEST(Scheduler, ScoresNoMoreRowsInAStepThanOneMessageHolds) {
+  for (const bool score : {false, true}) {
+    Scheduler scheduler({.max_batch_size = 8}, Layout());
+    scheduler.AddHome(1, 1000);
+    SequenceRequest request = Request(1, 20000);
+    request.score_prompt = score;
+    scheduler.Add(request);
+    EXPECT_EQ(Step(scheduler, 32768)[0].rank_rows[0], score ? 8192 : 20000);
+  }
+}
+
 TEST(Scheduler, RunsNoMoreThanTheBatchSize) {
   Scheduler scheduler({.max_batch_size = 3}, Layout());
   scheduler.AddHome(1, 100);
