@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "http_server",
@@ -12,25 +12,50 @@ cc_library(
 )
 
 cc_library(
+    name = "conversation",
+    srcs = [
+        "conversation.cc",
+        "request_body.cc",
+    ],
+    hdrs = [
+        "conversation.h",
+        "request_body.h",
+    ],
+    deps = [
+        "//coordinator:engine",
+        "//coordinator/text/reply",
+        "@conda//:abseil",
+        "@conda//:json",
+    ],
+)
+
+cc_test(
+    name = "conversation_test",
+    size = "small",
+    srcs = ["conversation_test.cc"],
+    deps = [
+        ":conversation",
+        "@conda//:gtest",
+    ],
+)
+
+cc_library(
     name = "http_front",
     srcs = [
         "chat_completions.cc",
         "common_fields.cc",
         "common_fields.h",
         "completions.cc",
-        "conversation.cc",
-        "conversation.h",
         "http_front.cc",
         "native_routes.cc",
         "openai.cc",
         "openai.h",
-        "request_body.cc",
-        "request_body.h",
         "routes.h",
     ],
     hdrs = ["http_front.h"],
     visibility = ["//coordinator:__pkg__"],
     deps = [
+        ":conversation",
         ":http_server",
         "//base:json",
         "//coordinator:engine",

@@ -47,16 +47,19 @@ class ChatWriter final : public OpenAiWriter {
         one_call_(request["parallel_tool_calls"].Flag() == false),
         answers_(params.choices) {}
 
-  // Without this, all that the model writes is content.
-  void ExpectMarkup(const ReplyFormat& format, std::string_view prompt,
-                    std::string_view tools_json) {
-    for (Answer& answer : answers_) {
-      answer.parser = ReplyParser::Create(format, prompt, tools_json);
-    }
+  // Without this, all that the model writes is content. `format` outlives the
+  // writer.
+  void ExpectMarkup(const ReplyFormat& format, std::string prompt,
+                    std::string tools_json) {
+    format_ = &format;
+    prompt_ = std::move(prompt);
+    tools_json_ = std::move(tools_json);
   }
 
  private:
   struct Answer {
+    // Its size follows that of the tools, so it lives only while it is in use,
+    // and never for a request that is refused.
     std::unique_ptr<ReplyParser> parser;
     bool started = false;
     int calls = 0;
@@ -66,9 +69,12 @@ class ChatWriter final : public OpenAiWriter {
             OrderedJson& choice) override {
     Answer& answer = answers_[part.prompt_index];
     Reply reply;
-    if (answer.parser) {
+    if (format_ != nullptr) {
+      if (!answer.parser) {
+        answer.parser = ReplyParser::Create(*format_, prompt_, tools_json_);
+      }
       answer.parser->Push(part.text, reply);
-      if (part.finish) answer.parser->Finish(reply);
+      if (part.finish) std::exchange(answer.parser, nullptr)->Finish(reply);
     } else {
       reply.content = part.text;
     }
@@ -105,6 +111,9 @@ class ChatWriter final : public OpenAiWriter {
 
   const bool has_logprobs_;
   const bool one_call_;
+  const ReplyFormat* format_ = nullptr;
+  std::string prompt_;
+  std::string tools_json_;
   std::vector<Answer> answers_;  // By choice.
 };
 
@@ -163,9 +172,9 @@ absl::StatusOr<GenerationCall> ReadChatCompletion(RequestBody& body,
   ABSL_RETURN_IF_ERROR(body.Check());
 
   if (format.HasMarkup(has_tools)) {
-    ABSL_ASSIGN_OR_RETURN(const std::string prompt,
+    ABSL_ASSIGN_OR_RETURN(std::string prompt,
                           model.engine.builder().chat_format().Render(chat));
-    writer->ExpectMarkup(format, prompt, chat.tools_json);
+    writer->ExpectMarkup(format, std::move(prompt), chat.tools_json);
     params.skip_special_tokens = false;
   }
   call.prompts.emplace_back(std::move(chat));

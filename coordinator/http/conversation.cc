@@ -16,6 +16,8 @@ namespace amoeba {
 namespace {
 
 constexpr int kMaxItems = 1024;  // Tools, calls in a turn, parts of a text.
+// A reply's parser may keep a tool's name once for each of its parameters.
+constexpr size_t kMaxToolNameBytes = 256;
 constexpr std::array<std::string_view, 5> kRoles = {
     "system", "developer", "user", "assistant", "tool"};
 
@@ -129,7 +131,12 @@ std::string ReadTools(const Field& request) {
       tool["type"].Refuse("must be \"function\"");
     }
     const Field function = tool["function"].Required();
-    function["name"].Required().Text();
+    const Field name = function["name"].Required();
+    if (const size_t bytes = name.Text().value_or("").size();
+        bytes > kMaxToolNameBytes) {
+      name.Refuse(absl::StrCat("has ", bytes, " bytes, but the limit is ",
+                               kMaxToolNameBytes));
+    }
     if (function["strict"].Flag() == true) {
       function["strict"].Refuse(
           "must be false, since output cannot be held to a schema");
