@@ -27,6 +27,8 @@ namespace fs = std::filesystem;
 // Longer prompts and larger batches than these run in parts, by default.
 constexpr int kLongestPrompt = 4096;
 constexpr int kLargestBatch = 64;
+// The server refuses a request with more prompts.
+constexpr int kMostPrompts = 1024;
 
 // Returns the path of the store, or `model` if there is to be none.
 absl::StatusOr<fs::path> Store(const fs::path& model,
@@ -86,7 +88,8 @@ absl::Status MeetEveryShape(const Client& client, const LaunchOptions& options,
   for (int length = 1; length <= longest; length *= 2) {
     ABSL_RETURN_IF_ERROR(send(1, length));
   }
-  const int largest = options.max_batch_size.value_or(kLargestBatch);
+  const int largest =
+      std::min(options.max_batch_size.value_or(kLargestBatch), kMostPrompts);
   for (int count = 2; count <= largest; count *= 2) {
     ABSL_RETURN_IF_ERROR(send(count, 1));
   }
