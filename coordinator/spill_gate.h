@@ -17,8 +17,7 @@ class SpillGate {
  public:
   static constexpr int kPauseSteps = 1024;
 
-  // A committed step, in which prefill took `prefill_micros` for
-  // `prefill_rows`.
+  // A committed step with prefill: its rows, and its time without the moves.
   void ObservePrefill(int prefill_rows, int64_t prefill_micros);
   // Every step, with the moves that its plan had for this worker.
   void ObserveMoves(int saves, int restores, const StepResult& result);

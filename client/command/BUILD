@@ -96,6 +96,7 @@ cc_library(
         "//base:environment",
         "//base:machine",
         "//base:sizes",
+        "//base:tensor",
         "//base:topology",
         "//client",
         "@conda//:abseil",
@@ -137,6 +138,5 @@ cc_library(
         "//coordinator/text/jinja:template",
         "//model:load_spec",
         "@conda//:abseil",
-        "@conda//:glog",
     ],
 )

@@ -1,6 +1,4 @@
 // POST /v1/completions.
-#include <algorithm>
-#include <limits>
 #include <string>
 #include <string_view>
 #include <utility>

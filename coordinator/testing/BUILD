@@ -31,6 +31,7 @@ cc_library(
     ],
     deps = [
         ":workload",
+        "//base:tensor",
         "//coordinator",
         "//model:control",
         "//model:model_spec",

@@ -12,7 +12,7 @@ inline constexpr int kMaxPrompts = 1'000'000;
 inline constexpr int kMaxConcurrency = 1024;
 inline constexpr int kDefaultSyntheticPrompts = 16;
 
-// The flags of `amoeba bench`, which flags.h explains.
+// The flags of `amoeba bench`, which client/flags/bench.h explains.
 struct Options {
   std::string server = "127.0.0.1:50051";
   std::string api_key;
