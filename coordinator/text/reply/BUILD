@@ -33,6 +33,7 @@ cc_test(
         ":reply",
         "//base:file",
         "//base:json",
+        "//base:machine",
         "//base:shared_data",
         "//coordinator/text/jinja:template",
         "@conda//:abseil",

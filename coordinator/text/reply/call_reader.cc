@@ -1,6 +1,7 @@
 #include "coordinator/text/reply/call_reader.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -51,8 +52,8 @@ bool AllowsType(const Json& schema, const char* type) {
   return false;
 }
 
-StringParameters FindStringParameters(std::string_view tools_json) {
-  StringParameters found;
+StringParametersByTool FindStringParameters(std::string_view tools_json) {
+  StringParametersByTool found;
   const absl::StatusOr<Json> tools = ParseJson(tools_json, "");
   if (!tools.ok()) return found;
   for (const Json& tool : *tools) {
@@ -63,12 +64,23 @@ StringParameters FindStringParameters(std::string_view tools_json) {
     if (name == nullptr || !name->is_string() || properties == nullptr) {
       continue;
     }
+    StringParameters& parameters = found[name->get<std::string>()];
     for (const auto& [key, schema] : properties->items()) {
       if (!AllowsType(schema, "string")) continue;
-      found[{name->get<std::string>(), key}] = {AllowsType(schema, "null")};
+      parameters[key] = {AllowsType(schema, "null")};
     }
   }
   return found;
+}
+
+// Null if the parameter cannot be a string, or is unknown.
+const StringParameter* FindParameter(const StringParametersByTool& strings,
+                                     std::string_view tool,
+                                     std::string_view name) {
+  const auto parameters = strings.find(tool);
+  if (parameters == strings.end()) return nullptr;
+  const auto found = parameters->second.find(name);
+  return found == parameters->second.end() ? nullptr : &found->second;
 }
 
 // Reads calls off the front of a text. Arguments are passed on as they were
@@ -140,7 +152,7 @@ class CallScanner {
     return Close(absl::StrCat("</", *tag, ">"));
   }
 
-  bool QwenXml(const StringParameters& strings) {
+  bool QwenXml(const StringParametersByTool& strings) {
     // Qwen3-Coder often leaves out the outer tag.
     Skip(kQwenOpen);
     const std::optional<std::string_view> name =
@@ -151,11 +163,10 @@ class CallScanner {
       const std::optional<std::string_view> key = Until(">");
       const std::optional<std::string_view> value = Until("</parameter>");
       if (!key || !value) return false;
-      const auto found = strings.find({std::string(*name), std::string(*key)});
       members.push_back(absl::StrCat(
           Quote(*key), ": ",
           XmlValue(absl::StripSuffix(absl::StripPrefix(*value, "\n"), "\n"),
-                   found == strings.end() ? nullptr : &found->second)));
+                   FindParameter(strings, *name, *key))));
     }
     return Skip("</function>") && Add(*name, members) && Close(kQwenClose);
   }

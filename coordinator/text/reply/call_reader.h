@@ -2,11 +2,11 @@
 #define AMOEBA_COORDINATOR_TEXT_REPLY_CALL_READER_H_
 
 #include <cstddef>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "coordinator/text/reply/reply_format.h"
@@ -19,9 +19,10 @@ namespace amoeba {
 struct StringParameter {
   bool nullable = false;
 };
-// By the names of the tool and the parameter.
-using StringParameters =
-    std::map<std::pair<std::string, std::string>, StringParameter>;
+// Those of one tool, by name.
+using StringParameters = std::map<std::string, StringParameter, std::less<>>;
+using StringParametersByTool =
+    std::map<std::string, StringParameters, std::less<>>;
 
 // Knows the grammar of one syntax's tool calls. Safe to use from any thread.
 class CallReader {
@@ -47,7 +48,7 @@ class CallReader {
   CallSyntax syntax_;
   std::vector<std::string_view> openers_;
   std::vector<std::string_view> closers_;
-  StringParameters strings_;
+  StringParametersByTool strings_;
 };
 
 // The call, if `name` can be a tool's and `arguments` is a JSON object.

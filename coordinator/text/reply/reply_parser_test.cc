@@ -15,6 +15,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/machine.h"
 #include "base/shared_data.h"
 #include "coordinator/text/jinja/template.h"
 
@@ -332,6 +333,18 @@ TEST(ReplyParserTest, GivesUpPastItsLimits) {
              std::string(kMaxJsonDepth, ']'))}) {
     EXPECT_TRUE(parse.InPieces({text}) == Reply{.content = text});
   }
+}
+
+TEST(ReplyParserTest, KeepsAToolsNameOnceForAllItsParameters) {
+  Json function = {{"name", std::string(1 << 20, 'f')}};
+  for (int i = 0; i < 1024; ++i) {
+    function["parameters"]["properties"][absl::StrCat(i)]["type"] = "string";
+  }
+  const std::string tools =
+      absl::StrCat(R"([{"function": )", function.dump(), "}]");
+  const int64_t before = ResidentBytes();
+  const auto parser = ReplyParser::Create(With("<function=").format, "", tools);
+  EXPECT_LT(ResidentBytes() - before, 256 << 20);
 }
 
 // Random series of markers, whole calls and numbered words. Wherever they are
