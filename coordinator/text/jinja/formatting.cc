@@ -141,7 +141,8 @@ Spec TakePercentSpec(std::string_view& text) {
 }
 
 // Reads what follows the colon of a field in braces.
-Spec ParseBraceSpec(std::string_view text, bool number) {
+Spec ParseBraceSpec(std::string_view text, const Value& value) {
+  const bool number = value.IsNumber();
   const std::string_view whole = text;
   Spec spec;
   const std::string_view fill = Substring(text, 0, 1);
@@ -159,7 +160,8 @@ Spec ParseBraceSpec(std::string_view text, bool number) {
   spec.grouping = TakeOneOf(text, ",_");
   if (absl::ConsumePrefix(&text, ".")) spec.precision = TakeNumber(text);
   spec.type = TakeOneOf(text, number ? "bdoxXeEfFgG%" : "s");
-  const bool integer_type = IsOneOf(spec.type, "bdoxX");
+  const bool integer_type =
+      IsOneOf(spec.type, "bdoxX") || (spec.type == 0 && value.IsInteger());
   if (!text.empty() || (integer_type && spec.precision.has_value())) {
     Fail("the format '", whole, "' does not suit its value");
   }
@@ -244,8 +246,7 @@ class Fields {
     if (field.empty()) {
       text = Str(value);
     } else {
-      const Spec spec =
-          ParseBraceSpec(Expand(field, level + 1), value.IsNumber());
+      const Spec spec = ParseBraceSpec(Expand(field, level + 1), value);
       text = value.IsNumber() ? FormatNumber(value, spec)
                               : FormatText(value.text(), spec);
     }

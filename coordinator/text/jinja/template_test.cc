@@ -105,6 +105,11 @@ TEST(TemplateTest, FailuresGiveTheirPlaceAndCause) {
             2 * kMaxMessageCharacters);
 }
 
+TEST(TemplateTest, RefusesAPrecisionForAnInteger) {
+  EXPECT_THAT(Render("{{ '{:,.9}'.format(1) }}"), HasSubstr("does not suit"));
+  EXPECT_EQ(Render("{{ '{:.2f} {:.2}'.format(1, 1.25) }}"), "1.00 1.2");
+}
+
 TEST(TemplateTest, RendersFromSeveralThreads) {
   const auto parsed = Template::Parse(kChat, "t.jinja").value();
   const OrderedJson variables = Conversation();
