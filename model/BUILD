@@ -210,9 +210,12 @@ cc_test(
     deps = [
         ":gguf_file",
         ":load_spec",
+        ":model_spec",
+        ":tensor_table",
         "//base:file",
         "//base:json",
         "//base:shared_data",
+        "//model/families",
         "//model/testing:fake_files",
         "@conda//:gtest",
     ],

@@ -6,11 +6,15 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/json.h"
 #include "base/shared_data.h"
 #include "model/dense_visitor.h"
+#include "model/families/parts.h"
+#include "model/families/placer.h"
 #include "model/load_spec.h"
+#include "model/tensor_table.h"
 #include "model/testing/fake_files.h"
 
 namespace amoeba {
@@ -172,6 +176,27 @@ TEST_F(HfCheckpointTest, SurvivesADamagedConfig) {
   Write();
   const fs::path path = folder_ / "config.json";
   EXPECT_GT(ShareOfDamageRefused(folder_, path, fs::file_size(path)), 0.75);
+}
+
+TEST(PlacerTest, RefusesInterleavedBiasesThatLieByColumns) {
+  for (const bool by_columns : {false, true}) {
+    TensorTable tensors("m");
+    ASSERT_TRUE(tensors
+                    .AddFile("m.bin", 1 << 20,
+                             {{"in.weight", "F32", {2, 6, 4}},
+                              {"in.bias", "F32", {2, 6}, 0, by_columns},
+                              {"out.weight", "F32", {2, 4, 3}},
+                              {"out.bias", "F32", {2, 4}}})
+                    .ok());
+    std::vector<ExpertSpec> experts(2, GatedExpert(4, 3, /*bias=*/true));
+    absl::Status status;
+    Placer(tensors, status)
+        .Experts({.gate = "in", .up = "in", .down = "out", .interleaved = true},
+                 experts);
+    EXPECT_EQ(status.ok(), !by_columns) << status;
+    EXPECT_EQ(status.message().starts_with("m.bin: tensor in.bias"),
+              by_columns);
+  }
 }
 
 // The shape for the first part of `shapes` that is in `name`.

@@ -161,6 +161,14 @@ void Placer::Experts(const ExpertNames& names,
     // No format has the biases of a gate and of its up matrix end to end.
     const std::vector<WeightRef> biases =
         Biases(absl::StrCat(name, names.bias), count, rows * step);
+    if (step > 1 && biases.front().view) {
+      status_->Update(absl::UnimplementedError(absl::StrCat(
+          tensors_->files()[biases.front().file], ": tensor ", FullName(name),
+          names.bias,
+          " is interleaved and lies column after column, which is not "
+          "supported. Use a safetensors or GGUF copy of the model.")));
+      return;
+    }
     for (int i = 0; i < count; ++i) {
       experts[i].*bias =
           step == 1 ? biases[i] : EveryNthValue(biases[i], first, step);
