@@ -1,6 +1,14 @@
 load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
+    name = "unicode",
+    srcs = ["unicode.cc"],
+    hdrs = ["unicode.h"],
+    visibility = ["//coordinator/text:__subpackages__"],
+    deps = ["@conda//:utf8proc"],
+)
+
+cc_library(
     name = "pipeline",
     srcs = [
         "added_tokens.cc",
@@ -12,7 +20,6 @@ cc_library(
         "pipeline.cc",
         "pre_tokenizers.cc",
         "precompiled.cc",
-        "unicode.cc",
         "unigram.cc",
         "vocabulary.cc",
     ],
@@ -29,11 +36,11 @@ cc_library(
         "stages.h",
         "tokenizer.h",
         "trie.h",
-        "unicode.h",
         "unigram.h",
         "vocabulary.h",
     ],
     deps = [
+        ":unicode",
         "@conda//:abseil",
         "@conda//:glog",
         "@conda//:pcre2",
@@ -72,6 +79,7 @@ cc_library(
     ],
     deps = [
         ":pipeline",
+        ":unicode",
         "//base:file",
         "//base:json",
         "//model:gguf_file",

@@ -18,10 +18,13 @@ void AppendChar(char32_t code, std::string& text);
 // Unicode's White_Space property.
 bool IsWhitespace(char32_t code);
 
-// The rest take valid UTF-8, and the first three need it not to be empty.
-
+// `text` must not be empty. Of bytes that are not UTF-8, these give one or
+// more.
 std::string_view FirstChar(std::string_view text);
 std::string_view LastChar(std::string_view text);
+
+// The rest take valid UTF-8, and the first needs it not to be empty.
+
 char32_t CodePoint(std::string_view character);
 
 std::string_view StripLeadingWhitespace(std::string_view text);

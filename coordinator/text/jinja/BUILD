@@ -35,6 +35,7 @@ cc_library(
     ],
     copts = ["-O1"],
     deps = [
+        "//coordinator/text:unicode",
         "@conda//:abseil",
         "@conda//:utf8proc",
     ],
@@ -69,6 +70,7 @@ cc_library(
     deps = [
         ":runtime",
         "//base:json",
+        "//coordinator/text:unicode",
         "@conda//:abseil",
     ],
 )
@@ -81,6 +83,7 @@ cc_test(
         ":runtime",
         ":template",
         "//base:json",
+        "//coordinator/text:unicode",
         "@conda//:abseil",
         "@conda//:gtest",
     ],

@@ -1,6 +1,5 @@
 #include "coordinator/text/jinja/lexer.h"
 
-#include <algorithm>
 #include <charconv>
 #include <optional>
 
@@ -9,6 +8,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "coordinator/text/jinja/unicode.h"
+#include "coordinator/text/unicode.h"
 
 namespace amoeba::jinja {
 namespace {
@@ -110,7 +110,7 @@ class Lexer {
     for (; counted_.size() > rest_.size(); counted_.remove_prefix(1)) {
       if (counted_[0] == '\n') {
         position_ = {position_.line + 1, 1};
-      } else if (StartsCharacter(counted_[0])) {
+      } else if (!IsContinuationByte(counted_[0])) {
         ++position_.column;
       }
     }

@@ -14,8 +14,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "coordinator/text/jinja/limits.h"
-#include "coordinator/text/jinja/unicode.h"
 #include "coordinator/text/jinja/value.h"
+#include "coordinator/text/unicode.h"
 
 namespace amoeba::jinja {
 namespace {

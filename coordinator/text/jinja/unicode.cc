@@ -3,19 +3,14 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "coordinator/text/unicode.h"
 
 namespace amoeba::jinja {
 namespace {
-
-utf8proc_ssize_t Decode(std::string_view text, utf8proc_int32_t& character) {
-  return utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
-                          std::ssize(text), &character);
-}
 
 const utf8proc_property_t& Properties(char32_t character) {
   return *utf8proc_get_property(static_cast<int32_t>(character));
@@ -28,13 +23,6 @@ bool InCategories(char32_t character, int first, int last) {
 
 bool IsCased(char32_t character) {
   return InCategories(character, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT);
-}
-
-// The last character of `text`, which must have one.
-std::string_view Back(std::string_view text) {
-  size_t start = text.size() - 1;
-  while (start > 0 && !StartsCharacter(text[start])) --start;
-  return text.substr(start);
 }
 
 std::vector<int32_t> Fold(char32_t character) {
@@ -93,7 +81,7 @@ std::string_view StripLeftIf(std::string_view text, const Predicate& strip) {
 template <typename Predicate>
 std::string_view StripRightIf(std::string_view text, const Predicate& strip) {
   while (!text.empty()) {
-    std::string_view last = Back(text);
+    std::string_view last = LastChar(text);
     const size_t size = last.size();
     if (!strip(PopFront(last))) break;
     text.remove_suffix(size);
@@ -112,30 +100,21 @@ auto IsOneOf(std::string_view characters) {
 
 char32_t PopFront(std::string_view& text) {
   utf8proc_int32_t character = 0;
-  const utf8proc_ssize_t size = Decode(text, character);
+  const utf8proc_ssize_t size =
+      utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
+                       std::ssize(text), &character);
   text.remove_prefix(size > 0 ? size : 1);
   return size > 0 ? character : U'\uFFFD';
 }
 
 std::string Encode(char32_t character) {
-  std::array<uint8_t, 4> bytes = {};
-  const utf8proc_ssize_t size =
-      utf8proc_encode_char(static_cast<int32_t>(character), bytes.data());
-  return {bytes.begin(), bytes.begin() + size};
-}
-
-bool IsValidUtf8(std::string_view text) {
-  while (!text.empty()) {
-    utf8proc_int32_t character = 0;
-    const utf8proc_ssize_t size = Decode(text, character);
-    if (size <= 0) return false;
-    text.remove_prefix(size);
-  }
-  return true;
+  std::string text;
+  AppendChar(character, text);
+  return text;
 }
 
 int64_t CountCharacters(std::string_view text) {
-  return std::ranges::count_if(text, StartsCharacter);
+  return std::ssize(text) - std::ranges::count_if(text, IsContinuationByte);
 }
 
 std::string_view Substring(std::string_view text, int64_t begin, int64_t end) {

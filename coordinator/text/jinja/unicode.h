@@ -12,8 +12,6 @@ namespace amoeba::jinja {
 // not UTF-8 reads as U+FFFD.
 char32_t PopFront(std::string_view& text);
 std::string Encode(char32_t character);
-bool IsValidUtf8(std::string_view text);
-inline bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
 
 int64_t CountCharacters(std::string_view text);
 // Characters [begin, end), cut short at the end of the text.
