@@ -9,7 +9,7 @@
 namespace amoeba {
 
 // A checksum of a model's settings, the types and shapes of all its weights,
-// and a few megabytes of their values: up to 4 KiB of every matrix outside the
+// and a sample of their values: up to 4 KiB of every matrix outside the
 // experts, and of those of up to 256 experts. So it tells a fine-tune from its
 // base, but does not prove that files are intact.
 absl::StatusOr<std::string> Fingerprint(const ModelSpec& spec);

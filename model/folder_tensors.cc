@@ -6,7 +6,6 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"

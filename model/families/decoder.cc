@@ -1,7 +1,5 @@
 #include "model/families/decoder.h"
 
-#include <algorithm>
-#include <cstdint>
 #include <string>
 #include <vector>
 
