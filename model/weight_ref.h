@@ -25,9 +25,9 @@ struct ScalePlane {
 struct WeightView {
   MatrixShape stored;  // The matrix that starts at `WeightRef::offset`.
   std::optional<ScalePlane> scales;
-  // Row r is row `first_row + r * row_step` of the stored matrix, from
-  // column `first_col` on. If `transposed`, it is instead column `first_col + r
-  // * row_step`, from row `first_row` down, and its type is a plain float.
+  // Row r is row `first_row + r * row_step` of the stored matrix, from column
+  // `first_col` on. If `transposed`, its type is a plain float, and it is
+  // instead column `first_col + r * row_step`, from row `first_row` down.
   bool transposed = false;
   int first_row = 0;
   int first_col = 0;

@@ -18,8 +18,7 @@ void AppendChar(char32_t code, std::string& text);
 // Unicode's White_Space property.
 bool IsWhitespace(char32_t code);
 
-// `text` must not be empty. Of bytes that are not UTF-8, these give one or
-// more.
+// `text` must not be empty, but need not be valid.
 std::string_view FirstChar(std::string_view text);
 std::string_view LastChar(std::string_view text);
 
