@@ -14,8 +14,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "coordinator/text/jinja/limits.h"
-#include "coordinator/text/jinja/unicode.h"
 #include "coordinator/text/jinja/value.h"
+#include "coordinator/text/unicode.h"
 
 namespace amoeba::jinja {
 namespace {
@@ -103,6 +103,11 @@ TEST(TemplateTest, FailuresGiveTheirPlaceAndCause) {
   EXPECT_THAT(Render("", OrderedJson::array()), HasSubstr("JSON object"));
   EXPECT_LT(Render("{{ raise_exception('x' * 100000) }}").size(),
             2 * kMaxMessageCharacters);
+}
+
+TEST(TemplateTest, RefusesAPrecisionForAnInteger) {
+  EXPECT_THAT(Render("{{ '{:,.9}'.format(1) }}"), HasSubstr("does not suit"));
+  EXPECT_EQ(Render("{{ '{:.2f} {:.2}'.format(1, 1.25) }}"), "1.00 1.2");
 }
 
 TEST(TemplateTest, RendersFromSeveralThreads) {
