@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
+#include <system_error>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -178,7 +179,20 @@ absl::StatusOr<TraceWriter> TraceWriter::Open(const std::filesystem::path& path,
         writer.path_,
         " exists, and is not a trace of this model. Name another file."));
   }
-  writer.step_ = std::count(std::istreambuf_iterator(old), {}, '\n');
+  uintmax_t whole_bytes = start.size();
+  std::string line;
+  for (; std::getline(old, line) && !old.eof(); ++writer.step_) {
+    whole_bytes += line.size() + 1;
+  }
+  // A full disk or a kill may have cut the last step short.
+  if (old.eof() && !line.empty()) {
+    std::error_code error;
+    std::filesystem::resize_file(path, whole_bytes, error);
+    if (error) {
+      return absl::ErrnoToStatus(error.value(),
+                                 absl::StrCat("cannot write ", writer.path_));
+    }
+  }
   writer.file_.open(path, std::ios::app);
   if (start.empty()) writer.file_ << meta;
   if (!writer.file_.flush()) {

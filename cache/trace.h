@@ -46,8 +46,8 @@ absl::StatusOr<Trace> ParseTrace(std::string_view text, std::string_view name);
 // Writes a trace as it happens. Not thread-safe.
 class TraceWriter {
  public:
-  // Adds to a trace that is there already, as after a restart, and refuses any
-  // other file that is not empty.
+  // Adds to a trace that is there already, as after a restart, in place of any
+  // unfinished last line. Refuses any other file that is not empty.
   static absl::StatusOr<TraceWriter> Open(const std::filesystem::path& path,
                                           const ModelSpec& spec);
 

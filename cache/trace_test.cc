@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <fstream>
 #include <random>
 
 #include "base/file.h"
@@ -93,6 +94,23 @@ TEST(TraceWriterTest, ContinuesItsOwnTraceAndSparesOtherFiles) {
   EXPECT_EQ(trace.experts, 6);
   EXPECT_THAT(trace.visits.at(1).demands,
               ElementsAre(FieldsAre(1, 1), FieldsAre(4, 2)));
+}
+
+TEST(TraceWriterTest, WritesOverAStepThatWasCutShort) {
+  const std::string path = testing::TempDir() + "/torn.jsonl";
+  for (int run = 0; run < 2; ++run) {
+    if (run > 0) std::ofstream(path, std::ios::app) << "{\"step\":1,\"rou";
+    TraceWriter writer = TraceWriter::Open(path, {}).value();
+    writer.Add(0, std::array{0});
+    writer.EndStep();
+  }
+  const std::string text = ReadFile(path, kMaxTraceBytes).value();
+  EXPECT_EQ(ParseTrace(text, path).value().steps, 2);
+}
+
+TEST(TraceWriterTest, RefusesAFolder) {
+  EXPECT_THAT(TraceWriter::Open(testing::TempDir(), {}).status().message(),
+              HasSubstr("cannot write"));
 }
 
 }  // namespace
