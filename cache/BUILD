@@ -52,6 +52,12 @@ cc_library(
 )
 
 cc_library(
+    name = "expert_sizes",
+    hdrs = ["expert_sizes.h"],
+    deps = ["//model:model_spec"],
+)
+
+cc_library(
     name = "trace",
     srcs = [
         "replay.cc",
@@ -63,6 +69,7 @@ cc_library(
     ],
     deps = [
         ":bookkeeping",
+        ":expert_sizes",
         "//base:json",
         "//model:model_spec",
         "@conda//:abseil",
@@ -83,6 +90,7 @@ cc_library(
     ],
     deps = [
         ":bookkeeping",
+        ":expert_sizes",
         ":weight_reader",
         "//base:tensor",
         "//kernels:backend",

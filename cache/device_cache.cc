@@ -4,13 +4,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <optional>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "base/round.h"
+#include "cache/expert_sizes.h"
 #include "cache/slot_layout.h"
 
 namespace amoeba {

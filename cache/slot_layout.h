@@ -10,6 +10,7 @@
 
 #include "base/round.h"
 #include "cache/expert_id.h"
+#include "cache/expert_sizes.h"
 #include "cache/load_queue.h"
 #include "cache/weight_reader.h"
 #include "kernels/op_types.h"
@@ -61,15 +62,6 @@ struct SlotLayout {
   std::array<int64_t, LoadQueue::kMatrices> offsets{};
   int64_t bytes = 0;
 };
-
-// In any one layer.
-inline int MostExperts(const ModelSpec& spec) {
-  size_t most = 0;
-  for (const LayerSpec& layer : spec.layers) {
-    most = std::max(most, layer.ffn.experts.size());
-  }
-  return static_cast<int>(most);
-}
 
 }  // namespace amoeba
 

@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/json.h"
+#include "cache/expert_sizes.h"
 
 namespace amoeba {
 namespace {
@@ -117,10 +118,8 @@ void Renumber(Trace& trace) {
 }
 
 std::string MetaLine(const ModelSpec& spec) {
-  size_t experts = 1;
   int chosen = 1;
   for (const LayerSpec& layer : spec.layers) {
-    experts = std::max(experts, layer.ffn.experts.size());
     chosen = std::max(chosen, layer.ffn.experts_per_token);
   }
   return Json{{"meta",
@@ -129,7 +128,7 @@ std::string MetaLine(const ModelSpec& spec) {
                 {"fingerprint", spec.fingerprint},
                 {"layers", spec.layers.size()},
                 {"top_k", chosen},
-                {"n_experts", experts}}}}
+                {"n_experts", std::max(MostExperts(spec), 1)}}}}
       .dump();
 }
 

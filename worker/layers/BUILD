@@ -31,6 +31,7 @@ cc_library(
     visibility = ["//worker:__pkg__"],
     deps = [
         "//cache:expert_cache",
+        "//cache:expert_sizes",
         "//kernels:backend",
         "//worker:sampler",
         "//worker:step_state",

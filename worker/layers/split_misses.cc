@@ -7,6 +7,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "cache/expert_sizes.h"
 #include "cache/slot_layout.h"
 
 namespace amoeba {
@@ -21,19 +22,14 @@ double SecondsSince(Clock::time_point start) {
 }
 
 OpLimits CpuLimits(const ModelSpec& spec) {
-  int width = 0;
-  for (const LayerSpec& layer : spec.layers) {
-    if (layer.ffn.experts.empty()) continue;
-    width = std::max(width, layer.ffn.experts[0].up.shape.rows);
-  }
   return {.rows = kRows,
           .cols = spec.hidden,
           .expert_rows = kRows,
-          .expert_width = width};
+          .expert_width = WidestExpert(spec)};
 }
 
 int64_t BiasFloats(const ModelSpec& spec) {
-  return int64_t{kRows} * (2 * CpuLimits(spec).expert_width + spec.hidden);
+  return int64_t{kRows} * (2 * WidestExpert(spec) + spec.hidden);
 }
 
 // In bytes a second. Overwrites `bytes` bytes at `to`.

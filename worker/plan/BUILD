@@ -41,6 +41,7 @@ cc_library(
         "//base:json",
         "//base:machine",
         "//cache:expert_cache",
+        "//cache:expert_sizes",
         "//cache:trace",
         "//cache:weight_reader",
         "//kernels:backend",

@@ -20,6 +20,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "cache/expert_cache.h"
+#include "cache/expert_sizes.h"
 #include "cache/weight_reader.h"
 
 namespace amoeba {
@@ -147,13 +148,10 @@ class Busywork {
 };
 
 OpLimits OneRow(const ModelSpec& spec) {
-  OpLimits limits = {.rows = 1, .cols = spec.hidden, .expert_rows = 1};
-  for (const LayerSpec& layer : spec.layers) {
-    if (layer.ffn.experts.empty()) continue;
-    limits.expert_width =
-        std::max(limits.expert_width, layer.ffn.experts[0].up.shape.rows);
-  }
-  return limits;
+  return {.rows = 1,
+          .cols = spec.hidden,
+          .expert_rows = 1,
+          .expert_width = WidestExpert(spec)};
 }
 
 absl::StatusOr<DiskRates> LoadExperts(const ModelSpec& spec, Backend& backend,
