@@ -60,7 +60,8 @@ constexpr BlockFields FieldsOf(WeightType type) {
   return {};
 }
 
-// Fills the last panel up with rows of zeros.
+// Fills the last panel up with rows of zeros. It prefetches a panel ahead, past
+// the end too, since its callers mostly read on from there.
 void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
                 std::byte* to);
 

@@ -79,6 +79,16 @@ HWY_INLINE U32 ByteField(U32 word, int from, int count, int to = 0) {
   return hn::And(word, hn::Set(kU32, 0x01010101U * ((1 << count) - 1) << to));
 }
 
+// From `first_word` on, each 32 values take one field of `kBits` from every
+// byte of a run of 8 words.
+template <int kBits, WeightType kType>
+HWY_INLINE U32 Striped(Strip<kType> strip, int first_word, int quad) {
+  constexpr int kPerByte = 8 / kBits;
+  return ByteField(
+      strip.Word(first_word + quad / (8 * kPerByte) * 8 + quad % 8),
+      quad / 8 % kPerByte * kBits, kBits);
+}
+
 // Each word is rebuilt from its own bytes: byte i of `pattern` picks byte i.
 HWY_INLINE U32 PickBytes(U32 words, uint32_t pattern) {
   return hn::TableLookupBytes(

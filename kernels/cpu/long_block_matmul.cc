@@ -27,20 +27,13 @@ HWY_INLINE Scales<Format> SixBitScales(Strip<Format::kType> strip) {
            hn::Or(ByteField(nibbles, 4, 4), ByteField(minimums, 6, 2, 4))}};
 }
 
-// From `first_word` on, each 8 words hold the nibbles of two groups.
-template <WeightType kType>
-HWY_INLINE U32 PairedNibbles(Strip<kType> strip, int first_word, int quad) {
-  return ByteField(strip.Word(first_word + quad / 16 * 8 + quad % 8),
-                   quad / 8 % 2 * 4, 4);
-}
-
 struct Q4K {
   static constexpr WeightType kType = WeightType::kQ4_K;
   static constexpr int kGroup = 32;
   static constexpr int kMaxQuant = 15;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
-    return hn::BitCast(kU8, PairedNibbles(strip, 3, quad));
+    return hn::BitCast(kU8, Striped<4>(strip, 3, quad));
   }
   static HWY_INLINE Scales<Q4K> ScalesOf(Strip<kType> strip) {
     return SixBitScales<Q4K>(strip);
@@ -54,7 +47,7 @@ struct Q5K {
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
     const U32 fifth = ByteField(strip.Word(3 + quad % 8), quad / 8, 1, 4);
-    return hn::BitCast(kU8, hn::Or(PairedNibbles(strip, 11, quad), fifth));
+    return hn::BitCast(kU8, hn::Or(Striped<4>(strip, 11, quad), fifth));
   }
   static HWY_INLINE Scales<Q5K> ScalesOf(Strip<kType> strip) {
     return SixBitScales<Q5K>(strip);

@@ -13,20 +13,13 @@ HWY_BEFORE_NAMESPACE();
 namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
 
-// From `first_word` on, each 8 words hold the bit pairs of 128 values.
-template <WeightType kType>
-HWY_INLINE U32 BitPairs(Strip<kType> strip, int first_word, int quad) {
-  return ByteField(strip.Word(first_word + quad / 32 * 8 + quad % 8),
-                   quad / 8 % 4 * 2, 2);
-}
-
 struct Q2K {
   static constexpr WeightType kType = WeightType::kQ2_K;
   static constexpr int kGroup = 16;
   static constexpr int kMaxQuant = 3;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
-    return hn::BitCast(kU8, BitPairs(strip, 4, quad));
+    return hn::BitCast(kU8, Striped<2>(strip, 4, quad));
   }
   static HWY_INLINE Scales<Q2K> ScalesOf(Strip<kType> strip) {
     Scales<Q2K> result = {strip.Half(0), strip.Half(1)};
@@ -46,7 +39,7 @@ struct Q3K {
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
     const U32 third = ByteField(strip.Word(quad % 8), quad / 8, 1, 2);
-    return hn::BitCast(kU8, hn::Or(BitPairs(strip, 8, quad), third));
+    return hn::BitCast(kU8, hn::Or(Striped<2>(strip, 8, quad), third));
   }
   // The quants are offset by 4, so each group's minimum is 4 times its scale.
   static HWY_INLINE Scales<Q3K> ScalesOf(Strip<kType> strip) {
