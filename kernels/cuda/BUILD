@@ -68,6 +68,7 @@ cc_library(
         ":api",
         "//base:environment",
         "//base:file",
+        "//base:output_file",
         "@conda//:glog",
     ],
 )

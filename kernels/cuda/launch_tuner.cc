@@ -1,10 +1,8 @@
 #include "kernels/cuda/launch_tuner.h"
 
 #include <glog/logging.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -17,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/environment.h"
 #include "base/file.h"
+#include "base/output_file.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -42,20 +41,14 @@ Choices Read(const std::filesystem::path& file) {
   return choices;
 }
 
-// Readers see the old file or the new one, whole.
 bool Write(const std::filesystem::path& file, const Choices& choices) {
-  std::error_code error;
-  std::filesystem::create_directories(file.parent_path(), error);
-  const std::string draft = absl::StrCat(file.string(), ".", gettid());
-  std::ofstream out(draft);
-  out << kVersion << '\n';
-  for (const auto& [work, variant] : choices)
-    out << work << ' ' << variant << '\n';
-  out.close();
-  if (out) std::filesystem::rename(draft, file, error);
-  const bool written = out && !error;
-  if (!written) std::filesystem::remove(draft, error);
-  return written;
+  std::error_code ignored;  // What matters shows when the file is written.
+  std::filesystem::create_directories(file.parent_path(), ignored);
+  std::string text = absl::StrCat(kVersion, "\n");
+  for (const auto& [work, variant] : choices) {
+    absl::StrAppend(&text, work, " ", variant, "\n");
+  }
+  return ReplaceFile(file, text).ok();
 }
 
 int Fastest(int variants, const std::function<double(int)>& seconds) {
