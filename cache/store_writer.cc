@@ -6,10 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <memory>
+#include <map>
 #include <string>
 #include <system_error>
 #include <thread>

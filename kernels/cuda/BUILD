@@ -5,11 +5,10 @@ load(":kernels.bzl", "cuda_kernels")
 package(default_visibility = [":__subpackages__"])
 
 USERS = [
-    "//cache:__subpackages__",
     "//kernels:__subpackages__",
     "//tests:__subpackages__",
-    "//tools:__subpackages__",
-    "//worker:__subpackages__",
+    "//tools/gpu_check:__pkg__",
+    "//worker:__pkg__",
 ]
 
 # A program that uses this links either :backend or :emulated_backend.

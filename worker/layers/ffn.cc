@@ -1,7 +1,6 @@
 #include "worker/layers/ffn.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "absl/status/status_macros.h"
