@@ -1,6 +1,7 @@
 #include "worker/check_plan.h"
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <string_view>
 
@@ -52,6 +53,31 @@ absl::Status CheckFixedState(const SequenceChunk& chunk, const ModelSpec& spec,
   ABSL_RETURN_IF_ERROR(Within("a fixed page count of",
                               std::ssize(chunk.fixed_pages), pages, pages));
   return AllBelow("page", chunk.fixed_pages, memory.kv_pages);
+}
+
+// Others could leave the sampler with NaNs, or with no token to pick.
+absl::Status CheckSampling(const SamplingParams& params) {
+  constexpr float kHuge = std::numeric_limits<float>::max();
+  constexpr float kMostAddend = 1e9f;  // No sum of these overflows.
+  absl::Status status;
+  const auto check = [&](std::string_view what, float value, float least,
+                         float most) {
+    if (value >= least && value <= most) return;
+    status.Update(absl::InvalidArgumentError(
+        absl::StrFormat("the coordinator sent %s %g, outside %g to %g", what,
+                        value, least, most)));
+  };
+  check("temperature", params.temperature, 0, kHuge);
+  check("top_p", params.top_p, 0, 1);
+  check("min_p", params.min_p, 0, 1);
+  check("repetition_penalty", params.repetition_penalty, 0, kHuge);
+  check("presence_penalty", params.presence_penalty, -kMostAddend, kMostAddend);
+  check("frequency_penalty", params.frequency_penalty, -kMostAddend,
+        kMostAddend);
+  for (const LogitBias& entry : params.logit_bias) {
+    check("logit_bias", entry.bias, -kMostAddend, kMostAddend);
+  }
+  return status;
 }
 
 absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
@@ -110,6 +136,7 @@ absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
   }
   for (const SequenceChunk& chunk : plan.chunks) {
     ABSL_RETURN_IF_ERROR(CheckChunk(chunk, spec, memory));
+    ABSL_RETURN_IF_ERROR(CheckSampling(chunk.sampling));
     ABSL_RETURN_IF_ERROR(CheckFixedState(chunk, spec, layout, memory));
   }
   return absl::OkStatus();

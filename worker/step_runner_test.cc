@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 #include <vector>
 
@@ -149,6 +150,10 @@ TEST(StepRunner, RefusesPlansThatWouldReachOutsideItsMemory) {
               HasSubstr("token -1"));
   EXPECT_THAT(error_after([](auto& c) { c.tokens.resize(151); }),
               HasSubstr("row count of 151"));
+  EXPECT_THAT(error_after([](auto& c) { c.sampling.min_p = 2; }),
+              HasSubstr("min_p 2"));
+  EXPECT_THAT(error_after([](auto& c) { c.sampling.top_p = NAN; }),
+              HasSubstr("top_p nan"));
 }
 
 // Adds up what is allocated through it.
