@@ -187,6 +187,7 @@ cc_test(
     name = "tiers_test",
     srcs = ["tiers_test.cc"],
     deps = [
+        ":spill",
         ":worker",
         "//kernels/reference:backend",
         "//kernels/testing:deferred_backend",

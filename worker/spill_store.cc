@@ -28,6 +28,10 @@ class MemoryStore final : public SpillStore {
   }
 
   absl::Status Read(int slot, std::span<std::byte> page) override {
+    if (slots_[slot].size() != page.size()) {
+      return absl::DataLossError(
+          absl::StrCat("spill slot ", slot, " holds no KV page"));
+    }
     std::ranges::copy(slots_[slot], page.begin());
     return absl::OkStatus();
   }

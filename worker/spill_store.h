@@ -22,7 +22,7 @@ class SpillStore {
 
   virtual ~SpillStore() = default;
 
-  // Every `page` has the same size.
+  // Every `page` has the same size. A slot must be written before it is read.
   virtual absl::Status Write(int slot, std::span<const std::byte> page) = 0;
   virtual absl::Status Read(int slot, std::span<std::byte> page) = 0;
 };

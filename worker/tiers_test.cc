@@ -8,6 +8,7 @@
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
 #include "worker/layers/miss_balance.h"
+#include "worker/spill_store.h"
 #include "worker/testing/solo_runner.h"
 #include "worker/testing/tiny_model.h"
 #include "worker/transport/in_process.h"
@@ -162,6 +163,14 @@ TEST(DeviceBudget, OffloadedKvPagesComeOutOfTheHostBudget) {
   const int64_t with = PlannedBytes(footprint, plan);
   plan.spill_slots = 0;
   EXPECT_GE(with - PlannedBytes(footprint, plan), spill);
+}
+
+TEST(SpillStore, ASlotThatWasNeverWrittenCannotBeRead) {
+  const auto store = SpillStore::InMemory(2).value();
+  std::vector<std::byte> page(8);
+  ASSERT_TRUE(store->Write(0, page).ok());
+  EXPECT_TRUE(store->Read(0, page).ok());
+  EXPECT_TRUE(absl::IsDataLoss(store->Read(1, page)));
 }
 
 TEST(DeviceBudget, OneThatIsNotFreeIsRefused) {
