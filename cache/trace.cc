@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
+#include <system_error>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -14,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/json.h"
+#include "cache/expert_sizes.h"
 
 namespace amoeba {
 namespace {
@@ -116,10 +118,8 @@ void Renumber(Trace& trace) {
 }
 
 std::string MetaLine(const ModelSpec& spec) {
-  size_t experts = 1;
   int chosen = 1;
   for (const LayerSpec& layer : spec.layers) {
-    experts = std::max(experts, layer.ffn.experts.size());
     chosen = std::max(chosen, layer.ffn.experts_per_token);
   }
   return Json{{"meta",
@@ -128,7 +128,7 @@ std::string MetaLine(const ModelSpec& spec) {
                 {"fingerprint", spec.fingerprint},
                 {"layers", spec.layers.size()},
                 {"top_k", chosen},
-                {"n_experts", experts}}}}
+                {"n_experts", std::max(MostExperts(spec), 1)}}}}
       .dump();
 }
 
@@ -178,7 +178,20 @@ absl::StatusOr<TraceWriter> TraceWriter::Open(const std::filesystem::path& path,
         writer.path_,
         " exists, and is not a trace of this model. Name another file."));
   }
-  writer.step_ = std::count(std::istreambuf_iterator(old), {}, '\n');
+  uintmax_t whole_bytes = start.size();
+  std::string line;
+  for (; std::getline(old, line) && !old.eof(); ++writer.step_) {
+    whole_bytes += line.size() + 1;
+  }
+  // A full disk or a kill may have cut the last step short.
+  if (old.eof() && !line.empty()) {
+    std::error_code error;
+    std::filesystem::resize_file(path, whole_bytes, error);
+    if (error) {
+      return absl::ErrnoToStatus(error.value(),
+                                 absl::StrCat("cannot write ", writer.path_));
+    }
+  }
   writer.file_.open(path, std::ios::app);
   if (start.empty()) writer.file_ << meta;
   if (!writer.file_.flush()) {
