@@ -169,3 +169,12 @@ cc_library(
     hdrs = ["output_file.h"],
     deps = ["@conda//:abseil"],
 )
+
+cc_library(
+    name = "visible_mutex",
+    srcs = ["visible_mutex.cc"],
+    copts = ["-fvisibility=hidden"],
+    tags = ["manual"],
+    deps = ["@conda//:abseil"],
+    alwayslink = True,
+)

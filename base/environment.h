@@ -11,6 +11,10 @@
 
 namespace amoeba {
 
+// Where a launcher's coordinator listens for it and its workers: an abstract
+// Unix socket. Other users could read it from a flag, and take it first.
+inline constexpr const char* kLocalAddressVariable = "AMOEBA_LOCAL_ADDRESS";
+
 // An empty variable counts as unset.
 inline std::optional<std::string> GetEnv(const char* name) {
   const char* value = std::getenv(name);

@@ -9,6 +9,8 @@ package(default_visibility = [
 cc_library(
     name = "weight_reader",
     srcs = [
+        "cold_reads.cc",
+        "cold_reads.h",
         "file_mapping.cc",
         "file_mapping.h",
         "view_gatherer.cc",
@@ -80,6 +82,8 @@ cc_library(
 cc_library(
     name = "expert_cache",
     srcs = [
+        "borrower.cc",
+        "borrower.h",
         "device_cache.cc",
         "expert_cache.cc",
     ],

@@ -8,7 +8,6 @@
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -16,7 +15,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
+#include "cache/borrower.h"
 #include "cache/eviction_policy.h"
+#include "cache/expert_sizes.h"
 #include "cache/load_queue.h"
 #include "cache/prefetcher.h"
 #include "cache/slot_layout.h"
@@ -27,8 +28,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// After a start, and after an expert is borrowed, so that copying the others
-// does not take the cores from a first request.
+// After a start, and after each miss while the cache is filling, so that copying
+// the other experts does not take the cores from a first request.
 constexpr auto kBackgroundPause = std::chrono::milliseconds(250);
 
 class ThreadedExpertCache final : public ExpertCache {
@@ -42,6 +43,7 @@ class ThreadedExpertCache final : public ExpertCache {
         slot_bytes_(SlotBytes(spec, backend.packs_in_place())),
         may_prefetch_(options.prefetch),
         memory_(std::move(memory)),
+        borrower_(reader),
         policy_(layers(), MostExperts(spec)),
         table_(options.slots, layers(), MostExperts(spec), policy_),
         queue_(table_),
@@ -66,21 +68,23 @@ class ThreadedExpertCache final : public ExpertCache {
 
   void Request(int layer, std::span<const ExpertDemand> demands) override {
     ReleaseFinished();
-    ReturnBorrowed();
+    borrower_.ReturnAll();
+    BorrowWhileFilling(layer, demands);
     const std::lock_guard lock(mutex_);
     DropRequest();
     policy_.Observe(layer, demands);
     for (const ExpertDemand& demand : demands) {
+      if (borrower_.InWave(demand.expert)) continue;
       const ExpertId id{layer, demand.expert};
       if (const std::optional<Lease> lease = table_.TryAcquire(id)) {
         ready_.push_back(*lease);
-      } else if (!Borrow(id)) {
+      } else {
         queue_.Demand(id);
         ++missing_;
       }
     }
     counts_.hits += std::ssize(ready_);
-    counts_.misses += missing_ + std::ssize(borrowed_);
+    counts_.misses += missing_ + std::ssize(borrower_.wave());
     if (prefetches()) {
       queue_.AbandonGuesses(layer);
       prefetcher_.Advance(layer, demands);
@@ -114,7 +118,7 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     for (const Running& running : running_) running.done->Synchronize();
     ReleaseFinished();
-    ReturnBorrowed();
+    borrower_.ReturnAll();
   }
 
   void SetShard(const Placement& placement, int rank) override {
@@ -135,7 +139,8 @@ class ThreadedExpertCache final : public ExpertCache {
     queue_.SetGuesses({});
     queue_.SetBackground(std::move(shard));
     background_resumes_ = Clock::now() + kBackgroundPause;
-    WakeReader();
+    catching_up_ = true;
+    work_.notify_one();
   }
 
   std::vector<HotExpert> HotSet() const override {
@@ -181,38 +186,32 @@ class ThreadedExpertCache final : public ExpertCache {
     return {spec_, id, backend_.packs_in_place()};
   }
 
-  // While a cache that will hold everything is still filling, an expert's first
-  // use runs from the page cache, which is far quicker than copying it to fresh
-  // memory. The slots that are untouched leave room for that. Needs `mutex_`.
-  bool Borrow(ExpertId id) {
-    if (!shard_fits_ || table_.resident() >= table_.slots() / 2 ||
-        table_.Contains(id) || !was_borrowed_.insert(id).second) {
-      return false;
-    }
-    const SlotLayout layout = LayoutOf(id);
-    if (!layout.plain) return false;
-    ExpertWeights weights = {.form = ExpertWeights::kBorrowed};
-    for (int i = 0;
-         Matrix* matrix : {&weights.gate, &weights.up, &weights.down}) {
-      const WeightRef& from = *layout.matrices[i++];
-      if (from.shape.rows == 0) continue;
-      *matrix = {from.shape, reader_.Borrow(from)};
-      if (matrix->data == nullptr) return false;
-    }
-    borrowed_.push_back({id.expert, weights});
-    borrowing_ = true;
-    background_resumes_ = Clock::now() + kBackgroundPause;
-    return true;
+  // Whether a cache that will hold everything is still at least half empty.
+  // Needs `mutex_`.
+  bool IsFilling() const {
+    return shard_fits_ && table_.resident() < table_.slots() / 2;
   }
 
-  void ReturnBorrowed() {
-    if (std::exchange(borrowing_, false)) reader_.ReturnBorrowed();
+  // The slots that are untouched leave room in the budget for borrowed pages.
+  // Finding them may take a checksum, so it is done without the lock.
+  void BorrowWhileFilling(int layer, std::span<const ExpertDemand> demands) {
+    for (const ExpertDemand& demand : demands) {
+      const ExpertId id{layer, demand.expert};
+      {
+        const std::lock_guard lock(mutex_);
+        if (!IsFilling()) return;
+        if (table_.Contains(id)) continue;
+        background_resumes_ = Clock::now() + kBackgroundPause;
+      }
+      borrower_.Borrow(id, LayoutOf(id));
+    }
   }
 
   absl::Status RunWaves(WaveRunner run_wave) {
-    if (!borrowed_.empty()) {
-      ABSL_RETURN_IF_ERROR(run_wave(borrowed_).status());
-      borrowed_.clear();
+    if (!borrower_.wave().empty()) {
+      const absl::Status status = run_wave(borrower_.wave()).status();
+      borrower_.ClearWave();
+      ABSL_RETURN_IF_ERROR(status);
     }
     while (true) {
       ABSL_RETURN_IF_ERROR(AwaitWave());
@@ -284,7 +283,6 @@ class ThreadedExpertCache final : public ExpertCache {
   // Needs `mutex_`.
   void DropRequest() {
     error_ = absl::OkStatus();
-    borrowed_.clear();
     if (ready_.empty() && missing_ == 0) return;
     queue_.CancelDemands();
     for (const Lease& lease : ready_) table_.Release(lease);
@@ -305,10 +303,15 @@ class ThreadedExpertCache final : public ExpertCache {
     while (!stopping_) {
       const bool paused = Clock::now() < background_resumes_;
       const std::optional<LoadQueue::Read> read =
-          queue_.Take(/*background=*/!paused);
+          queue_.Take(/*background=*/!paused && !catching_up_);
       if (!read) {
         if (paused) {
-          work_.wait_until(lock, background_resumes_);
+          work_.wait_until(lock, Clock::time_point(background_resumes_));
+        } else if (catching_up_) {
+          lock.unlock();
+          const bool more = reader_.CatchUp({staging.get(), staging.get() + staging_bytes});
+          lock.lock();
+          catching_up_ &= more;
         } else {
           work_.wait(lock);
         }
@@ -354,9 +357,7 @@ class ThreadedExpertCache final : public ExpertCache {
 
   // Only for the driving thread.
   std::vector<ReadyExpert> wave_;
-  std::vector<ReadyExpert> borrowed_;  // Requested, and yet to be run.
-  std::set<ExpertId> was_borrowed_;
-  bool borrowing_ = false;        // Whether the reader has pages to take back.
+  Borrower borrower_;
   std::vector<Running> running_;  // Oldest first.
 
   mutable std::mutex mutex_;  // Guards the rest.
@@ -373,6 +374,7 @@ class ThreadedExpertCache final : public ExpertCache {
   bool shard_fits_ = false;   // Only the driving thread changes it.
   std::vector<ExpertId> warm_;
   Clock::time_point background_resumes_;
+  bool catching_up_ = false;  // Whether `WeightReader::CatchUp` may have work.
   CacheStats counts_;
   bool stopping_ = false;
 

@@ -10,7 +10,6 @@
 
 #include "base/round.h"
 #include "cache/expert_id.h"
-#include "cache/expert_sizes.h"
 #include "cache/load_queue.h"
 #include "cache/weight_reader.h"
 #include "kernels/op_types.h"

@@ -72,6 +72,10 @@ class StoreReader final : public WeightReader {
   }
   void ReturnBorrowed() override { files_->ReturnBorrowed(); }
 
+  bool CatchUp(std::span<std::byte> staging) override {
+    return files_->CatchUp(staging);
+  }
+
   int64_t bytes_read() const override { return files_->bytes_read(); }
 
  private:

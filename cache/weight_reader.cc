@@ -15,6 +15,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
+#include "cache/cold_reads.h"
 #include "cache/file_mapping.h"
 #include "cache/view_gatherer.h"
 #include "model/dense_visitor.h"
@@ -55,7 +56,9 @@ class FileWeightReader final : public WeightReader {
   FileWeightReader(std::vector<std::string> paths, const Options& options)
       : paths_(std::move(paths)),
         calls_(options.system_calls),
-        direct_(options.direct) {}
+        direct_(options.direct) {
+    if (options.hurry && !options.direct) cold_.emplace(paths_, calls_);
+  }
 
   ~FileWeightReader() override {
     for (const int descriptor : descriptors_) close(descriptor);
@@ -134,6 +137,16 @@ class FileWeightReader final : public WeightReader {
     for (const FileMapping& mapping : mappings_) mapping.Release();
   }
 
+  bool CatchUp(std::span<std::byte> staging) override {
+    const std::optional<ColdReads::Range> range =
+        cold_ ? cold_->TakeLeftOut(std::ssize(staging)) : std::nullopt;
+    if (!range) return false;
+    // Nothing needs the bytes, so a failure is no loss.
+    calls_.pread(descriptors_[range->file], staging.data(),
+                 range->end - range->begin, range->begin);
+    return true;
+  }
+
   int64_t bytes_read() const override { return bytes_read_; }
 
  private:
@@ -149,6 +162,11 @@ class FileWeightReader final : public WeightReader {
   // The start of `buffer` stands for the start of the block that holds `begin`.
   absl::Status ReadRange(int file, int64_t begin, int64_t end,
                          std::byte* buffer) {
+    if (cold_ && !cold_->stopped() && mappings_[file].sees_cache() &&
+        mappings_[file].FindCached(begin, end - begin) == nullptr &&
+        cold_->TryRead({file, begin, end}, buffer)) {
+      return absl::OkStatus();
+    }
     const std::string& path = paths_[file];
     for (int64_t next = begin; next < end;) {
       const bool direct = direct_;
@@ -193,6 +211,7 @@ class FileWeightReader final : public WeightReader {
   const SystemCalls calls_;
   std::vector<int> descriptors_;
   std::deque<FileMapping> mappings_;
+  std::optional<ColdReads> cold_;
   std::atomic<bool> direct_;
   std::once_flag stopped_direct_;
   std::atomic<int64_t> bytes_read_ = 0;

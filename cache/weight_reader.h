@@ -31,6 +31,9 @@ class WeightReader {
     // Bypasses the page cache, which would only duplicate the slots of a model
     // that does not fit. Falls back to buffered reads where that is refused.
     bool direct = false;
+    // Without `direct`: until the first `CatchUp`, what the page cache lacks is
+    // read around it.
+    bool hurry = false;
     SystemCalls system_calls;
   };
 
@@ -71,6 +74,10 @@ class WeightReader {
     return nullptr;
   }
   virtual void ReturnBorrowed() {}
+
+  // Brings into the page cache a piece of what hurried reads left out, for the
+  // sake of the next start. Returns false if there was none.
+  virtual bool CatchUp(std::span<std::byte> /*staging*/) { return false; }
 
   // Grows with every piece.
   virtual int64_t bytes_read() const = 0;

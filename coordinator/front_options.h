@@ -19,6 +19,8 @@ struct FrontOptions {
   // 0 picks a free port.
   int grpc_port = 50051;
   int http_port = 8000;
+  // If set, gRPC also listens there, and never with TLS.
+  std::string local_address;
   std::string model_name;
   std::string api_key;       // Empty admits every client.
   std::string worker_token;  // Required beyond loopback.

@@ -153,6 +153,7 @@ absl::StatusOr<FrontOptions> LoadFrontOptions(const Flags& flags) {
   FrontOptions options = flags.front;
   if (options.model_name.empty()) options.model_name = flags.model;
   options.worker_token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
+  options.local_address = GetEnv(kLocalAddressVariable).value_or("");
   options.api_key = GetEnv("AMOEBA_API_KEY").value_or("");
   if (!flags.api_key_file.empty()) {
     ABSL_ASSIGN_OR_RETURN(options.api_key, ReadApiKey(flags.api_key_file));
@@ -218,7 +219,6 @@ absl::Status Serve(const Flags& flags) {
                         GrpcFront::Start(engine, options));
   std::cout << grpc->address() << '\n'
             << http->url() << '\n'
-            << grpc->local_address() << '\n'
             << std::flush;
 
   absl::Status status = AwaitEnd(engine, signals, flags.drain_timeout);
@@ -238,10 +238,8 @@ int main(int argc, char** argv) {
   CLI::App app("Serves a model through the workers that connect to it.",
                "amoeba-coordinator");
   app.footer(
-      "It prints its gRPC address, its HTTP address, and the gRPC address for "
-      "workers on this machine. Workers must present AMOEBA_WORKER_TOKEN, and "
-      "clients AMOEBA_API_KEY, "
-      "if these are set.");
+      "It prints its gRPC address and its HTTP address. Workers must present "
+      "AMOEBA_WORKER_TOKEN, and clients AMOEBA_API_KEY, if these are set.");
   amoeba::AddFlags(app, flags);
   CLI11_PARSE(app, argc, argv);
   flags.engine.coordinator.build = amoeba::BuildId();

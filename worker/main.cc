@@ -94,7 +94,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                  "A Hugging Face folder, a GGUF file or a store")
       ->required();
   CLI::App& role = *app.add_option_group("Role")->require_option(1);
-  role.add_option("--coordinator", flags.coordinator, "Its HOST:PORT");
+  role.add_option("--coordinator", flags.coordinator, "Its HOST:PORT")
+      ->envname(kLocalAddressVariable);
   DefinePlanFlags(app,
                   role.add_flag("--plan", flags.plan,
                                 "Only print JSON for `amoeba plan`, and exit"),
@@ -218,7 +219,12 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   if (IsStore(flags.model)) device.worker.open_reader = &OpenStoreReader;
   ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
   Worker worker(spec, *device.transport, device.worker);
-  return RunSession({flags.coordinator, token, hello, tls_ca}, worker);
+  const bool local = GetEnv(kLocalAddressVariable) == flags.coordinator;
+  // The coordinator may still be reading its tokenizer.
+  if (local && hello.backend == "cpu") {
+    worker.LoadEarly(hello.instruction_sets.front());
+  }
+  return RunSession({flags.coordinator, token, hello, tls_ca, local}, worker);
 }
 
 }  // namespace

@@ -21,9 +21,11 @@ namespace {
 namespace pb = worker::v1;
 
 constexpr absl::Duration kHeartbeatPeriod = absl::Milliseconds(200);
+constexpr auto kLocalRetryPeriod = std::chrono::milliseconds(3);
 
-std::shared_ptr<grpc::Channel> Connect(const std::string& address,
-                                       const std::string& tls_ca) {
+std::shared_ptr<grpc::Channel> Connect(const SessionOptions& options) {
+  const std::string& address = options.coordinator;
+  const std::string& tls_ca = options.tls_ca;
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -39,6 +41,11 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address,
       tls_ca.empty() ? grpc::InsecureChannelCredentials()
                      : grpc::SslCredentials({.pem_root_certs = tls_ca}),
       arguments);
+  // gRPC's shortest back-off is a third of a whole start.
+  while (options.local &&
+         !channel->WaitForConnected(std::chrono::system_clock::now() + kLocalRetryPeriod)) {
+    grpc::experimental::ChannelResetConnectionBackoff(channel.get());
+  }
   for (auto patience = std::chrono::seconds(2);
        !channel->WaitForConnected(std::chrono::system_clock::now() + patience);
        patience = std::chrono::seconds(60)) {
@@ -102,7 +109,7 @@ SessionEnd RunSession(const SessionOptions& options, Worker& worker) {
       context->AddMetadata("authorization", "Bearer " + options.token);
     }
   }
-  pb::Cluster::Stub stub(Connect(options.coordinator, options.tls_ca));
+  pb::Cluster::Stub stub(Connect(options));
   const Watch watch(stub, watch_context, worker);
   const auto session = stub.Session(&session_context);
 

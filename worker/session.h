@@ -14,6 +14,8 @@ struct SessionOptions {
   std::string token;        // May be empty.
   Hello hello;
   std::string tls_ca;  // PEM certificates to trust. Empty means no TLS.
+  // Whether the coordinator was started on this machine at the same moment.
+  bool local = false;
 };
 
 struct SessionEnd {

@@ -27,8 +27,13 @@ constexpr int kStepsPerLoadReport = 32;
 Worker::Worker(const ModelSpec& spec, Transport& transport, Options options)
     : spec_(spec), transport_(transport), options_(std::move(options)) {}
 
+void Worker::LoadEarly(const std::string& instruction_set) {
+  early_set_ = instruction_set;
+  early_ = std::async(std::launch::async, &Worker::Load, this, instruction_set);
+}
+
 std::optional<Report> Worker::Handle(const Command& command) {
-  if (std::holds_alternative<Welcome>(command) == (runner_ != nullptr) &&
+  if (std::holds_alternative<Welcome>(command) == loaded_ &&
       !std::holds_alternative<Dismissal>(command)) {
     return Failure{absl::FailedPreconditionError(
         "the coordinator must send one welcome, before any other command")};
@@ -55,8 +60,19 @@ Heartbeat Worker::heartbeat() const {
 }
 
 std::optional<Report> Worker::On(const Welcome& welcome) {
-  absl::StatusOr<Loaded> loaded = Load(welcome.instruction_set);
+  if (early_.valid() && early_set_ != welcome.instruction_set) {
+    early_.get().IgnoreError();
+    mover_.reset();
+    const absl::MutexLock lock(mutex_);
+    runner_.reset();
+  }
+  absl::StatusOr<Loaded> loaded =
+      early_.valid() ? early_.get() : Load(welcome.instruction_set);
   if (!loaded.ok()) return Failure{loaded.status()};
+  loaded_ = true;
+  if (!options_.offload_dir.empty()) {
+    warm_start_.emplace(spec_, runner_->cache(), options_.offload_dir);
+  }
   return *std::move(loaded);
 }
 
@@ -95,7 +111,7 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   const int most_slots = std::max(plan.expert_slots, plan.host_slots);
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<WeightReader> reader,
-      options_.open_reader(spec_, {.direct = most_slots < footprint.experts}));
+      options_.open_reader(spec_, {.direct = most_slots < footprint.experts, .hurry = true}));
   {
     const absl::MutexLock lock(mutex_);
     reader_ = std::move(reader);
@@ -106,9 +122,6 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   if (plan.spill_slots > 0) OpenSpill(*runner, plan);
   const absl::MutexLock lock(mutex_);
   runner_ = std::move(runner);
-  if (!options_.offload_dir.empty()) {
-    warm_start_.emplace(spec_, runner_->cache(), options_.offload_dir);
-  }
   return Loaded{.kv_pages = plan.kv_pages,
                 .max_seq_length = plan.max_seq_length,
                 .max_batch_tokens = plan.max_batch_tokens,

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,7 +38,7 @@ class Worker {
  public:
   struct Options {
     MemoryRequest memory;
-    // Called once, with the instruction set of the coordinator's `Welcome`.
+    // Called with the instruction set of `LoadEarly` or of the `Welcome`.
     std::function<absl::StatusOr<std::shared_ptr<Backend>>(const std::string&)>
         make_backend;
     std::function<absl::StatusOr<std::unique_ptr<WeightReader>>(
@@ -62,6 +63,10 @@ class Worker {
 
   // `spec` and `transport` outlive the worker.
   Worker(const ModelSpec& spec, Transport& transport, Options options);
+
+  // Starts to load, on another thread, for the instruction set that the
+  // `Welcome` is likely to name. Call it before any command.
+  void LoadEarly(const std::string& instruction_set);
 
   // Carries out a command, and returns the answer if it has one. The caller
   // deals with `Dismissal`.
@@ -105,6 +110,10 @@ class Worker {
   std::optional<Placement> placement_;
   int64_t steps_ = 0;
   std::optional<WarmStart> warm_start_;  // With an offload folder.
+  bool loaded_ = false;
+  std::string early_set_;
+  // Last, so that its thread ends first.
+  std::future<absl::StatusOr<Loaded>> early_;
 };
 
 }  // namespace amoeba

@@ -51,15 +51,19 @@ absl::StatusOr<int64_t> HostBudget(const LaunchOptions& options) {
   return *budget;
 }
 
+std::string RandomSecret() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
+                         random());
+}
+
 // Local workers need no particular token, so none has to be set for them.
 std::string WorkerToken(const LaunchOptions& options) {
   const std::optional<std::string> given = GetEnv(kTokenVariable);
   if (given || IsLoopback(options.host)) return given.value_or("");
   std::cerr << "Only this machine's workers can join. To admit others, set "
             << kTokenVariable << " to the same secret here and there.\n";
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
+  return RandomSecret();
 }
 
 template <typename T>
@@ -222,12 +226,14 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   LaunchPlan plan = {.on_gpus = !gpus.empty(),
                      .workers_save = options.offload_dir.has_value(),
                      .checkpoint = model,
-                     .join = options.join,
+                     .target = options.join,
                      .api_key = options.api_key,
                      .tls_ca = tls_ca};
   if (options.join.empty()) {
+    plan.target = "unix-abstract:amoeba-" + RandomSecret();
     Child::Options& coordinator = plan.coordinator.emplace(common);
     ABSL_ASSIGN_OR_RETURN(coordinator.argv.front(), FindProgram("coordinator"));
+    coordinator.environment[kLocalAddressVariable] = plan.target;
     coordinator.environment["AMOEBA_API_KEY"] = options.api_key;
     // The source's tokenizer and template may be newer than a store's copies.
     AddFlag(coordinator, "model", model.string());
@@ -251,6 +257,11 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
 
   if (options.remote_workers) return plan;
 
+  if (!options.join.empty()) {
+    AddFlag(common, "coordinator", options.join);
+  } else if (!options.dry_run) {
+    common.environment[kLocalAddressVariable] = plan.target;
+  }
   if (options.join.empty() && !GetEnv(kTokenVariable)) ForgoRdma(common);
   AddFlag(common, "model", store.value_or(model).string());
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);

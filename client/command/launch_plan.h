@@ -63,12 +63,11 @@ struct LaunchOptions {
 struct LaunchPlan {
   // Unset when joining.
   std::optional<Child::Options> coordinator;
-  // Each still lacks its --coordinator flag.
   std::vector<Child::Options> workers;
   bool on_gpus = false;
   bool workers_save = false;  // They write files as they end.
   std::string checkpoint;     // The path that the model's name led to.
-  std::string join;
+  std::string target;  // Where this machine reaches the coordinator.
   std::string api_key;
   std::string tls_ca;  // PEM text, if the server to join uses TLS.
 };

@@ -4,11 +4,10 @@
 
 #include <algorithm>
 #include <csignal>
+#include <future>
 #include <iostream>
-#include <stop_token>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -66,15 +65,15 @@ void PrintPlans(const std::vector<const WorkerStatus*>& workers) {
 }  // namespace
 
 Launcher::Launcher(LaunchPlan plan)
-    : api_key_(std::move(plan.api_key)), workers_save_(plan.workers_save) {
+    : workers_save_(plan.workers_save),
+      client_(plan.target, plan.api_key, plan.coordinator ? "" : plan.tls_ca) {
   for (Child::Options& worker : plan.workers) {
     workers_.push_back({.options = std::move(worker)});
   }
   if (plan.coordinator) {
     coordinator_ = Process{.options = *std::move(plan.coordinator)};
   } else {
-    address_ = std::move(plan.join);
-    Connect(address_, plan.tls_ca);
+    address_ = std::move(plan.target);
   }
 }
 
@@ -94,19 +93,19 @@ Launcher::~Launcher() {
 }
 
 absl::Status Launcher::Supervise(absl::FunctionRef<absl::Status()> use) {
+  ABSL_RETURN_IF_ERROR(Poll());
   while (phase_ == Phase::kStarting) {
-    ABSL_RETURN_IF_ERROR(Poll());
     absl::SleepFor(poll_interval());
+    ABSL_RETURN_IF_ERROR(Poll());
   }
-  const std::jthread supervisor([this](const std::stop_token& stop) {
-    absl::Status status;
-    while (status.ok() && !stop.stop_requested()) {
-      status = Poll();
-      absl::SleepFor(poll_interval());
-    }
-    LOG_IF(ERROR, !status.ok()) << status.message();
-  });
-  return use();
+  // Children die with the thread that started them, so this one must poll.
+  std::future<absl::Status> result = std::async(std::launch::async, use);
+  absl::Status status;
+  while (status.ok() && result.wait_for(absl::ToChronoMilliseconds(poll_interval())) == std::future_status::timeout) {
+    status = Poll();
+  }
+  LOG_IF(ERROR, !status.ok()) << status.message();
+  return result.get();
 }
 
 absl::Duration Launcher::poll_interval() const {
@@ -128,8 +127,9 @@ absl::Status Launcher::Poll() {
   if (coordinator_) {
     ABSL_RETURN_IF_ERROR(PollCoordinator());
   }
-  if (!client_ || phase_ == Phase::kFinished) return absl::OkStatus();
+  if (phase_ == Phase::kFinished) return absl::OkStatus();
   for (Process& worker : workers_) ABSL_RETURN_IF_ERROR(PollWorker(worker));
+  if (address_.empty()) return absl::OkStatus();
   if (!coordinator_ && std::ranges::all_of(workers_, &Process::retired)) {
     phase_ = Phase::kFinished;
     if (worker_refused_) return absl::AbortedError("no worker is left");
@@ -137,19 +137,12 @@ absl::Status Launcher::Poll() {
   return phase_ == Phase::kStarting ? PollStartUp() : absl::OkStatus();
 }
 
-void Launcher::Connect(const std::string& target, const std::string& tls_ca) {
-  client_.emplace(target, api_key_, tls_ca);
-  for (Process& worker : workers_) {
-    worker.options.argv.push_back("--coordinator=" + target);
-  }
-}
-
 void Launcher::RelayMessages(Process& process) {
   const absl::Time now = absl::Now();
   if (process.held_messages.empty()) process.held_since = now;
   process.held_messages += process.child->TakeErrors();
   // Libraries log to standard output too, but ours is kept for results.
-  if (client_) process.held_messages += process.child->TakeOutput();
+  if (!address_.empty()) process.held_messages += process.child->TakeOutput();
   if (!process.held_messages.empty() &&
       (phase_ != Phase::kStarting || process.child->ended() ||
        now - process.held_since > kHoldTime)) {
@@ -171,14 +164,13 @@ absl::Status Launcher::PollCoordinator() {
     if (drained) return absl::OkStatus();
     return absl::AbortedError("the coordinator " + child->DescribeEnd());
   }
-  if (!client_) {
-    // Its address, its URL and its address for this machine, a line each.
+  if (address_.empty()) {
+    // Its address and its URL, a line each.
     announcement_ += child->TakeOutput();
     const std::vector<std::string> lines = absl::StrSplit(announcement_, '\n');
-    if (lines.size() > 3) {
+    if (lines.size() > 2) {
       address_ = lines[0];
       url_ = lines[1];
-      Connect(lines[2], /*tls_ca=*/"");
     }
   }
   return absl::OkStatus();
@@ -191,6 +183,8 @@ absl::Status Launcher::PollWorker(Process& worker) {
     ABSL_ASSIGN_OR_RETURN(worker.child, Child::Start(worker.options));
     worker.start_time = worker.last_running = now;
   }
+  // Until it listens, a fault that both meet is the coordinator's to report.
+  if (address_.empty()) return absl::OkStatus();
   worker.child->Poll();
   RelayMessages(worker);
   if (worker.child->ended()) return OnWorkerEnd(worker);
@@ -205,7 +199,7 @@ absl::Status Launcher::PollWorker(Process& worker) {
 
 bool Launcher::IsEvicted(const Process& worker) const {
   const absl::StatusOr<ServerStatus> status =
-      client_->GetStatus(kStatusTimeout);
+      client_.GetStatus(kStatusTimeout);
   return status.ok() ? FindWorker(*status, *worker.child) == nullptr
                      : absl::Now() - worker.last_running > kLongestStop;
 }
@@ -240,7 +234,7 @@ absl::Status Launcher::OnWorkerEnd(Process& worker) {
 
 absl::Status Launcher::PollStartUp() {
   const absl::StatusOr<ServerStatus> status =
-      client_->GetStatus(kStatusTimeout);
+      client_.GetStatus(kStatusTimeout);
   if (absl::IsUnavailable(status.status())) return absl::OkStatus();
   if (!coordinator_ && absl::IsUnauthenticated(status.status())) {
     std::cerr << "Joining " << address_

@@ -35,8 +35,8 @@ class Launcher {
   // Gives workers that have something to save a moment to.
   ~Launcher();
 
-  // Polls until `client` can be used, and then on another thread while `use`
-  // runs.
+  // Polls until `client` can be used, and then while `use` runs on another
+  // thread.
   absl::Status Supervise(absl::FunctionRef<absl::Status()> use);
 
   // Does whatever is due; call it again after `poll_interval`. The calling
@@ -54,7 +54,7 @@ class Launcher {
   // Its HTTP front, likewise. Empty when joining.
   const std::string& url() const { return url_; }
   // Connected to it, from `kServing` on.
-  const Client& client() const { return *client_; }
+  const Client& client() const { return client_; }
 
  private:
   struct Process {
@@ -71,7 +71,6 @@ class Launcher {
     absl::Time held_since;
   };
 
-  void Connect(const std::string& target, const std::string& tls_ca);
   void RelayMessages(Process& process);
   absl::Status PollCoordinator();
   absl::Status PollWorker(Process& worker);
@@ -80,12 +79,11 @@ class Launcher {
   absl::Status PollStartUp();
 
   Phase phase_ = Phase::kStarting;
-  std::string api_key_;
   const bool workers_save_;
   std::string announcement_;  // What the coordinator has printed so far.
-  std::string address_;
+  std::string address_;  // Empty until the coordinator listens.
   std::string url_;
-  std::optional<Client> client_;
+  const Client client_;
   std::optional<Process> coordinator_;
   std::vector<Process> workers_;
   bool worker_refused_ = false;

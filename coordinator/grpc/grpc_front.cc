@@ -1,7 +1,6 @@
 #include "coordinator/grpc/grpc_front.h"
 
 #include <chrono>
-#include <random>
 #include <utility>
 #include <vector>
 
@@ -96,11 +95,8 @@ absl::StatusOr<std::unique_ptr<GrpcFront>> GrpcFront::Start(
   const std::string wanted = JoinHostPort(options.host, options.grpc_port);
   int port = 0;
   builder.AddListeningPort(wanted, Credentials(options.tls), &port);
-  if (options.tls) {
-    std::random_device random;
-    front->local_address_ =
-        absl::StrCat("unix-abstract:amoeba-", random(), "-", random());
-    builder.AddListeningPort(front->local_address_,
+  if (!options.local_address.empty()) {
+    builder.AddListeningPort(options.local_address,
                              grpc::InsecureServerCredentials());
   }
   // Otherwise a second server would silently share the first one's port.
@@ -124,12 +120,6 @@ absl::StatusOr<std::unique_ptr<GrpcFront>> GrpcFront::Start(
         "Choose another --grpc-port or --host."));
   }
   front->address_ = JoinHostPort(options.host, port);
-  if (!options.tls) {
-    const bool everywhere =
-        options.host == "0.0.0.0" || front->address_.starts_with("[::]:");
-    front->local_address_ =
-        everywhere ? JoinHostPort("127.0.0.1", port) : front->address_;
-  }
   engine.WatchState(
       [health = front->server_->GetHealthCheckService()](ServerState state) {
         for (const char* service : {"", "amoeba.v1.Inference"}) {
