@@ -8,7 +8,7 @@ import time
 
 import psutil
 
-from tests.paths import AMOEBA
+from tests.paths import AMOEBA, BIN
 from tools.serving import Server
 
 LOOPBACK_ONLY = {"UCX_NET_DEVICES": "lo"}
@@ -25,6 +25,20 @@ def serve(model, *flags, env=None, timeout=PATIENCE, **options):
             yield server
         finally:
             sys.stderr.write(server.log())
+
+
+@contextlib.contextmanager
+def coordinator_alone(model, *flags):
+    """A coordinator that waits for workers: its process, its gRPC address and its URL."""
+    command = [BIN / "coordinator" / "amoeba-coordinator", "--model", model, *map(str, flags)]
+    command += ["--grpc-port=0", "--http-port=0"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
+        try:
+            yield process, process.stdout.readline().strip(), process.stdout.readline().strip()
+        finally:
+            process.kill()
+            sys.stderr.write(process.stderr.read())
 
 
 def amoeba(*arguments, stdin="", env=None, program=AMOEBA, **options):

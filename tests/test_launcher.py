@@ -6,13 +6,19 @@ import shutil
 import signal
 
 import grpc
+import psutil
 import pytest
 
 from tests.checkpoints import make_tiny
+from tests.network import running
+from tests.paths import AMOEBA
+from tests.sandbox import sandbox
 from tests.server import (
+    LOOPBACK_ONLY,
     PATIENCE,
     amoeba,
     children,
+    coordinator_alone,
     ready_workers,
     serve,
     wait_until,
@@ -20,6 +26,7 @@ from tests.server import (
 )
 from tests.streams import OpenStreams
 from tools.benchmark.memory import peak_resident_bytes
+from tools.serving import Connection
 
 
 def failure_to_start(model, *flags, **options):
@@ -66,6 +73,38 @@ def test_a_damaged_model_is_named_once(tiny_moe, tmp_path):
     model = shutil.copytree(tiny_moe, tmp_path / "model")
     os.truncate(model / "model.safetensors", 100_000)
     assert failure_to_start(model, "--workers", 3).count("model.safetensors") == 1
+
+
+def test_a_rank_that_stops_before_the_first_exchange_fails_the_start(tiny_moe):
+    with coordinator_alone(tiny_moe, "--workers", 2) as (coordinator, address, _):
+        server = Connection(address)
+        join = [AMOEBA, "serve", tiny_moe, "--join", address, "--workers=1", "--threads=1"]
+        with running(*join, env=os.environ | LOOPBACK_ONLY):
+            [first] = wait_until(lambda: server.status().workers)
+            psutil.Process(first.pid).suspend()
+            with running(*join, env=os.environ | LOOPBACK_ONLY):
+                assert coordinator.wait(PATIENCE) == 1
+        assert f"(pid {first.pid}) sent no heartbeat" in coordinator.stderr.read()
+
+
+def test_threads_and_the_budget_follow_a_containers_limits(tiny_moe, tmp_path):
+    # One core, and 1 GiB that is all in use, three quarters of it by file cache. Both versions.
+    cache = 768 << 20
+    files = {"cpu.max": "100000 100000", "cpu.cfs_quota_us": 100000, "cpu.cfs_period_us": 100000}
+    files["memory.stat"] = f"inactive_file {cache}\ntotal_inactive_file {cache}"
+    for name in ("max", "current", "limit_in_bytes", "usage_in_bytes"):
+        files[f"memory.{name}"] = 1 << 30
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    mounts = [m.mountpoint for m in psutil.disk_partitions(all=True) if "cgroup" in m.fstype]
+    if not mounts:
+        pytest.skip("this machine has no control groups")
+    command = [*sandbox(), "--bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    for mount in mounts:
+        command += ["--ro-bind", tmp_path, mount]
+    with serve(tiny_moe, "--workers", 1, command=[*command, AMOEBA]) as server:
+        [worker] = server.status().workers
+    assert (worker.threads, worker.budget_bytes) == (1, pytest.approx(0.8 * cache, abs=1))
 
 
 def test_a_port_in_use_is_named(tiny_moe, plain_server):

@@ -1,14 +1,17 @@
 """Workers stay within their budgets with every part of their plans in use."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.server import ready_workers, serve, wait_until
+from tests.server import PATIENCE, children, ready_workers, serve, wait_until
 from tests.streams import EXACT, SEEDED, bits
 from tools.benchmark.memory import peak_resident_bytes
 from tools.benchmark.random_model import write_model
 from tools.benchmark.shapes import QWEN3, Shape
+from tools.soak.clients import Client
+from tools.soak.verdict import Record, Usage, growth
 
 MIB = 1 << 20
 # 430 MB. The largest experts take 1.09 MiB, just over a power of two.
@@ -65,6 +68,24 @@ def test_a_long_generation_with_two_slots_evicts_steadily(tiny_moe, plain_server
             return cache.evictions >= 600 and cache.leased == 0 and cache.resident == 2
 
         wait_until(settled)
+
+
+def test_memory_stays_flat_over_a_thousand_mixed_requests_under_eviction(tiny_moe):
+    def send_every_kind(client):
+        for kind in client.shuffled_kinds():
+            kind()
+
+    flags = ["--workers", 1, "--threads", 1, "--expert-slots", 2, "--kv-pages", 16]
+    with serve(tiny_moe, *flags) as server, ThreadPoolExecutor(8) as pool:
+        clients = [Client(server, seed, PATIENCE) for seed in range(8)]
+        usage = {process: Usage() for process in children(server)}
+        for _ in range(20):  # Of 8 clients and 7 kinds.
+            list(pool.map(send_every_kind, clients))
+            for process, samples in usage.items():
+                samples.resident_bytes.append(process.memory_info().rss)
+                samples.descriptors.append(process.num_fds())
+        assert growth(Record(usage={p.name(): samples for p, samples in usage.items()})) == []
+        assert server.status().workers[0].cache.evictions > 1000
 
 
 def test_workers_with_budgets_of_one_to_three_each_keep_their_own(model):

@@ -132,6 +132,14 @@ def test_other_spellings_nulls_and_harmless_fields_change_nothing(plain_server):
     assert answer("one\ntwo", seed=-1) == answer("one\ntwo", seed=2**64 - 1) != expected
 
 
+def test_a_completion_takes_null_for_every_optional_field(plain_server):
+    ask = {"prompt": "a", **WITH_IDS}
+    optional = "best_of echo frequency_penalty logit_bias logprobs model n presence_penalty stop"
+    nulls = dict.fromkeys([*optional.split(), "stream", "stream_options", "suffix", "user"])
+    expected = checked(plain_server, COMPLETIONS, **ask)["choices"]
+    assert checked(plain_server, COMPLETIONS, **ask, **nulls)["choices"] == expected
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_echo_with_log_probabilities_covers_prompt_and_answer(plain_server, stream):
     prompt = "the歪 end"

@@ -1,9 +1,8 @@
-"""Probes, metrics, the queue, draining, and clients that leave or get stuck."""
+"""Metrics, the queue, draining, and clients that leave or get stuck."""
 
 import contextlib
 import signal
 import socket
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +10,6 @@ import grpc
 import openai
 import pytest
 
-from tests.paths import BIN
 from tests.server import PATIENCE, children, serve, wait_until
 from tests.streams import GREEDY, SEEDED, open_sequences
 from tests.web import COMPLETIONS, call, connect, metric, post, receive, send
@@ -32,23 +30,6 @@ def freezable(model, *flags):
 def tokens_of(reply):
     chunks = reply if isinstance(reply, list) else [reply]
     return [token for chunk in chunks for token in chunk["choices"][0]["token_ids"]]
-
-
-def test_while_loading_the_server_is_alive_but_not_ready(tiny_moe):
-    command = [BIN / "coordinator" / "amoeba-coordinator", "--model", tiny_moe]
-    ports = ["--grpc-port=0", "--http-port=0"]
-    with subprocess.Popen([*command, *ports], stdout=subprocess.PIPE, text=True) as coordinator:
-        try:
-            address, url = (coordinator.stdout.readline().strip() for _ in range(2))
-            assert call(url, "/health") == ALIVE
-            assert call(url, "/ready") == (503, {"status": "loading"})
-            status, reply = call(url, COMPLETIONS, {"prompt": "a"})
-            assert status == 503
-            assert "waiting for 1 of 1 workers" in reply["error"]["message"]
-            with serve(tiny_moe, "--join", address, "--workers", 1):
-                assert call(url, "/ready") == (200, {"status": "ready"})
-        finally:
-            coordinator.kill()
 
 
 def test_metrics_count_every_front_and_agree_with_the_status(tiny_moe):

@@ -57,3 +57,7 @@ def test_characters_of_several_byte_tokens_are_streamed_whole(server, tokenizer,
     chunks = post(server, COMPLETIONS, **ask, stream=True)
     whole = post(server, COMPLETIONS, **ask)["choices"][0]["text"]
     assert "".join(chunk["choices"][0]["text"] for chunk in chunks) == whole == "歪" + last
+
+    params = {"logit_bias": {int(token): bias for token, bias in biases.items()}, "logprobs": 1}
+    parts = server.stream(["a"], max_new_tokens=tokens, presence_penalty=2, temperature=0, **params)
+    assert "".join(part.text for part in parts) == whole

@@ -40,6 +40,15 @@ def test_every_stream_finishes_with_the_same_bits(cluster, undisturbed, fault, r
     assert f"(pid {victim.pid})" in cluster.log()
 
 
+@pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
+def test_an_idle_worker_is_named_and_replaced_with_no_request(cluster, fault):
+    pid = ready_workers(cluster, 3)[0].pid
+    logged = len(cluster.log())
+    os.kill(pid, getattr(signal, fault))
+    ready_workers(cluster, 3, without=pid)
+    assert f"(pid {pid})" in cluster.log()[logged:]
+
+
 def test_a_pause_shorter_than_the_timeout_evicts_nobody(tiny_moe, undisturbed):
     with serve(tiny_moe, "--workers", 2, "--threads", 1, "--heartbeat-timeout", 60) as server:
         before = server.status()

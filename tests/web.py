@@ -17,17 +17,17 @@ from tests.server import PATIENCE
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 
 
-def connect(url, ca=None):
+def connect(url, ca=None, timeout=PATIENCE):
     parts = urlsplit(url)
     if parts.scheme == "https":
         context = ssl.create_default_context(cafile=ca)
-        return http.client.HTTPSConnection(parts.netloc, timeout=PATIENCE, context=context)
-    return http.client.HTTPConnection(parts.netloc, timeout=PATIENCE)
+        return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=context)
+    return http.client.HTTPConnection(parts.netloc, timeout=timeout)
 
 
-def send(url, path, body=None, key=None, ca=None):
+def send(url, path, body=None, key=None, **options):
     """Sends a GET, or a POST of JSON or bytes, and returns the connection without reading."""
-    connection = connect(url, ca)
+    connection = connect(url, **options)
     headers = {} if key is None else {"Authorization": f"Bearer {key}"}
     data = json.dumps(body).encode() if isinstance(body, dict) else body
     connection.request("GET" if body is None else "POST", path, data, headers)
