@@ -1,20 +1,15 @@
 """Prefetching and the prefix cache save work and change no bit, and traces replay."""
 
 import json
-import urllib.request
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.paths import SHARED_DATA, needs_shared_data
 from tests.server import amoeba, serve, wait_until
 from tests.streams import EXACT, GREEDY, PROMPTS, batch_bits, bits
+from tests.web import metric
 
-
-def reused_tokens(server):
-    with urllib.request.urlopen(f"{server.url}/metrics") as reply:
-        families = text_string_to_metric_families(reply.read().decode())
-    return next(f.samples[0].value for f in families if f.name == "amoeba_reused_tokens")
+REUSED = "amoeba_reused_tokens_total"
 
 
 def test_a_later_turn_reuses_the_pages_of_the_earlier_one(tiny_moe, plain_server):
@@ -25,8 +20,8 @@ def test_a_later_turn_reuses_the_pages_of_the_earlier_one(tiny_moe, plain_server
 
     with serve(tiny_moe, "--workers", 2, "--threads", 1) as server:
         assert two_turns(server) == two_turns(plain_server)
-        assert reused_tokens(server) == 128
-    assert reused_tokens(plain_server) == 0
+        assert metric(server, REUSED) == 128
+    assert metric(plain_server, REUSED) == 0
 
 
 @pytest.mark.parametrize("prefetch", [True, False])

@@ -20,7 +20,7 @@ from tests.logits import (
     typical_error,
     worst_error,
 )
-from tests.paths import ROOT, real_model
+from tests.paths import ROOT, environment, real_model
 from tests.server import amoeba, serve
 
 GATED = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
@@ -81,7 +81,7 @@ def test_pickled_checkpoint(name, tiny, tmp_path):
 
 
 def llama_cpp_logits(model, source, tokens):
-    prefix = subprocess.check_output([ROOT / "tools" / "env.sh", "llama"], text=True).strip()
+    prefix = environment("llama")
     output = model.with_suffix(".logits")
     ids = [",".join(map(str, part)) for part in (source, tokens)]
     subprocess.run(

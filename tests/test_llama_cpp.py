@@ -1,7 +1,6 @@
 """Each GGUF architecture gives llama.cpp's logits on the same tiny file."""
 
 import subprocess
-from pathlib import Path
 
 import gguf
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 from tests.checkpoints import FAMILIES, make_tiny, write_gguf
 from tests.checkpoints.quantised import store_as_mxfp4
 from tests.logits import TOLERANCE, amoeba_logits, reference, typical_error, worst_error
-from tests.paths import ROOT
+from tests.paths import environment
 
 # llama.cpp takes text, and none of these characters merges with another.
 IDS = range(ord("!"), ord("a"))
@@ -29,11 +28,11 @@ OVERRIDES = {
 @pytest.fixture(scope="module")
 def llama_cpp():
     """Gives llama.cpp's logits for a file and some tokens."""
-    prefix = subprocess.check_output([ROOT / "tools" / "env.sh", "llama"], text=True).strip()
+    program = environment("llama") / "bin" / "llama-results"
 
     def logits(model, tokens):
         output = model.with_suffix(".results")
-        command = [Path(prefix, "bin", "llama-results"), "--model", model, "--output", output]
+        command = [program, "--model", model, "--output", output]
         command += ["--prompt", bytes(tokens).decode(), "--no-escape", "--ctx-size", "256"]
         command += ["--threads", "1", "--device", "none", "--flash-attn", "off", "--fit", "off"]
         # It hands larger batches to BLAS, which leaves the inputs of quantised weights unrounded.

@@ -4,7 +4,6 @@ import asyncio
 import dataclasses
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import sys
 import pytest
 from amoeba import AmoebaError, Chat, GenerationParams, LLMClient
 
-from tests.paths import AMOEBA, PROGRAMS, REAL_MOE, ROOT, real_model
+from tests.paths import AMOEBA, PROGRAMS, REAL_MOE, ROOT, examples, real_model
 from tests.server import LOOPBACK_ONLY, amoeba, serve, wait_until
 from tests.streams import open_sequences
 from tools.serving import message_types
@@ -154,7 +153,7 @@ def test_leaving_a_stream_cancels_its_request(server, client):
 
 
 def documented_examples():
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    return [code for language, code in examples("python.md") if language == "python"]
 
 
 def test_documented_examples_run_on_a_real_model(capsys, monkeypatch):

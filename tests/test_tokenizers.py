@@ -295,8 +295,6 @@ def spiece(tmp_path_factory):
 
 
 def test_t5_folder_with_only_sentencepiece(spiece, tmp_path):
-    import transformers
-
     shutil.copy(spiece, tmp_path)
     (tmp_path / "tokenizer_config.json").write_text(
         '{"tokenizer_class": "T5Tokenizer", "extra_ids": 7}'
@@ -337,8 +335,6 @@ def test_t5_gguf_vocabulary(spiece, tmp_path):
 
 def load_with_transformers(folder):
     """Also checks what the folder says besides its vocabulary."""
-    import transformers
-
     library = transformers.AutoTokenizer.from_pretrained(folder)
     templates = library.chat_template or {}
     assert ask(folder, [{}]) == [
