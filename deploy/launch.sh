@@ -2,7 +2,7 @@
 # Usage: deploy/launch.sh [MODEL] [flags]
 #
 # Sets up and builds what is needed, then runs `amoeba serve`, or `amoeba run`
-# if --prompt is among the flags. docs/command.md lists them.
+# if --prompt or --server is among the flags. docs/command.md lists them.
 set -euo pipefail
 
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
