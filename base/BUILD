@@ -150,6 +150,7 @@ cc_library(
 cc_test(
     name = "thread_pool_test",
     srcs = ["thread_pool_test.cc"],
+    tags = ["threads"],
     deps = [
         ":thread_pool",
         "@conda//:gtest",

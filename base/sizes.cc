@@ -32,10 +32,8 @@ std::optional<double> BytesPerUnit(std::string_view unit) {
   return std::nullopt;
 }
 
-}  // namespace
-
-absl::StatusOr<int64_t> ParseSize(std::string_view text,
-                                  int64_t available_bytes) {
+absl::StatusOr<int64_t> Parse(std::string_view text, int64_t available_bytes,
+                              bool takes_zero) {
   const auto refuse = [text](std::string_view why) {
     return absl::InvalidArgumentError(absl::StrCat(
         "\"", text, "\" ", why,
@@ -49,6 +47,7 @@ absl::StatusOr<int64_t> ParseSize(std::string_view text,
   if (error != std::errc() || !std::isfinite(number)) {
     return refuse("is not a size");
   }
+  if (number == 0 && takes_zero) return 0;
   if (number <= 0) return refuse("is not above zero");
 
   const std::string unit = absl::AsciiStrToUpper(
@@ -73,6 +72,18 @@ absl::StatusOr<int64_t> ParseSize(std::string_view text,
     return refuse(absl::StrCat("is more than ", FormatSize(kMaxSize)));
   }
   return std::llround(bytes);
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> ParseSize(std::string_view text,
+                                  int64_t available_bytes) {
+  return Parse(text, available_bytes, /*takes_zero=*/false);
+}
+
+absl::StatusOr<int64_t> ParseBudget(std::string_view text,
+                                    int64_t available_bytes) {
+  return Parse(text, available_bytes, /*takes_zero=*/true);
 }
 
 std::string FormatSize(int64_t bytes) {

@@ -21,6 +21,10 @@ namespace amoeba {
 absl::StatusOr<int64_t> ParseSize(std::string_view text,
                                   int64_t available_bytes);
 
+// Also takes zero, for a budget whose refusal will say what would fit.
+absl::StatusOr<int64_t> ParseBudget(std::string_view text,
+                                    int64_t available_bytes);
+
 // As in "1.9 GiB" or "512 B".
 std::string FormatSize(int64_t bytes);
 

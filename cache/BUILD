@@ -124,6 +124,7 @@ cc_test(
         "view_gatherer_test.cc",
         "weight_reader_test.cc",
     ],
+    tags = ["threads"],
     deps = [
         ":fake_checkpoint",
         ":weight_reader",
@@ -162,6 +163,7 @@ cc_test(
         "expert_cache_test.cc",
         "warm_start_test.cc",
     ],
+    tags = ["threads"],
     deps = [
         ":expert_cache",
         ":fake_checkpoint",

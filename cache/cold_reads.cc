@@ -25,7 +25,8 @@ bool ColdReads::TryRead(const Range& range, std::byte* blocks) {
   constexpr int64_t kBlock = WeightReader::kBlockBytes;
   const int64_t from = range.begin - range.begin % kBlock;
   if (calls_.pread(descriptors_[range.file], blocks,
-                   RoundUp(range.end, kBlock) - from, from) < range.end - from) {
+                   RoundUp(range.end, kBlock) - from,
+                   from) < range.end - from) {
     stopped_ = true;
     return false;
   }

@@ -28,8 +28,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// After a start, and after each miss while the cache is filling, so that copying
-// the other experts does not take the cores from a first request.
+// After a start, and after each miss while the cache is filling, so that
+// copying the other experts does not take the cores from a first request.
 constexpr auto kBackgroundPause = std::chrono::milliseconds(250);
 
 class ThreadedExpertCache final : public ExpertCache {
@@ -309,7 +309,8 @@ class ThreadedExpertCache final : public ExpertCache {
           work_.wait_until(lock, Clock::time_point(background_resumes_));
         } else if (catching_up_) {
           lock.unlock();
-          const bool more = reader_.CatchUp({staging.get(), staging.get() + staging_bytes});
+          const bool more =
+              reader_.CatchUp(std::span(staging.get(), staging_bytes));
           lock.lock();
           catching_up_ &= more;
         } else {

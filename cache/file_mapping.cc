@@ -16,12 +16,15 @@ constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kHugePageBytes = 2 << 20;
 
 // With a page that lies wholly past the end of the file.
-int64_t MappedBytes(int64_t size) { return RoundUp(size, kHugePageBytes) + kPageBytes; }
+int64_t MappedBytes(int64_t size) {
+  return RoundUp(size, kHugePageBytes) + kPageBytes;
+}
 
 bool AllCached(std::byte* first_page, int64_t bytes) {
   std::vector<unsigned char> pages(CeilDiv(bytes, kPageBytes));
   return mincore(first_page, bytes, pages.data()) == 0 &&
-         std::ranges::all_of(pages, [](unsigned char page) { return page & 1; });
+         std::ranges::all_of(pages,
+                             [](unsigned char page) { return page & 1; });
 }
 
 }  // namespace

@@ -31,10 +31,10 @@ class WeightReader {
     // Bypasses the page cache, which would only duplicate the slots of a model
     // that does not fit. Falls back to buffered reads where that is refused.
     bool direct = false;
+    SystemCalls system_calls;
     // Without `direct`: until the first `CatchUp`, what the page cache lacks is
     // read around it.
     bool hurry = false;
-    SystemCalls system_calls;
   };
 
   static absl::StatusOr<std::unique_ptr<WeightReader>> Open(

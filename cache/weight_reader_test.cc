@@ -177,6 +177,29 @@ void ExpectOneFallback(const WeightReader::SystemCalls& calls) {
   EXPECT_EQ(warnings.count, 1);
 }
 
+TEST(HurriedReadTest, LeavesThePageCacheToBeFilledLater) {
+  const FakeCheckpoint checkpoint(1, 2, kLarge);
+  const WeightRef& first = checkpoint.expert(0, 0).up;
+  const WeightRef& second = checkpoint.expert(0, 1).down;
+  const auto reader =
+      WeightReader::Open(checkpoint.spec(), {.hurry = true}).value();
+  const int file = open(checkpoint.path().c_str(), O_RDONLY | O_DIRECT);
+  fsync(file);
+  posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED);
+  close(file);
+  if (reader->Borrow(first) != nullptr) {
+    GTEST_SKIP() << "the file system is in memory, or has no direct reads";
+  }
+  EXPECT_EQ(Load(checkpoint, *reader, first), absl::OkStatus());
+  EXPECT_EQ(reader->Borrow(first), nullptr);
+  std::vector<std::byte> staging(1 << 20);
+  while (reader->CatchUp(staging)) {
+  }
+  EXPECT_NE(reader->Borrow(first), nullptr);
+  EXPECT_EQ(Load(checkpoint, *reader, second), absl::OkStatus());
+  EXPECT_NE(reader->Borrow(second), nullptr);
+}
+
 TEST(DirectReadTest, FallsBackWhenRefusedAtOpen) {
   int opens = 0;
   ExpectOneFallback({.open = [&](const char* path, int flags) {

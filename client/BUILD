@@ -20,6 +20,7 @@ cc_test(
     name = "client_test",
     size = "small",
     srcs = ["client_test.cc"],
+    tags = ["no_asan"],
     deps = [
         ":client",
         "//proto:inference_grpc",

@@ -205,6 +205,7 @@ cc_test(
     name = "engine_test",
     size = "small",
     srcs = ["engine_test.cc"],
+    tags = ["threads"],
     deps = [
         ":engine",
         "//coordinator/testing:fakes",

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "base/access.h"
@@ -64,6 +65,15 @@ class StopSignals {
   sigset_t signals_ = {};
 };
 
+// CLI::Range alone lets a NaN through.
+CLI::Validator Within(double least, double most) {
+  const auto is_number = [](const std::string& text) {
+    return absl::StrContainsIgnoreCase(text, "nan") ? text + " is not a number"
+                                                    : "";
+  };
+  return CLI::Range(least, most) & CLI::Validator(is_number, "");
+}
+
 void AddSeconds(CLI::App& app, const std::string& name, absl::Duration& value,
                 double least, const std::string& description) {
   app.add_option_function<double>(
@@ -71,7 +81,7 @@ void AddSeconds(CLI::App& app, const std::string& name, absl::Duration& value,
          description)
       ->type_name("SECONDS")
       ->default_str(absl::StrCat(absl::ToDoubleSeconds(value)))
-      ->check(CLI::Range(least, 86400.0));
+      ->check(Within(least, 86400));
 }
 
 void AddFlags(CLI::App& app, Flags& flags) {
@@ -131,10 +141,10 @@ void AddFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(0, 1 << 30));
   app.add_option("--rebalance-skew", core.rebalancing.min_skew,
                  "The share above the average load at which experts move")
-      ->check(CLI::Range(0.0, 1e9));
+      ->check(Within(0, 1e9));
   app.add_option("--rebalance-cost", core.rebalancing.move_cost_rows,
                  "The time to load an expert, in rows that it could have run")
-      ->check(CLI::Range(0.0, 1e9));
+      ->check(Within(0, 1e9));
 }
 
 absl::StatusOr<RequestBuilder> LoadRequestBuilder(const ModelSpec& spec,
@@ -217,9 +227,7 @@ absl::Status Serve(const Flags& flags) {
                         StartHttpFront(engine, options));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<GrpcFront> grpc,
                         GrpcFront::Start(engine, options));
-  std::cout << grpc->address() << '\n'
-            << http->url() << '\n'
-            << std::flush;
+  std::cout << grpc->address() << '\n' << http->url() << '\n' << std::flush;
 
   absl::Status status = AwaitEnd(engine, signals, flags.drain_timeout);
   engine.Shutdown();

@@ -134,6 +134,7 @@ absl::StatusOr<std::string> Fingerprint(const ModelSpec& spec) {
   Digest digest;
   digest.Add(spec.max_positions, spec.norm_epsilon, spec.embedding_scale,
              spec.residual_scale, spec.logit_scale);
+  if (spec.sinusoid_offset) digest.Add(*spec.sinusoid_offset);
   const auto add = [&](const WeightRef& weights) {
     digest.AddWeights(weights);
   };

@@ -267,14 +267,6 @@ MemoryUsage HostUsage(const Footprint& footprint, const MemoryPlan& plan) {
   return usage;
 }
 
-int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan) {
-  return HostUsage(footprint, plan).total();
-}
-
-int64_t PlannedDeviceBytes(const Footprint& footprint, const MemoryPlan& plan) {
-  return DeviceUsage(footprint, plan).total();
-}
-
 std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
   const auto line = [](std::string_view part, int64_t bytes,
                        const std::string& detail = "") {

@@ -89,10 +89,6 @@ MemoryUsage HostUsage(const Footprint& footprint, const MemoryPlan& plan);
 // All zeros without a GPU.
 MemoryUsage DeviceUsage(const Footprint& footprint, const MemoryPlan& plan);
 
-// Of host memory and of a GPU's.
-int64_t PlannedBytes(const Footprint& footprint, const MemoryPlan& plan);
-int64_t PlannedDeviceBytes(const Footprint& footprint, const MemoryPlan& plan);
-
 // A few lines for people.
 std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan);
 

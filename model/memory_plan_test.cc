@@ -97,12 +97,12 @@ TEST(MemoryPlan, HostSlotsTakeTheHostBudgetOnlyIfTheDeviceLacksExperts) {
                            .device_budget_bytes = 2048 * kMiB};
   const MemoryPlan tight = PlanMemory(OnAGpu(), request).value();
   EXPECT_GT(tight.expert_slots, 200);
-  EXPECT_GT(PlannedBytes(OnAGpu(), tight), 2043 * kMiB);
-  EXPECT_GT(PlannedDeviceBytes(OnAGpu(), tight), 2046 * kMiB);
+  EXPECT_GT(HostUsage(OnAGpu(), tight).total(), 2043 * kMiB);
+  EXPECT_GT(DeviceUsage(OnAGpu(), tight).total(), 2046 * kMiB);
   request.device_budget_bytes = 8192 * kMiB;
   const MemoryPlan ample = PlanMemory(OnAGpu(), request).value();
   EXPECT_EQ(ample.expert_slots, 1000);
-  EXPECT_LT(PlannedBytes(OnAGpu(), ample), 400 * kMiB);
+  EXPECT_LT(HostUsage(OnAGpu(), ample).total(), 400 * kMiB);
 }
 
 TEST(MemoryPlan, ARefusalNamesTheLeastOfBothBudgets) {
@@ -168,8 +168,8 @@ TEST(MemoryPlan, AnyPlanFitsItsBudgetsAndKeepsTheRequest) {
     const absl::StatusOr<MemoryPlan> plan = PlanMemory(footprint, request);
     if (!plan.ok()) continue;
     ++planned;
-    ASSERT_LE(PlannedBytes(footprint, *plan), request.budget_bytes);
-    ASSERT_LE(PlannedDeviceBytes(footprint, *plan),
+    ASSERT_LE(HostUsage(footprint, *plan).total(), request.budget_bytes);
+    ASSERT_LE(DeviceUsage(footprint, *plan).total(),
               request.device_budget_bytes);
     const int source = footprint.has_encoder ? plan->max_seq_length : 0;
     ASSERT_LE(source, plan->max_batch_tokens);

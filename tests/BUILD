@@ -68,8 +68,10 @@ cc_binary(
 cc_test(
     name = "cuda_model_test",
     srcs = ["cuda_model_test.cc"],
+    tags = ["no_asan"],
     deps = [
         ":named_backend",
+        ":simulated_cluster",
         "//kernels/cuda:emulated_backend",
         "//worker/testing:solo_runner",
         "//worker/testing:tiny_model",
@@ -111,26 +113,33 @@ cc_binary(
 
 cc_test(
     name = "simulation_test",
-    srcs = [
-        "simulated_cluster.cc",
-        "simulated_cluster.h",
-        "simulation_test.cc",
+    srcs = ["simulation_test.cc"],
+    tags = ["threads"],
+    deps = [
+        ":simulated_cluster",
+        "//model:model_spec",
+        "//worker/testing:tiny_model",
+        "@conda//:gtest",
     ],
+)
+
+cc_library(
+    name = "simulated_cluster",
+    testonly = True,
+    srcs = ["simulated_cluster.cc"],
+    hdrs = ["simulated_cluster.h"],
     deps = [
         "//coordinator",
         "//coordinator/testing:workload",
-        "//kernels/cuda:emulated_backend",
         "//kernels/reference:backend",
         "//kernels/testing:deferred_backend",
         "//model:memory_plan",
         "//model:model_spec",
         "//worker",
-        "//worker/testing:tiny_model",
         "//worker/transport:fake_nccl",
         "//worker/transport:in_process",
         "//worker/transport:nccl",
         "@conda//:abseil",
         "@conda//:glog",
-        "@conda//:gtest",
     ],
 )

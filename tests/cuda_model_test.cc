@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/named_backend.h"
+#include "tests/simulated_cluster.h"
 #include "worker/testing/solo_runner.h"
 #include "worker/testing/tiny_model.h"
 
@@ -76,6 +77,33 @@ TEST(CudaStreams, TakeJustWhatThePlanIsTold) {
     EXPECT_EQ(before - backend->device_memory()->free,
               backend->StreamBytes(limits));
   }
+}
+
+TEST(EmulatedGpus, WorkersAndTheirLossChangeNoOutput) {
+  const TinyModel model;
+  const auto generate = [&](int workers, int expert_slots, int reports) {
+    SimulatedCluster cluster(model.spec(),
+                             {.make_gpu = [] { return NamedBackend("cuda"); }});
+    const MemoryRequest memory = {.budget_bytes = int64_t{2} << 30,
+                                  .device_budget_bytes = 512 << 20,
+                                  .max_seq_length = 64,
+                                  .max_batch_tokens = 16,
+                                  .kv_pages = 4,
+                                  .expert_slots = expert_slots};
+    for (int i = 0; i < workers; ++i) cluster.Start(memory);
+    cluster.Settle();
+    const SequenceId ids[] = {
+        cluster.Submit({.prompt = {1, 2, 3}, .max_new_tokens = 4}),
+        cluster.Submit({.prompt = {4, 5}, .max_new_tokens = 4})};
+    cluster.Run(reports);
+    if (workers > 1) cluster.Kill(1);
+    cluster.Settle();
+    return std::vector{cluster.outcome(ids[0]), cluster.outcome(ids[1])};
+  };
+  const std::vector<Outcome> alone = generate(1, 0, 0);
+  ASSERT_EQ(alone[1].tokens.size(), 4);
+  EXPECT_EQ(generate(2, 1, 4), alone);
+  EXPECT_EQ(generate(3, 2, 4), alone);
 }
 
 }  // namespace

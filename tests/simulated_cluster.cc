@@ -9,7 +9,6 @@
 #include <variant>
 
 #include "glog/logging.h"
-#include "kernels/cuda/backend.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
 #include "worker/transport/nccl_transport.h"
@@ -76,9 +75,7 @@ class SimulatedCluster::Node {
  private:
   std::unique_ptr<Backend> MakeBackend() const {
     const Options& options = cluster_.options_;
-    if (options.emulated_gpus) {
-      return MakeCudaBackend(ListCudaDevices().value().front()).value();
-    }
+    if (options.make_gpu) return options.make_gpu();
     const uint64_t seed = options.network.seed + id_;
     std::unique_ptr<Backend> plain = MakeReferenceBackend();
     if (options.on_devices) return MakeDeferredDevice(std::move(plain), seed);

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -29,7 +30,8 @@ class SimulatedCluster : private Coordinator::Environment {
     bool deferred = false;  // Runs the back end in a seeded legal order.
     // The same, on devices with their own memory that talk over a fake NCCL.
     bool on_devices = false;
-    bool emulated_gpus = false;  // Runs the CUDA kernels instead.
+    // If set, makes the back ends instead.
+    std::function<std::unique_ptr<Backend>()> make_gpu;
   };
 
   // `spec` outlives the cluster.

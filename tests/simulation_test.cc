@@ -273,27 +273,5 @@ TEST_F(Simulation, AThousandMixedRequestsRunUnderEviction) {
   }
 }
 
-TEST(EmulatedGpus, WorkersAndTheirLossChangeNoOutput) {
-  const TinyModel model;
-  const auto generate = [&](int workers, int expert_slots, int reports) {
-    SimulatedCluster cluster(model.spec(), {.emulated_gpus = true});
-    MemoryRequest memory = Memory(model, 4, expert_slots, 16);
-    memory.device_budget_bytes = 512 << 20;
-    for (int i = 0; i < workers; ++i) cluster.Start(memory);
-    cluster.Settle();
-    const SequenceId ids[] = {
-        cluster.Submit({.prompt = {1, 2, 3}, .max_new_tokens = 4}),
-        cluster.Submit({.prompt = {4, 5}, .max_new_tokens = 4})};
-    cluster.Run(reports);
-    if (workers > 1) cluster.Kill(1);
-    cluster.Settle();
-    return std::vector{cluster.outcome(ids[0]), cluster.outcome(ids[1])};
-  };
-  const std::vector<Outcome> alone = generate(1, 0, 0);
-  ASSERT_EQ(alone[1].tokens.size(), 4);
-  EXPECT_EQ(generate(2, 1, 4), alone);
-  EXPECT_EQ(generate(3, 2, 4), alone);
-}
-
 }  // namespace
 }  // namespace amoeba

@@ -40,7 +40,8 @@ def failure_to_start(model, *flags, **options):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--host-memory 0", '--host-memory "0" is not above zero'),
+        ("--host-memory 0", "needs at least"),
+        ("--host-memory=-1", '--host-memory "-1" is not above zero'),
         ("--host-memory 8", '--host-memory "8" has no unit'),
         ("--host-memory 900TiB", "this machine has only"),
         ("--host-memory 3MiB", "needs at least"),
@@ -49,6 +50,7 @@ def failure_to_start(model, *flags, **options):
         ("--instruction-set z80", "z80"),
         ("--chat-template absent.jinja", "absent.jinja"),
         ("--heartbeat-timeout 0", "--heartbeat-timeout"),
+        ("--worker-wait nan", "--worker-wait"),
         ("--host 192.0.2.1", "--no-api-key"),
         ("--api-key secret --no-api-key", "contradicts"),
         ("--api-key sécret", "printable ASCII"),

@@ -172,6 +172,7 @@ cc_test(
 cc_test(
     name = "step_runner_test",
     srcs = ["step_runner_test.cc"],
+    tags = ["threads"],
     deps = [
         ":step_runner",
         "//kernels/cpu:backend",
@@ -186,6 +187,7 @@ cc_test(
 cc_test(
     name = "tiers_test",
     srcs = ["tiers_test.cc"],
+    tags = ["threads"],
     deps = [
         ":spill",
         ":worker",

@@ -44,8 +44,7 @@ absl::StatusOr<Device> OpenCpu(const DeviceOptions& options,
     return MakeCpuBackend(instruction_set, options.threads,
                           options.decode_threads);
   };
-  ABSL_ASSIGN_OR_RETURN(device.transport,
-                        MakeUcxTransport({options.loopback_only}));
+  device.transport = MakeUcxTransport({options.loopback_only});
   return device;
 }
 
@@ -98,12 +97,10 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
     device.transport = std::make_unique<NoTransport>();
     return device;
   }
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Transport> roll_call,
-                        MakeUcxTransport({options.loopback_only}));
   ABSL_ASSIGN_OR_RETURN(nccl::Api api,
                         options.described ? nccl::Api() : nccl::Load());
-  device.transport =
-      MakeNcclTransport(std::move(api), *backend, std::move(roll_call));
+  device.transport = MakeNcclTransport(
+      std::move(api), *backend, MakeUcxTransport({options.loopback_only}));
   return device;
 }
 

@@ -193,7 +193,7 @@ absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
 
 absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(flags.memory.budget_bytes,
-                        ParseSize(flags.host_memory, AvailableMemoryBytes()),
+                        ParseBudget(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
   if (flags.plan) return Plan(flags);
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));

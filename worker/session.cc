@@ -43,7 +43,8 @@ std::shared_ptr<grpc::Channel> Connect(const SessionOptions& options) {
       arguments);
   // gRPC's shortest back-off is a third of a whole start.
   while (options.local &&
-         !channel->WaitForConnected(std::chrono::system_clock::now() + kLocalRetryPeriod)) {
+         !channel->WaitForConnected(std::chrono::system_clock::now() +
+                                    kLocalRetryPeriod)) {
     grpc::experimental::ChannelResetConnectionBackoff(channel.get());
   }
   for (auto patience = std::chrono::seconds(2);

@@ -190,9 +190,11 @@ TEST(StepRunner, AllocatesNoMoreThanItsFootprintAndNothingLater) {
   const int64_t at_start = backend.total;
   RunInChunks(model, runner, kLength);
   EXPECT_EQ(backend.total, at_start);
-  const int64_t planned = PlannedBytes(
-      StepRunner::Measure(model.spec(), backend),
-      {.max_batch_tokens = 2 * kLength, .kv_pages = kPages, .expert_slots = 3});
+  const int64_t planned = HostUsage(StepRunner::Measure(model.spec(), backend),
+                                    {.max_batch_tokens = 2 * kLength,
+                                     .kv_pages = kPages,
+                                     .expert_slots = 3})
+                              .total();
   EXPECT_LE(at_start, planned);
   EXPECT_GT(at_start, planned * 9 / 10);
 }

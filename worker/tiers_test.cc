@@ -120,6 +120,24 @@ Report Load(const ModelSpec& spec, int64_t budget, int64_t capacity) {
   return *worker.Handle(Welcome{});
 }
 
+TEST(LoadEarly, LoadsAgainOnlyForAnotherInstructionSet) {
+  const TinyModel model;
+  const auto transport = InProcessNetwork().MakeTransport(0);
+  for (const std::string named : {"guessed", "other"}) {
+    std::string made;
+    Worker worker(model.spec(), *transport,
+                  {.memory = {.budget_bytes = 256 * kMiB},
+                   .make_backend = [&](const std::string& set) {
+                     made += set;
+                     return MakeReferenceBackend();
+                   }});
+    worker.LoadEarly("guessed");
+    EXPECT_TRUE(std::holds_alternative<Loaded>(
+        *worker.Handle(Welcome{.instruction_set = named})));
+    EXPECT_EQ(made, named == "other" ? "guessedother" : "guessed");
+  }
+}
+
 TEST(DeviceBudget, AWorkerAllocatesNoMoreThanItPlans) {
   const TinyModel model({.hidden = 128, .experts = 24});
   const std::string refusal(
@@ -142,7 +160,7 @@ TEST(DeviceBudget, AWorkerAllocatesNoMoreThanItPlans) {
       StepRunner::Create(model.spec(), plan, *reader, *backend, cpu.get());
   ASSERT_TRUE(runner.ok());
   const DeviceMemory memory = *backend->device_memory();
-  EXPECT_LE(memory.total - memory.free, PlannedDeviceBytes(footprint, plan));
+  EXPECT_LE(memory.total - memory.free, DeviceUsage(footprint, plan).total());
   EXPECT_GT(memory.total - memory.free, 3.8 * kMiB);
 
   EXPECT_THAT(std::get<Loaded>(Load(model.spec(), least, least)).memory_plan,
@@ -160,9 +178,9 @@ TEST(DeviceBudget, OffloadedKvPagesComeOutOfTheHostBudget) {
   const int64_t spill = plan.spill_slots * footprint.kv_page;
   EXPECT_GT(spill, 4 * kMiB);
   EXPECT_LE(spill, 8 * kMiB);
-  const int64_t with = PlannedBytes(footprint, plan);
+  const int64_t with = HostUsage(footprint, plan).total();
   plan.spill_slots = 0;
-  EXPECT_GE(with - PlannedBytes(footprint, plan), spill);
+  EXPECT_GE(with - HostUsage(footprint, plan).total(), spill);
 }
 
 TEST(SpillStore, ASlotThatWasNeverWrittenCannotBeRead) {

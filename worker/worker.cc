@@ -111,7 +111,8 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   const int most_slots = std::max(plan.expert_slots, plan.host_slots);
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<WeightReader> reader,
-      options_.open_reader(spec_, {.direct = most_slots < footprint.experts, .hurry = true}));
+      options_.open_reader(
+          spec_, {.direct = most_slots < footprint.experts, .hurry = true}));
   {
     const absl::MutexLock lock(mutex_);
     reader_ = std::move(reader);

@@ -36,7 +36,7 @@ constexpr const char* kTokenVariable = "AMOEBA_WORKER_TOKEN";
 
 absl::StatusOr<int64_t> HostBudget(const LaunchOptions& options) {
   const absl::StatusOr<int64_t> budget =
-      ParseSize(options.host_memory, AvailableMemoryBytes());
+      ParseBudget(options.host_memory, AvailableMemoryBytes());
   if (!budget.ok()) {
     return absl::InvalidArgumentError(
         absl::StrCat("--host-memory ", budget.status().message()));
@@ -266,8 +266,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "model", store.value_or(model).string());
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
-  AddFlag(common, "host-memory",
-          absl::StrCat(std::max<int64_t>(budget / count, 1), "B"));
+  AddFlag(common, "host-memory", absl::StrCat(budget / count, "B"));
   AddFlag(common, "local-workers", count);
   AddFlag(common, "decode-threads", options.decode_threads);
   AddFlag(common, "max-batch-tokens", options.max_batch_tokens);

@@ -67,7 +67,7 @@ struct LaunchPlan {
   bool on_gpus = false;
   bool workers_save = false;  // They write files as they end.
   std::string checkpoint;     // The path that the model's name led to.
-  std::string target;  // Where this machine reaches the coordinator.
+  std::string target;         // Where this machine reaches the coordinator.
   std::string api_key;
   std::string tls_ca;  // PEM text, if the server to join uses TLS.
 };

@@ -101,7 +101,8 @@ absl::Status Launcher::Supervise(absl::FunctionRef<absl::Status()> use) {
   // Children die with the thread that started them, so this one must poll.
   std::future<absl::Status> result = std::async(std::launch::async, use);
   absl::Status status;
-  while (status.ok() && result.wait_for(absl::ToChronoMilliseconds(poll_interval())) == std::future_status::timeout) {
+  while (status.ok() && result.wait_for(absl::ToChronoMilliseconds(
+                            poll_interval())) == std::future_status::timeout) {
     status = Poll();
   }
   LOG_IF(ERROR, !status.ok()) << status.message();
@@ -198,8 +199,7 @@ absl::Status Launcher::PollWorker(Process& worker) {
 }
 
 bool Launcher::IsEvicted(const Process& worker) const {
-  const absl::StatusOr<ServerStatus> status =
-      client_.GetStatus(kStatusTimeout);
+  const absl::StatusOr<ServerStatus> status = client_.GetStatus(kStatusTimeout);
   return status.ok() ? FindWorker(*status, *worker.child) == nullptr
                      : absl::Now() - worker.last_running > kLongestStop;
 }
@@ -233,8 +233,7 @@ absl::Status Launcher::OnWorkerEnd(Process& worker) {
 }
 
 absl::Status Launcher::PollStartUp() {
-  const absl::StatusOr<ServerStatus> status =
-      client_.GetStatus(kStatusTimeout);
+  const absl::StatusOr<ServerStatus> status = client_.GetStatus(kStatusTimeout);
   if (absl::IsUnavailable(status.status())) return absl::OkStatus();
   if (!coordinator_ && absl::IsUnauthenticated(status.status())) {
     std::cerr << "Joining " << address_

@@ -81,7 +81,7 @@ class Launcher {
   Phase phase_ = Phase::kStarting;
   const bool workers_save_;
   std::string announcement_;  // What the coordinator has printed so far.
-  std::string address_;  // Empty until the coordinator listens.
+  std::string address_;       // Empty until the coordinator listens.
   std::string url_;
   const Client client_;
   std::optional<Process> coordinator_;

@@ -28,9 +28,6 @@ class GrpcFront {
 
   // HOST:PORT.
   const std::string& address() const { return address_; }
-  // Where processes on this machine reach it without TLS, whose certificate
-  // need not name a local address.
-  const std::string& local_address() const { return local_address_; }
 
  private:
   GrpcFront(Engine& engine, const FrontOptions& options);
@@ -40,7 +37,6 @@ class GrpcFront {
   std::unique_ptr<grpc::Service> worker_service_;
   std::unique_ptr<grpc::Server> server_;
   std::string address_;
-  std::string local_address_;
 };
 
 }  // namespace amoeba

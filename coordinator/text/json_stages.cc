@@ -49,6 +49,16 @@ std::vector<JsonView> Components(JsonView json, std::string_view list_key) {
   return components;
 }
 
+// What a stage may put in at every character.
+std::string ReadInsertion(JsonView json) {
+  const std::string_view text = json.String();
+  if (text.size() > kMaxGrowth) {
+    json.Fail(absl::StrCat(json.name(), " is longer than the limit of ",
+                           kMaxGrowth, " bytes"));
+  }
+  return std::string(text);
+}
+
 Pattern ReadPattern(JsonView json) {
   if (json["Regex"].IsNull()) return Pattern::Literal(json["String"].String());
   return json.Take(Pattern::Regex(json["Regex"].String()))
@@ -81,7 +91,7 @@ void AddNormalizer(JsonView json, std::vector<Normalizer>& stages) {
     stages.push_back(PrependNormalizer(std::string(json["prepend"].String())));
   } else if (type == "Replace") {
     stages.push_back(ReplaceNormalizer(ReadPattern(json["pattern"]),
-                                       std::string(json["content"].String())));
+                                       ReadInsertion(json["content"])));
   } else if (type == "Strip") {
     stages.push_back(StripNormalizer(json["strip_left"].Bool(true),
                                      json["strip_right"].Bool(true)));
@@ -126,7 +136,7 @@ void AddPreTokenizer(JsonView json, std::vector<PreTokenizer>& stages) {
                                        ReadBehavior(json),
                                        json["invert"].Bool(false)));
   } else if (type == "Metaspace") {
-    const std::string mark(json["replacement"].String());
+    const std::string mark = ReadInsertion(json["replacement"]);
     stages.push_back(MetaspacePreTokenizer(mark, ReadPrependScheme(json)));
     if (json["split"].Bool(true)) {
       stages.push_back(
@@ -179,7 +189,8 @@ void AddPostProcessor(JsonView json, Pipeline& pipeline) {
 
 // Once a step has `fused` the tokens, later ones see one text. They are taken
 // only where running them on each token comes to the same.
-void AddDecodeStep(JsonView json, bool& fused, std::vector<DecodeStep>& steps) {
+void AddDecodeStep(JsonView json, bool& fused, double& growth,
+                   std::vector<DecodeStep>& steps) {
   const std::string_view type = json["type"].String();
   if (type == "Fuse") {
     fused = true;
@@ -197,8 +208,16 @@ void AddDecodeStep(JsonView json, bool& fused, std::vector<DecodeStep>& steps) {
     if (from.empty() || (fused && from != FirstChar(from))) {
       json.Fail("the decoder \"Replace\" is not supported with this pattern");
     }
-    steps.push_back(ReplaceDecoder(std::string(from),
-                                   std::string(json["content"].String())));
+    const std::string_view to = json["content"].String();
+    if (to.size() > from.size() && !from.empty()) {
+      growth *=
+          static_cast<double>(to.size()) / static_cast<double>(from.size());
+    }
+    if (growth > kMaxGrowth) {
+      json.Fail(absl::StrCat("the decoders may grow a token past the limit of ",
+                             kMaxGrowth, " times"));
+    }
+    steps.push_back(ReplaceDecoder(std::string(from), std::string(to)));
   } else if (type == "Strip") {
     const int32_t count = json["start"].Natural();
     if (!fused || count > 1 || json["stop"].Natural() > 0) {
@@ -228,8 +247,9 @@ void ReadJsonStages(JsonView root, Pipeline& pipeline) {
   }
   if (root["decoder"].IsNull()) pipeline.decoder = {SpacedDecoder()};
   bool fused = false;
+  double growth = 1;
   for (const JsonView json : Components(root["decoder"], "decoders")) {
-    AddDecodeStep(json, fused, pipeline.decoder);
+    AddDecodeStep(json, fused, growth, pipeline.decoder);
   }
 }
 

@@ -193,6 +193,27 @@ TEST(LoadTest, NamesTheFaultInTokenizerJson) {
   }
 }
 
+TEST(LoadTest, RefusesStagesThatGrowATextWithoutBound) {
+  const auto with = [](const char* key, const char* list, const char* stage) {
+    std::string json =
+        absl::StrCat(R"({"model": {"unk_id": 0, "vocab": [["?", 0]]}, ")", key,
+                     R"(": {"type": "Sequence", ")", list, R"(": [)", stage);
+    for (int i = 0; i < 19; ++i) absl::StrAppend(&json, ",", stage);
+    return Write({{"tokenizer.json", json + "]}}"}});
+  };
+  constexpr char kDouble[] =
+      R"({"type": "Replace", "pattern": {"String": "é"}, "content": "éé"})";
+  EXPECT_TRUE(Refuses(with("decoder", "decoders", kDouble), "tokenizer.json",
+                      "256 times"));
+  for (const fs::path& folder :
+       {with("normalizer", "normalizers", kDouble),
+        with("pre_tokenizer", "pretokenizers", R"({"type": "ByteLevel"})")}) {
+    const absl::Status status =
+        LoadTextModel(folder).value().tokenizer->Encode("é", false).status();
+    EXPECT_TRUE(absl::StrContains(status.message(), "256 times")) << status;
+  }
+}
+
 TEST(LoadTest, NamesTheFaultInOtherFiles) {
   const char* const cases[][3] = {
       {"tokenizer_config.json", R"({"tokenizer_class": "Odd"})", "Odd"},

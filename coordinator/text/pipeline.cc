@@ -18,6 +18,14 @@ constexpr size_t kMaxPreTokenizers = 64;
 // Keeps positions in a word within 32 bits, even after normalizing.
 constexpr size_t kMaxTextBytes = size_t{64} << 20;
 
+// Stages that feed each other could grow a text exponentially.
+absl::Status CheckGrowth(size_t size, size_t input_bytes) {
+  if (size <= kMaxGrowth * (input_bytes + 1)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the tokenizer's stages grow a text past the limit of ",
+                   kMaxGrowth, " times"));
+}
+
 class PipelineTokenizer final : public Tokenizer {
  public:
   explicit PipelineTokenizer(Pipeline pipeline)
@@ -55,7 +63,7 @@ class PipelineTokenizer final : public Tokenizer {
           ABSL_ASSIGN_OR_RETURN(const std::string normal, Normalize(raw.text));
           return normalized_finder_.Split(
               {normal, raw.at_start}, ids,
-              [&](Word word) { return EncodeWord(word, 0, ids); });
+              [&](Word word) { return EncodeWord(word, 0, text.size(), ids); });
         }));
     if (add_special_tokens) {
       ids.insert(ids.end(), pipeline_.suffix.begin(), pipeline_.suffix.end());
@@ -96,19 +104,23 @@ class PipelineTokenizer final : public Tokenizer {
     for (const Normalizer& normalizer : pipeline_.normalizers) {
       if (text.empty()) break;
       ABSL_ASSIGN_OR_RETURN(text, normalizer(text));
+      ABSL_RETURN_IF_ERROR(CheckGrowth(text.size(), raw.size()));
     }
     return text;
   }
 
   // Runs the pre-tokenizers from `stage` on, and then the model.
-  absl::Status EncodeWord(Word word, size_t stage,
+  absl::Status EncodeWord(Word word, size_t stage, size_t input_bytes,
                           std::vector<int32_t>& ids) const {
     if (word.text.empty()) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(
+        CheckGrowth(std::max(word.text.size(), ids.size()), input_bytes));
     if (stage == pipeline_.pre_tokenizers.size()) {
       return pipeline_.model(word.text, ids);
     }
-    return pipeline_.pre_tokenizers[stage](
-        word, [&](Word part) { return EncodeWord(part, stage + 1, ids); });
+    return pipeline_.pre_tokenizers[stage](word, [&](Word part) {
+      return EncodeWord(part, stage + 1, input_bytes, ids);
+    });
   }
 
   Pipeline pipeline_;

@@ -17,6 +17,9 @@ namespace amoeba {
 // thread. The encoding stages take and give valid UTF-8, and are never called
 // on empty text.
 
+// How many times longer the stages of one direction may make a text.
+inline constexpr size_t kMaxGrowth = 256;
+
 // Rewrites text.
 using Normalizer = std::function<absl::StatusOr<std::string>(std::string_view)>;
 

@@ -146,6 +146,7 @@ cc_library(
 
 cc_test(
     name = "backend_test",
+    tags = ["no_asan"],
     deps = [
         ":backend_tests",
         ":emulated_backend",

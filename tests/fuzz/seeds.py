@@ -11,6 +11,7 @@ import gguf
 import sentencepiece
 import tokenizers
 import torch
+from safetensors.torch import load_file
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from tests.checkpoints import ALL_FAMILIES, FAMILIES, make_tiny, vocabulary, write_gguf
@@ -77,13 +78,11 @@ def checkpoint_seeds(scratch):
             path = write_gguf(folder, scratch / f"{family}.gguf", weight_type="F16")
             yield "gguf", sections(gguf_header(path))
     yield "tokenizer", sections(gguf_header(path) | {"text": TEXT})
-    store_as_fp8(scratch / "qwen3_moe", scratch / "fp8", block=(32, 32))
-    yield "safetensors", sections(headers_of(scratch / "fp8"))
+    quantised, _ = store_as_fp8(scratch / "qwen3_moe", scratch / "fp8", block=(32, 32))
+    yield "safetensors", sections(headers_of(quantised))
 
 
 def torch_seeds(scratch):
-    from safetensors.torch import load_file
-
     sizes = {"hidden_size": 8, "intermediate_size": 4, "num_hidden_layers": 1, "vocab_size": 4}
     folder = make_tiny("llama", scratch / "least", bos_token_id=0, eos_token_id=1, **sizes)
     tensors = load_file(folder / "model.safetensors")

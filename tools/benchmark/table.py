@@ -123,6 +123,8 @@ class _Contest(contextlib.ExitStack):
         read_into_page_cache(self._path)
         server = self.enter_context(Server(self._path, *self._flags))
         self._workload.warm_up(server)
+        # An expert is rearranged at its first use, as a peer's are while it loads.
+        self._workload.run(server, prompt_tokens=512, new_tokens=4)
         self._found.instruction_set = server.status().workers[0].instruction_set
         return server
 

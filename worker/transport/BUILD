@@ -78,6 +78,7 @@ cc_test(
     name = "transport_test",
     size = "medium",
     srcs = ["transport_test.cc"],
+    tags = ["threads"],
     deps = [
         ":fake_nccl",
         ":in_process",

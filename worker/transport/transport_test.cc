@@ -131,7 +131,7 @@ class TransportTest : public testing::TestWithParam<std::string> {
     } else {
       setenv("UCX_TLS", GetParam().c_str(), 1);
       setenv("UCX_NET_DEVICES", "lo", 1);
-      rank.transport = MakeUcxTransport().value();
+      rank.transport = MakeUcxTransport();
     }
   }
 };

@@ -225,8 +225,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> UcxTransport::Open() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Transport>> MakeUcxTransport(
-    const UcxOptions& options) {
+std::unique_ptr<Transport> MakeUcxTransport(const UcxOptions& options) {
   return std::make_unique<UcxTransport>(options);
 }
 

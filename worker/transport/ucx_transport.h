@@ -25,8 +25,7 @@ struct UcxOptions {
 //
 // A peer that is stopped or cut off goes unnoticed, as may one that dies while
 // using shared memory. It takes `Abort` to end such an exchange.
-absl::StatusOr<std::unique_ptr<Transport>> MakeUcxTransport(
-    const UcxOptions& options = {});
+std::unique_ptr<Transport> MakeUcxTransport(const UcxOptions& options = {});
 
 }  // namespace amoeba
 

@@ -68,7 +68,7 @@ class Swapper {
   std::unique_ptr<Backend> backend_ = MakeReferenceBackend();
   std::unique_ptr<Stream> stream_ = backend_->CreateStream({}).value();
   std::unique_ptr<Transport> transport_ =
-      MakeUcxTransport({.loopback_only = true}).value();
+      MakeUcxTransport({.loopback_only = true});
   std::unique_ptr<Communicator> communicator_ = transport_->Open().value();
 };
 
@@ -197,7 +197,7 @@ TEST_P(UcxPeerTest, AnAbortedEpochLeavesNoDescriptorOpen) {
 
 TEST(UcxTest, StartsOnlyWhenThereIsAPeerAndSaysWhyItCannot) {
   setenv("UCX_TLS", "no_such_transport", 1);
-  const auto transport = MakeUcxTransport({.loopback_only = true}).value();
+  const auto transport = MakeUcxTransport({.loopback_only = true});
   const std::vector<std::string> addresses(2);
   EXPECT_EQ(transport->Open()
                 .value()

@@ -185,7 +185,11 @@ Value Evaluator::EvaluateBuiltin(const Expression& expression,
                                  const Scope& scope) {
   if (expression.builtin == nullptr) throw UnknownBuiltin(expression);
   const Value subject = Evaluate(expression.operands[0], scope);
-  if (expression.type == kFilter) Paid(subject);
+  if (expression.type == kFilter) {
+    Paid(subject);
+  } else if (expression.name == "lower" || expression.name == "upper") {
+    Spend(subject.weight());  // No other test reads all of its subject.
+  }
   return Paid(
       expression.builtin(subject, EvaluateArguments(expression, scope)));
 }

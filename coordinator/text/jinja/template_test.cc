@@ -105,6 +105,12 @@ TEST(TemplateTest, FailuresGiveTheirPlaceAndCause) {
             2 * kMaxMessageCharacters);
 }
 
+TEST(TemplateTest, ATestPaysForTheTextThatItReads) {
+  EXPECT_THAT(Render("{% set s = 'A' * 9000000 %}{% for i in range(200) %}"
+                     "{{ s is lower }}{% endfor %}"),
+              HasSubstr("past the limit"));
+}
+
 TEST(TemplateTest, RefusesAPrecisionForAnInteger) {
   EXPECT_THAT(Render("{{ '{:,.9}'.format(1) }}"), HasSubstr("does not suit"));
   EXPECT_EQ(Render("{{ '{:.2f} {:.2}'.format(1, 1.25) }}"), "1.00 1.2");

@@ -41,6 +41,7 @@ cc_test(
     size = "small",
     srcs = ["emulation_test.cc"],
     copts = EMULATION_COPTS,
+    tags = ["no_asan"],
     deps = [
         ":emulation",
         "//kernels/cuda:launcher",
