@@ -115,6 +115,10 @@ class ThreadedExpertCache final : public ExpertCache {
     {
       const std::lock_guard lock(mutex_);
       DropRequest();
+      if (std::exchange(hurrying_, false)) {
+        background_resumes_ = Clock::now() + kBackgroundPause;
+        work_.notify_one();
+      }
     }
     for (const Running& running : running_) running.done->Synchronize();
     ReleaseFinished();
@@ -201,6 +205,7 @@ class ThreadedExpertCache final : public ExpertCache {
         const std::lock_guard lock(mutex_);
         if (!IsFilling()) return;
         if (table_.Contains(id)) continue;
+        hurrying_ = true;
         background_resumes_ = Clock::now() + kBackgroundPause;
       }
       borrower_.Borrow(id, LayoutOf(id));
@@ -302,12 +307,13 @@ class ThreadedExpertCache final : public ExpertCache {
     std::unique_lock lock(mutex_);
     while (!stopping_) {
       const bool paused = Clock::now() < background_resumes_;
+      const bool catch_up = catching_up_ && !hurrying_;
       const std::optional<LoadQueue::Read> read =
-          queue_.Take(/*background=*/!paused && !catching_up_);
+          queue_.Take(/*background=*/!paused && !catch_up);
       if (!read) {
         if (paused) {
           work_.wait_until(lock, Clock::time_point(background_resumes_));
-        } else if (catching_up_) {
+        } else if (catch_up) {
           lock.unlock();
           const bool more =
               reader_.CatchUp(std::span(staging.get(), staging_bytes));
@@ -376,6 +382,7 @@ class ThreadedExpertCache final : public ExpertCache {
   std::vector<ExpertId> warm_;
   Clock::time_point background_resumes_;
   bool catching_up_ = false;  // Whether `WeightReader::CatchUp` may have work.
+  bool hurrying_ = false;     // Whether this step has missed while filling.
   CacheStats counts_;
   bool stopping_ = false;
 
