@@ -116,7 +116,7 @@ HWY_INLINE std::byte* Interleave(PanelSource source, const std::byte* from,
 
 template <int kPanelRows>
 void PackPanelsOf(const MatrixShape& shape, const std::byte* from,
-                  std::byte* to) {
+                  std::byte* to, bool fetch_ahead) {
   const BlockFormat format = FormatOf(shape.type);
   const BlockFields fields = FieldsOf(shape.type);
   const int64_t row_bytes = shape.row_bytes();
@@ -130,7 +130,9 @@ void PackPanelsOf(const MatrixShape& shape, const std::byte* from,
     for (int64_t offset = 0; offset < row_bytes; offset += step) {
       const std::byte* in = panel + offset;
       const auto bytes = static_cast<int>(std::min(step, row_bytes - offset));
-      FetchNextPanel<kPanelRows>(panel, row_bytes, offset, bytes);
+      if (fetch_ahead) {
+        FetchNextPanel<kPanelRows>(panel, row_bytes, offset, bytes);
+      }
       if (fields.halves == 0 && fields.bytes == 0) {
         out = Interleave<kPanelRows, uint32_t>(source, in, bytes / 4, out);
       } else if (fields.words == 0) {
@@ -147,10 +149,10 @@ void PackPanelsOf(const MatrixShape& shape, const std::byte* from,
 }
 
 void Pack(const MatrixShape& shape, int panel_rows, const std::byte* from,
-          std::byte* to) {
+          std::byte* to, bool fetch_ahead) {
   (panel_rows == 8    ? PackPanelsOf<8>
    : panel_rows == 16 ? PackPanelsOf<16>
-                      : PackPanelsOf<32>)(shape, from, to);
+                      : PackPanelsOf<32>)(shape, from, to, fetch_ahead);
 }
 
 }  // namespace
@@ -164,8 +166,8 @@ HWY_EXPORT(Pack);
 
 // The result is the same for every instruction set, so Highway may choose.
 void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
-                std::byte* to) {
-  HWY_DYNAMIC_DISPATCH(Pack)(shape, panel_rows, from, to);
+                std::byte* to, bool fetch_ahead) {
+  HWY_DYNAMIC_DISPATCH(Pack)(shape, panel_rows, from, to, fetch_ahead);
 }
 
 void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,

@@ -60,10 +60,10 @@ constexpr BlockFields FieldsOf(WeightType type) {
   return {};
 }
 
-// Fills the last panel up with rows of zeros. It prefetches a panel ahead, past
-// the end too, since its callers mostly read on from there.
+// Fills the last panel up with rows of zeros. With `fetch_ahead`, it prefetches
+// a panel ahead, past the end too, since its callers mostly read on from there.
 void PackPanels(const MatrixShape& shape, int panel_rows, const std::byte* from,
-                std::byte* to);
+                std::byte* to, bool fetch_ahead = true);
 
 // Decodes one row of a packed matrix.
 void DecodePackedRow(const Matrix& matrix, int panel_rows, int row,

@@ -54,6 +54,10 @@ struct Panels {
   int64_t stride;
   int count;
   int cols;
+  // Set if the panels are fresh copies: what to fetch in their place, and how
+  // that is spaced.
+  const std::byte* ahead = nullptr;
+  int64_t ahead_stride = 0;
 };
 
 // Multiplies input rows by panels, and fills `tiles`, which is

@@ -304,8 +304,8 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
   }
 }
 
-// The panels then are in the cache for their product, so that packing them
-// costs little more than the product alone would have.
+// The panels then are in the cache for their product, which meanwhile fetches
+// the next ones. So packing waits for no memory.
 Panels MatMulRunner::Pack(const Panels& panels, const MatrixShape& shape,
                           int last_rows, ExpertWeights::Form form,
                           int thread) const {
@@ -316,12 +316,14 @@ Panels MatMulRunner::Pack(const Panels& panels, const MatrixShape& shape,
     MatrixShape panel = {shape.type, vector_.panel_rows, shape.cols};
     if (i == panels.count - 1) panel.rows = std::min(panel.rows, last_rows);
     const std::byte* data = panels.data + i * panels.stride;
-    PackPanels(panel, vector_.panel_rows, data, copies + i * bytes);
+    PackPanels(panel, vector_.panel_rows, data, copies + i * bytes,
+               /*fetch_ahead=*/false);
     if (form == ExpertWeights::kPlain) {
       std::copy_n(copies + i * bytes, bytes, const_cast<std::byte*>(data));
     }
   }
-  return {copies, bytes, panels.count, panels.cols};
+  return {copies,       bytes, panels.count, panels.cols, panels.data + bytes,
+          panels.stride};
 }
 
 }  // namespace amoeba::cpu

@@ -56,9 +56,11 @@ HWY_INLINE void WalkPanels(const Panels& panels, int blocks, int block_bytes,
                            const Add& add) {
   std::fill_n(tiles, panels.count * tile_values, 0.0f);
   const int stretch_bytes = most * block_bytes;
+  const bool copied = panels.ahead != nullptr;
+  const std::byte* ahead = copied ? panels.ahead : panels.data + stretch_bytes;
+  int64_t stride = copied ? panels.ahead_stride : panels.stride;
   // A lone panel's next stretch is fetched as four quarters.
-  const int64_t stride =
-      panels.count > 1 ? panels.stride : stretch_bytes / kStrands;
+  if (panels.count == 1) stride = stretch_bytes / kStrands;
   for (int first = 0; first < blocks; first += most) {
     const int count = std::min(most, blocks - first);
     const std::byte* weights = panels.data + int64_t{first} * block_bytes;
@@ -67,9 +69,9 @@ HWY_INLINE void WalkPanels(const Panels& panels, int blocks, int block_bytes,
                   first,
                   count,
                   tiles + i * tile_values,
-                  {weights + stretch_bytes + i * count * block_bytes / kStrands,
-                   stride}});
+                  {ahead + i * count * block_bytes / kStrands, stride}});
     }
+    ahead += stretch_bytes;
   }
 }
 
