@@ -1,7 +1,11 @@
 #include "model/fingerprint.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
+#include <cstdio>
 #include <string_view>
 #include <type_traits>
 #include <variant>
@@ -26,6 +30,12 @@ struct Extent {
   int64_t offset;
   int64_t bytes;
 };
+
+// The ends of an embedding are often never trained.
+Extent MiddleOf(const Extent& whole) {
+  const int64_t bytes = std::min(whole.bytes, kSampleBytes);
+  return {whole.file, whole.offset + (whole.bytes - bytes) / 2, bytes};
+}
 
 class Digest {
  public:
@@ -69,14 +79,13 @@ class Digest {
     for (int file = 0; file < std::ssize(files); ++file) {
       ABSL_ASSIGN_OR_RETURN(BinaryReader reader,
                             BinaryReader::Open(files[file]));
+      AskForSamples(file, files[file]);
       for (size_t i = 0; i < sampled_.size(); ++i) {
         if (sampled_[i].file != file) continue;
-        const int64_t bytes = sampled_[i].bytes;
-        const int64_t count = std::min(bytes, kSampleBytes);
-        // The middle, since the ends of an embedding are often never trained.
-        reader.Seek(sampled_[i].offset + (bytes - count) / 2);
+        const Extent middle = MiddleOf(sampled_[i]);
+        reader.Seek(middle.offset);
         std::string sample;
-        ABSL_RETURN_IF_ERROR(reader.Append(count, 1, sample));
+        ABSL_RETURN_IF_ERROR(reader.Append(middle.bytes, 1, sample));
         sums[i] = absl::ComputeCrc32c(sample);
       }
     }
@@ -85,6 +94,19 @@ class Digest {
   }
 
  private:
+  // So that a disk fetches them all at once. Only a hint.
+  void AskForSamples(int file, const std::string& path) const {
+    const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) return;
+    for (const Extent& whole : sampled_) {
+      if (whole.file != file) continue;
+      // The reader fills a buffer from there.
+      posix_fadvise(descriptor, MiddleOf(whole).offset, BUFSIZ,
+                    POSIX_FADV_WILLNEED);
+    }
+    close(descriptor);
+  }
+
   void AddBytes(std::string_view bytes) {
     crc_ = absl::ExtendCrc32c(crc_, bytes);
   }
