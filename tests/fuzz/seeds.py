@@ -97,7 +97,6 @@ def torch_seeds(scratch):
 
 def tokenizer_seeds(scratch):
     vocabulary.write_tokenizer(scratch)
-    config = {"tokenizer_config.json": (scratch / "tokenizer_config.json").read_text()}
     pieces = ["<unk>", "<s>", "▁", "t", "h", "e", "th", "the", "<0xF0>"]
     ids = {piece: i for i, piece in enumerate(pieces)}
     merges = [("t", "h"), ("th", "e")]
@@ -117,10 +116,10 @@ def tokenizer_seeds(scratch):
     unigram.pre_tokenizer, unigram.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     (scratch / "rules.tsv").write_text("FF21\t41\n65 301\tE9\n")
     folders = [
-        {"tokenizer.json": (scratch / "tokenizer.json").read_text(), **config},
+        {path.name: path.read_text() for path in scratch.glob("tokenizer*.json")},
         {"tokenizer.json": bpe.to_str()},
         {"tokenizer.json": unigram.to_str()},
-        {"vocab.json": ids, "merges.txt": "#version: 0.2\nt h\nth e\n", **config},
+        {"vocab.json": ids, "merges.txt": "#version: 0.2\nt h\nth e\n"},
     ]
     for name, kind in (("tokenizer.model", "bpe"), ("spiece.model", "unigram")):
         model = io.BytesIO()
