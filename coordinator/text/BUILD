@@ -102,6 +102,7 @@ cc_test(
         "//model/testing:fake_files",
         "@conda//:abseil",
         "@conda//:gtest",
+        "@conda//:sentencepiece",
     ],
 )
 

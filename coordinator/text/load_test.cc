@@ -1,5 +1,7 @@
 // Loading small tokenizers, whole and damaged.
 
+#include <sentencepiece_model.pb.h>
+
 #include <map>
 #include <random>
 
@@ -228,6 +230,35 @@ TEST(LoadTest, NamesTheFaultInOtherFiles) {
     Files files = VocabAndMerges();
     files[name] = bytes;
     EXPECT_TRUE(Refuses(Write(files), name, cause));
+  }
+}
+
+// A sentencepiece model with one rule, whose "a" leads to trie node `node`.
+// Each node has the replacement at `value`.
+fs::path WriteRule(uint32_t node, uint32_t value) {
+  constexpr uint32_t kRoot = 256;
+  std::vector<uint32_t> units(512, 1U << 31 | value);
+  units[0] = kRoot << 10;
+  units[kRoot ^ 'a'] = (kRoot ^ 'a' ^ node) << 10 | 1 << 8 | 'a';
+  std::string map = BytesOf<uint32_t>(4 * units.size());
+  for (const uint32_t unit : units) map += BytesOf(unit);
+  sentencepiece::ModelProto model;
+  model.mutable_normalizer_spec()->set_precompiled_charsmap(map + 'b' + '\0');
+  model.mutable_normalizer_spec()->set_add_dummy_prefix(false);
+  for (const char* piece : {"?", "a", "b"})
+    model.add_pieces()->set_piece(piece);
+  model.mutable_pieces(0)->set_type(
+      sentencepiece::ModelProto::SentencePiece::UNKNOWN);
+  return Write({{"tokenizer.model", model.SerializeAsString()}});
+}
+
+TEST(LoadTest, RefusesRulesThatWouldLeadSentencePieceOutOfBounds) {
+  const TextModel sound = LoadTextModel(WriteRule(1, 0)).value();
+  EXPECT_EQ(sound.tokenizer->Encode("a", false).value(), Ids{2});
+  // Past the trie, past the replacements, and back to the root for ever.
+  for (const fs::path& folder :
+       {WriteRule(1 << 20, 0), WriteRule(1, 1 << 20), WriteRule(256, 0)}) {
+    EXPECT_TRUE(Refuses(folder, "tokenizer.model", "charsmap is damaged"));
   }
 }
 

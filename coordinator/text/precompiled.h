@@ -9,7 +9,7 @@
 namespace amoeba {
 
 // The normalizer that sentencepiece compiled into `charsmap`, applied as the
-// `tokenizers` library applies it.
+// `tokenizers` library applies it. Fails for a map that is unsafe to walk.
 absl::StatusOr<Normalizer> PrecompiledNormalizer(std::string_view charsmap);
 
 }  // namespace amoeba

@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "coordinator/text/decoders.h"
+#include "coordinator/text/precompiled.h"
 #include "coordinator/text/tokenizer_file.h"
 
 namespace amoeba {
@@ -64,6 +65,11 @@ absl::StatusOr<Pipeline> Parse(const std::string& bytes,
                         Vocabulary::Create(std::move(pieces)));
 
   sentencepiece::NormalizerSpec& rules = *proto->mutable_normalizer_spec();
+  // The library would follow a damaged map out of its bounds.
+  if (!rules.precompiled_charsmap().empty()) {
+    ABSL_RETURN_IF_ERROR(
+        PrecompiledNormalizer(rules.precompiled_charsmap()).status());
+  }
   const bool has_prefix =
       config.add_prefix_space.value_or(rules.add_dummy_prefix());
   // A model that trims whitespace would lose a space that it did not add.
