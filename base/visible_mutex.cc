@@ -10,6 +10,10 @@
 namespace absl {
 ABSL_NAMESPACE_BEGIN
 
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+void Mutex::Dtor() {}  // Inline in other builds, so the library lacks it.
+#endif
+
 void Mutex::lock() {
   while (mu_.exchange(1, std::memory_order_acquire) != 0) {
     SleepFor(Microseconds(10));

@@ -9,6 +9,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/base/config.h"
 #include "absl/time/clock.h"
 #include "cache/cache_harness.h"
 #include "kernels/reference/backend.h"
@@ -18,12 +19,19 @@ namespace {
 thread_local int64_t allocations = 0;
 }  // namespace
 
+#if defined(ABSL_HAVE_ADDRESS_SANITIZER) || defined(ABSL_HAVE_THREAD_SANITIZER)
+// A sanitizer has its own `new`, which calls this.
+extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) {
+  ++allocations;
+}
+#else
 void* operator new(size_t bytes) {
   ++allocations;
   return std::malloc(bytes);
 }
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, size_t) noexcept { std::free(memory); }
+#endif
 
 namespace amoeba::cache_test {
 namespace {

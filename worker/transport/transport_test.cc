@@ -13,6 +13,7 @@
 #include <random>
 #include <thread>
 
+#include "absl/base/config.h"
 #include "absl/time/clock.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/deferred_backend.h"
@@ -20,6 +21,13 @@
 #include "worker/transport/in_process.h"
 #include "worker/transport/nccl_transport.h"
 #include "worker/transport/ucx_transport.h"
+
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
+// UCX loses 100 bytes when it connects to a peer whose shared memory has gone.
+extern "C" const char* __lsan_default_suppressions() {
+  return "leak:kh_resize_uct_mm_remote_seg";
+}
+#endif
 
 namespace amoeba {
 namespace {
