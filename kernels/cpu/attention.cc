@@ -84,6 +84,9 @@ struct PageFetcher {
 
 constexpr int kRunLength = 4;
 
+// AVX-512 has the registers to take a usual group of 8 heads in one pass.
+constexpr int kTileQueries = kLanes == 16 ? 8 : kFloatRows;
+
 // sums[row] += factors[row][i] * (two vectors at halves + i * stride), for each
 // i below `count`.
 template <int kRows>
@@ -263,7 +266,7 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
   const int64_t half_bytes =
       (kv.latent_dim > 0 ? KeyPageBytes : KvPageBytes)(1, kv.head_dim) / 2;
   const int runs =
-      CeilDiv(task.queries, kFloatRows) *
+      CeilDiv(task.queries, kTileQueries) *
       CeilDiv((kv.head_dim + value_dim) * kPageTokens, kPanelRows * kRunLength);
   const int last_page = states[task.queries - 1].last_key / kPageTokens;
   for (int i = states[0].first_key / kPageTokens; i <= last_page; ++i) {
@@ -290,7 +293,7 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
       visit.slot_stride = 32;
       visit.run_stride = 32 * kPageTokens;
     }
-    ForEachTile<kFloatRows>(task.queries, [&](int first, auto rows) {
+    ForEachTile<kTileQueries>(task.queries, [&](int first, auto rows) {
       AttendPage<rows>(visit, states + first);
     });
   }
