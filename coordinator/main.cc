@@ -17,11 +17,11 @@
 #include "base/environment.h"
 #include "base/logging.h"
 #include "base/version.h"
-#include "coordinator/engine.h"
-#include "coordinator/front_options.h"
 #include "coordinator/grpc/grpc_front.h"
 #include "coordinator/http/http_front.h"
-#include "model/load_spec.h"
+#include "coordinator/serving/engine.h"
+#include "coordinator/serving/front_options.h"
+#include "model/checkpoint/load_spec.h"
 
 namespace amoeba {
 namespace {

@@ -25,9 +25,9 @@ cc_library(
     srcs = ["block_decode.cc"],
     hdrs = ["block_decode.h"],
     visibility = [
-        "//cache:__pkg__",
+        "//cache:__subpackages__",
         "//kernels:__subpackages__",
-        "//tests:__pkg__",
+        "//tests/programs:__pkg__",
         "//worker:__subpackages__",
     ],
     deps = ["//base:tensor"],
@@ -74,7 +74,7 @@ cc_library(
     name = "block_encode",
     srcs = ["block_encode.cc"],
     hdrs = ["block_encode.h"],
-    visibility = ["//cache:__pkg__"],
+    visibility = ["//cache:__subpackages__"],
     deps = [
         "//base:tensor",
         "@conda//:glog",

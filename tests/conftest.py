@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.paths import PROGRAMS, ROOT
-from tests.server import serve
-from tests.streams import OpenStreams
+from tests.support.paths import PROGRAMS, ROOT
+from tests.support.server import serve
+from tests.support.streams import OpenStreams
 
 # These tests are of the CPU and of the emulated GPU, whatever the machine has.
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"

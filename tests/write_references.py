@@ -9,8 +9,8 @@ from pathlib import Path
 
 import transformers
 
-from tests import logits
 from tests.checkpoints import ALL_FAMILIES, FAMILIES, make_tiny
+from tests.support import logits
 
 
 def write_reference(family, folder):

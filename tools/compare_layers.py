@@ -1,9 +1,9 @@
 """Runs a model in Amoeba and in transformers, and names the first tensor that differs.
 
 Run it from the repository's root as `python -m tools.compare_layers`, after
-`tools/bazel build //tests:dump_logits`. It compares what goes into and comes out of the norm that
-opens each sublayer, and the logits. So a wrong "FFN input" points at that layer's attention, and a
-wrong "attention input" at the FFN before it.
+`tools/bazel build //tests/programs:dump_logits`. It compares what goes into and comes out of the
+norm that opens each sublayer, and the logits. So a wrong "FFN input" points at that layer's
+attention, and a wrong "attention input" at the FFN before it.
 """
 
 import argparse
@@ -20,7 +20,9 @@ import numpy.typing as npt
 import torch
 import transformers
 
-DUMP_LOGITS = Path(__file__).resolve().parent.parent / "bazel-bin" / "tests" / "dump_logits"
+DUMP_LOGITS = (
+    Path(__file__).resolve().parent.parent / "bazel-bin" / "tests" / "programs" / "dump_logits"
+)
 
 Rows = npt.NDArray[np.float32]
 
@@ -91,7 +93,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("model", type=Path, help="a Hugging Face folder or a GGUF file")
     parser.add_argument("--reference", type=Path, help="transformers' folder, if it is another")
     parser.add_argument("--length", type=int, default=40, help="of the seeded random tokens")
-    parser.add_argument("--backend", default="cpu", help="see tests/named_backend.h")
+    parser.add_argument("--backend", default="cpu", help="see tests/programs/named_backend.h")
     parser.add_argument(
         "--tolerance",
         type=float,

@@ -5,7 +5,7 @@
 
 #include "base/tensor.h"
 #include "kernels/op_types.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 #include "worker/arena.h"
 
 namespace amoeba {

@@ -3,11 +3,11 @@
 #define AMOEBA_WORKER_CHECK_PLAN_H_
 
 #include "absl/status/status.h"
-#include "model/memory_plan.h"
-#include "model/model_spec.h"
-#include "model/page_layout.h"
-#include "model/placement.h"
-#include "model/step_plan.h"
+#include "model/protocol/placement.h"
+#include "model/protocol/step_plan.h"
+#include "model/spec/model_spec.h"
+#include "model/spec/page_layout.h"
+#include "worker/memory/memory_plan.h"
 
 namespace amoeba {
 

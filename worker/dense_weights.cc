@@ -10,7 +10,7 @@
 #include "absl/status/status_macros.h"
 #include "base/thread_pool.h"
 #include "kernels/block_decode.h"
-#include "model/dense_visitor.h"
+#include "model/spec/dense_visitor.h"
 #include "worker/arena.h"
 
 namespace amoeba {

@@ -7,9 +7,9 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "cache/weight_reader.h"
+#include "cache/io/weight_reader.h"
 #include "kernels/backend.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "model/control.h"
+#include "model/protocol/control.h"
 #include "worker/transport/transport.h"
 #include "worker/worker.h"
 

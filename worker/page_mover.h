@@ -10,8 +10,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "kernels/backend.h"
-#include "model/control.h"
-#include "model/memory_plan.h"
+#include "model/protocol/control.h"
+#include "worker/memory/memory_plan.h"
 #include "worker/spill_store.h"
 
 namespace amoeba {

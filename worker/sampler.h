@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/op_types.h"
-#include "model/step_plan.h"
+#include "model/protocol/step_plan.h"
 
 namespace amoeba {
 

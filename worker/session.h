@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "model/control.h"
+#include "model/protocol/control.h"
 #include "worker/worker.h"
 
 namespace amoeba {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/op_types.h"
-#include "model/step_plan.h"
+#include "model/protocol/step_plan.h"
 
 namespace amoeba {
 

@@ -3,8 +3,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "cache/trace.h"
-#include "model/placement.h"
+#include "cache/trace/trace.h"
+#include "model/protocol/placement.h"
 #include "worker/transport/transport.h"
 
 namespace amoeba {

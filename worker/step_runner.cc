@@ -4,7 +4,7 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
-#include "cache/device_cache.h"
+#include "cache/tiers/device_cache.h"
 #include "worker/check_plan.h"
 
 namespace amoeba {

@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cache/expert_cache.h"
-#include "cache/weight_reader.h"
+#include "cache/io/weight_reader.h"
+#include "cache/tiers/expert_cache.h"
 #include "kernels/backend.h"
-#include "model/memory_plan.h"
-#include "model/model_spec.h"
-#include "model/page_layout.h"
-#include "model/step_plan.h"
+#include "model/protocol/step_plan.h"
+#include "model/spec/model_spec.h"
+#include "model/spec/page_layout.h"
 #include "worker/activations.h"
 #include "worker/dense_weights.h"
 #include "worker/layers/forward.h"
+#include "worker/memory/memory_plan.h"
 #include "worker/step_context.h"
 
 namespace amoeba {

@@ -1,8 +1,9 @@
-// The worker's half of the translation between model/control.h and its protos.
+// The worker's half of the translation between model/protocol/control.h and its
+// protos.
 #ifndef AMOEBA_WORKER_WIRE_H_
 #define AMOEBA_WORKER_WIRE_H_
 
-#include "model/control.h"
+#include "model/protocol/control.h"
 #include "proto/worker.pb.h"
 
 namespace amoeba {

@@ -13,12 +13,12 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "cache/warm_start.h"
-#include "cache/weight_reader.h"
+#include "cache/io/weight_reader.h"
+#include "cache/tiers/warm_start.h"
 #include "kernels/backend.h"
-#include "model/control.h"
-#include "model/memory_plan.h"
-#include "model/model_spec.h"
+#include "model/protocol/control.h"
+#include "model/spec/model_spec.h"
+#include "worker/memory/memory_plan.h"
 #include "worker/page_mover.h"
 #include "worker/step_runner.h"
 #include "worker/transport/transport.h"
@@ -31,7 +31,8 @@ inline int64_t AvailableBytes(const DeviceMemory& memory) {
   return memory.free + memory.overhead;
 }
 
-// A worker's side of the protocol in model/control.h, with no wire in it.
+// A worker's side of the protocol in model/protocol/control.h, with no wire in
+// it.
 //
 // One thread calls `Handle`. Any thread may call `OnAbort` and `heartbeat`.
 class Worker {

@@ -57,8 +57,8 @@ cc_library(
         "//base:environment",
         "//base:file",
         "//base:json",
-        "//model:gguf_file",
-        "//model:small_files",
+        "//model/formats:gguf_file",
+        "//model/formats:small_files",
         "@conda//:abseil",
     ],
 )
@@ -69,7 +69,7 @@ cc_library(
     hdrs = ["offload_folder.h"],
     deps = [
         "//base:sizes",
-        "//model:load_spec",
+        "//model/checkpoint:load_spec",
         "@conda//:abseil",
     ],
 )
@@ -130,13 +130,13 @@ cc_library(
         "//base:json",
         "//base:machine",
         "//base:sizes",
-        "//cache:store_writer",
-        "//cache:trace",
+        "//cache/store:store_writer",
+        "//cache/trace",
         "//client",
         "//client/command/bench",
         "//coordinator/text:tokenizer",
         "//coordinator/text/jinja:template",
-        "//model:load_spec",
+        "//model/checkpoint:load_spec",
         "@conda//:abseil",
     ],
 )

@@ -24,7 +24,7 @@
 #include "client/command/child.h"
 #include "client/command/hub_files.h"
 #include "client/command/programs.h"
-#include "model/small_files.h"
+#include "model/formats/small_files.h"
 
 namespace amoeba::client {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/json.h"
-#include "model/find_gguf.h"
+#include "model/formats/find_gguf.h"
 
 namespace amoeba::client {
 namespace {

@@ -6,10 +6,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/sizes.h"
-#include "model/load_spec.h"
-#include "model/store_checkpoint.h"
-#include "model/store_layout.h"
-#include "model/store_manifest.h"
+#include "model/checkpoint/load_spec.h"
+#include "model/checkpoint/store_checkpoint.h"
+#include "model/checkpoint/store_layout.h"
+#include "model/checkpoint/store_manifest.h"
 
 namespace amoeba::client {
 namespace {

@@ -9,15 +9,15 @@
 #include "absl/status/status_macros.h"
 #include "base/machine.h"
 #include "base/sizes.h"
-#include "cache/store_writer.h"
+#include "cache/store/store_writer.h"
 #include "client/command/hub.h"
 #include "client/command/launcher.h"
 #include "client/command/loading_bar.h"
 #include "client/command/offload_folder.h"
 #include "client/command/verbs.h"
 #include "coordinator/text/tokenizer.h"
-#include "model/load_spec.h"
-#include "model/store_manifest.h"
+#include "model/checkpoint/load_spec.h"
+#include "model/checkpoint/store_manifest.h"
 
 namespace amoeba::client {
 namespace {

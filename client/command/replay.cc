@@ -1,4 +1,4 @@
-#include "cache/replay.h"
+#include "cache/trace/replay.h"
 
 #include <algorithm>
 #include <cmath>

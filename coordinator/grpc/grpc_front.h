@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "coordinator/engine.h"
-#include "coordinator/front_options.h"
+#include "coordinator/serving/engine.h"
+#include "coordinator/serving/front_options.h"
 
 namespace grpc {
 class Server;

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "coordinator/engine.h"
+#include "coordinator/serving/engine.h"
 #include "grpcpp/impl/service_type.h"
 
 namespace amoeba {

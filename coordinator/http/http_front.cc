@@ -9,9 +9,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "coordinator/http/openai.h"
-#include "coordinator/http/routes.h"
-#include "coordinator/request_error.h"
+#include "coordinator/http/error_response.h"
+#include "coordinator/openai/openai.h"
+#include "coordinator/openai/routes.h"
+#include "coordinator/prompt/request_error.h"
 
 namespace amoeba {
 namespace {

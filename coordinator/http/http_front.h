@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "coordinator/engine.h"
-#include "coordinator/front_options.h"
 #include "coordinator/http/http_server.h"
+#include "coordinator/serving/engine.h"
+#include "coordinator/serving/front_options.h"
 
 namespace amoeba {
 

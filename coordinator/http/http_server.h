@@ -13,7 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "coordinator/front_options.h"
+#include "coordinator/serving/front_options.h"
 
 namespace amoeba {
 

@@ -13,7 +13,7 @@ cc_library(
     srcs = ["workload.cc"],
     hdrs = ["workload.h"],
     deps = [
-        "//coordinator:scheduler",
+        "//coordinator/scheduling:scheduler",
         "@conda//:abseil",
         "@conda//:glog",
     ],
@@ -32,9 +32,9 @@ cc_library(
     deps = [
         ":workload",
         "//base:tensor",
-        "//coordinator",
-        "//model:control",
-        "//model:model_spec",
+        "//coordinator/cluster:coordinator",
+        "//model/protocol:control",
+        "//model/spec:model_spec",
         "@conda//:abseil",
         "@conda//:glog",
     ],

@@ -8,7 +8,7 @@
 #include <optional>
 #include <random>
 
-#include "coordinator/coordinator.h"
+#include "coordinator/cluster/coordinator.h"
 #include "coordinator/testing/fake_worker.h"
 #include "coordinator/testing/workload.h"
 

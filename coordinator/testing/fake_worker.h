@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "coordinator/testing/workload.h"
-#include "model/control.h"
-#include "model/model_spec.h"
+#include "model/protocol/control.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "coordinator/sequence.h"
+#include "coordinator/scheduling/sequence.h"
 
 namespace amoeba {
 

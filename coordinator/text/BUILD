@@ -82,7 +82,7 @@ cc_library(
         ":unicode",
         "//base:file",
         "//base:json",
-        "//model:gguf_file",
+        "//model/formats:gguf_file",
         "@conda//:abseil",
         "@conda//:glog",
         "@conda//:json",

@@ -3,7 +3,7 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/text/tokenizer.h"
-#include "model/gguf_file.h"
+#include "model/formats/gguf_file.h"
 
 namespace amoeba {
 

@@ -15,8 +15,8 @@
 #include "coordinator/text/tokenizer_file.h"
 #include "coordinator/text/unicode.h"
 #include "glog/logging.h"
-#include "model/find_gguf.h"
-#include "model/gguf_file.h"
+#include "model/formats/find_gguf.h"
+#include "model/formats/gguf_file.h"
 
 namespace amoeba {
 namespace {

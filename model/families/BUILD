@@ -6,10 +6,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//model:__subpackages__"],
     deps = [
-        "//model:model_spec",
-        "//model:settings",
-        "//model:tensor_table",
-        "//model:weight_views",
+        "//model/formats:settings",
+        "//model/formats:tensor_table",
+        "//model/spec:model_spec",
+        "//model/spec:weight_views",
         "@conda//:abseil",
     ],
 )

@@ -7,8 +7,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "model/families/parts.h"
-#include "model/model_spec.h"
-#include "model/settings.h"
+#include "model/formats/settings.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

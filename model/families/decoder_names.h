@@ -6,7 +6,7 @@
 
 #include "model/families/family.h"
 #include "model/families/placer.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

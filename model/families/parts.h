@@ -7,7 +7,7 @@
 #include <span>
 #include <variant>
 
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "model/families/parts.h"
-#include "model/weight_views.h"
+#include "model/spec/weight_views.h"
 
 namespace amoeba {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "model/model_spec.h"
-#include "model/tensor_table.h"
+#include "model/formats/tensor_table.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -6,8 +6,8 @@
 
 #include <string>
 
-#include "model/layer_spec.h"
-#include "model/settings.h"
+#include "model/formats/settings.h"
+#include "model/spec/layer_spec.h"
 
 namespace amoeba {
 

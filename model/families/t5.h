@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "model/families/placer.h"
-#include "model/model_spec.h"
-#include "model/settings.h"
+#include "model/formats/settings.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -13,7 +13,7 @@ cc_library(
     deps = [
         "//base:file",
         "//base:tensor",
-        "//model:load_spec",
+        "//model/checkpoint:load_spec",
         "@conda//:abseil",
         "@conda//:glog",
     ],

@@ -9,8 +9,8 @@
 #include "base/file.h"
 #include "base/round.h"
 #include "glog/logging.h"
-#include "model/dense_visitor.h"
-#include "model/load_spec.h"
+#include "model/checkpoint/load_spec.h"
+#include "model/spec/dense_visitor.h"
 
 namespace amoeba {
 namespace {

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

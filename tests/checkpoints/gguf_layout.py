@@ -1,6 +1,6 @@
 """The keys, names and layouts that llama.cpp's converter gives a decoder.
 
-tests/test_llama_cpp.py checks them, by running llama.cpp on the result.
+tests/parity/test_llama_cpp.py checks them, by running llama.cpp on the result.
 """
 
 import re

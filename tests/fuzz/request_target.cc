@@ -6,8 +6,9 @@
 
 #include "absl/status/status_macros.h"
 #include "base/json.h"
-#include "coordinator/http/openai.h"
-#include "coordinator/http/routes.h"
+#include "coordinator/http/error_response.h"
+#include "coordinator/openai/openai.h"
+#include "coordinator/openai/routes.h"
 #include "glog/logging.h"
 #include "tests/fuzz/sections.h"
 #include "tests/fuzz/targets.h"

@@ -16,7 +16,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from tests.checkpoints import ALL_FAMILIES, FAMILIES, make_tiny, vocabulary, write_gguf
 from tests.checkpoints.quantised import store_as_fp8
-from tests.paths import ROOT
+from tests.support.paths import ROOT
 from tests.templates import conversations, random_templates
 
 TEXT = "the  inner ＡＢ café's 12 🦙\n<|end|> x"

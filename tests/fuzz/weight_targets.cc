@@ -3,12 +3,12 @@
 #include <utility>
 #include <vector>
 
-#include "cache/replay.h"
-#include "cache/trace.h"
+#include "cache/trace/replay.h"
+#include "cache/trace/trace.h"
 #include "glog/logging.h"
 #include "kernels/cpu/backend.h"
-#include "model/load_spec.h"
-#include "model/state_dict.h"
+#include "model/checkpoint/load_spec.h"
+#include "model/formats/state_dict.h"
 #include "tests/fuzz/sections.h"
 #include "tests/fuzz/targets.h"
 #include "worker/testing/solo_runner.h"

@@ -1,1 +1,1 @@
-"""Inputs for tests/test_templates.py."""
+"""Inputs for tests/parity/test_templates.py."""

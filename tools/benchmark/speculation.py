@@ -21,7 +21,7 @@ class Task:
 def _tasks() -> dict[str, Task]:
     licence = " ".join((ROOT / "LICENSE").read_text().split())
     passage = licence[licence.index("Subject to the terms") :][:900]
-    code = (ROOT / "coordinator" / "stop_matcher.cc").read_text()
+    code = (ROOT / "coordinator" / "generation" / "stop_matcher.cc").read_text()
     story = "Write a long story about TOPIC."
     return {
         "quote": Task(f"Repeat this text word for word.\n\n{passage}"),

@@ -21,7 +21,7 @@ cc_binary(
     deps = [
         "//kernels/cuda:backend",
         "//kernels/testing:workbench",
-        "//tests:named_backend",
+        "//tests/programs:named_backend",
         "@conda//:abseil",
         "@conda//:glog",
     ],

@@ -16,7 +16,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 bundle=$work/amoeba-gpu-check
 
-deploy/stage.sh "$bundle" kernels/cuda:gpu_test kernels/cpu:backend_test tests:dump_logits \
+deploy/stage.sh "$bundle" kernels/cuda:gpu_test kernels/cpu:backend_test tests/programs:dump_logits \
   tools/gpu_check:generate tools/gpu_check:kernel_benchmark
 mv "$bundle/bin/gpu_test" "$bundle/bin/conformance-cuda"
 mv "$bundle/bin/backend_test" "$bundle/bin/conformance-cpu"

@@ -16,7 +16,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
 #include "kernels/testing/workbench.h"
-#include "tests/named_backend.h"
+#include "tests/programs/named_backend.h"
 #include "tools/gpu_check/vendor.h"
 
 namespace amoeba {

@@ -30,8 +30,8 @@ cc_library(
     ],
     visibility = ["//worker:__pkg__"],
     deps = [
-        "//cache:expert_cache",
-        "//cache:expert_sizes",
+        "//cache/policy:expert_sizes",
+        "//cache/tiers:expert_cache",
         "//kernels:backend",
         "//worker:sampler",
         "//worker:step_state",

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "model/layer_spec.h"
+#include "model/spec/layer_spec.h"
 
 namespace amoeba {
 

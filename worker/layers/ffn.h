@@ -7,9 +7,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "cache/expert_cache.h"
+#include "cache/tiers/expert_cache.h"
 #include "kernels/backend.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 #include "worker/layers/dispatch.h"
 #include "worker/layers/layer_ops.h"
 #include "worker/layers/lookahead.h"

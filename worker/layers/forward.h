@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "cache/expert_cache.h"
-#include "model/step_plan.h"
+#include "cache/tiers/expert_cache.h"
+#include "model/protocol/step_plan.h"
 #include "worker/layers/ffn.h"
 #include "worker/layers/head.h"
 #include "worker/layers/layer_ops.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/step_plan.h"
+#include "model/protocol/step_plan.h"
 #include "worker/layers/layer_ops.h"
 #include "worker/sampler.h"
 #include "worker/step_context.h"

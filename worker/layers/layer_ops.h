@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "kernels/backend.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 #include "worker/activations.h"
 #include "worker/dense_weights.h"
 

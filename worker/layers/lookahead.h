@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cache/expert_cache.h"
+#include "cache/tiers/expert_cache.h"
 #include "worker/layers/layer_ops.h"
 
 namespace amoeba {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "cache/expert_id.h"
+#include "cache/policy/expert_id.h"
 
 namespace amoeba {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "model/page_layout.h"
+#include "model/spec/page_layout.h"
 #include "worker/layers/layer_ops.h"
 #include "worker/layers/positions.h"
 #include "worker/step_batch.h"

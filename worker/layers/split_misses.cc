@@ -7,8 +7,8 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
-#include "cache/expert_sizes.h"
-#include "cache/slot_layout.h"
+#include "cache/policy/expert_sizes.h"
+#include "cache/tiers/slot_layout.h"
 
 namespace amoeba {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "cache/device_cache.h"
+#include "cache/tiers/device_cache.h"
 #include "kernels/backend.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 #include "worker/layers/miss_balance.h"
 
 namespace amoeba {

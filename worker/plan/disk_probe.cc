@@ -19,9 +19,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "cache/expert_cache.h"
-#include "cache/expert_sizes.h"
-#include "cache/weight_reader.h"
+#include "cache/io/weight_reader.h"
+#include "cache/policy/expert_sizes.h"
+#include "cache/tiers/expert_cache.h"
 
 namespace amoeba {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "model/control.h"
-#include "model/memory_plan.h"
+#include "model/protocol/control.h"
+#include "worker/memory/memory_plan.h"
 #include "worker/plan/speed_model.h"
 #include "worker/worker.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <variant>
 
-#include "model/dense_visitor.h"
+#include "model/spec/dense_visitor.h"
 
 namespace amoeba {
 namespace {

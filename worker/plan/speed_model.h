@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "base/file.h"
-#include "cache/replay.h"
+#include "cache/trace/replay.h"
 
 namespace amoeba {
 

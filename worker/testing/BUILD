@@ -24,7 +24,7 @@ cc_library(
     hdrs = ["tiny_model.h"],
     deps = [
         "//kernels/testing:random_weights",
-        "//model:model_spec",
+        "//model/spec:model_spec",
         "@conda//:glog",
     ],
 )

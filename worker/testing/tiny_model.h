@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "model/model_spec.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 

@@ -1,5 +1,5 @@
-// Errors, limits and robustness. tests/test_templates.py compares the language
-// itself with Jinja.
+// Errors, limits and robustness. tests/parity/test_templates.py compares the
+// language itself with Jinja.
 
 #include "coordinator/text/jinja/template.h"
 

@@ -1,0 +1,124 @@
+#ifndef AMOEBA_CACHE_TIERS_DEVICE_CACHE_H_
+#define AMOEBA_CACHE_TIERS_DEVICE_CACHE_H_
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "cache/policy/eviction_policy.h"
+#include "cache/policy/slot_table.h"
+#include "cache/tiers/expert_cache.h"
+
+namespace amoeba {
+
+// Keeps experts in slots of a device's own memory, in front of a cache in
+// pinned host memory, which sees only the misses.
+//
+// It has no thread. Copies go on a stream of their own, and events order them:
+//   a wave waits for its copies;
+//   a copy waits for the last wave that used its device slot;
+//   a host slot stays leased until the copy from it is done.
+// So the driving thread queues a whole layer ahead, unless it waits for a file
+// or a host slot.
+class DeviceCache final : public ExpertCache {
+ public:
+  // Waves must be queued on `stream`, which outlives the cache, as do `spec`
+  // and `backend`.
+  static absl::StatusOr<std::unique_ptr<DeviceCache>> Create(
+      const ModelSpec& spec, std::unique_ptr<ExpertCache> host,
+      Backend& backend, Stream& stream, int slots);
+
+  ~DeviceCache() override { Quiesce(); }
+
+  void Request(int layer, std::span<const ExpertDemand> demands) override;
+  // Only from the files to the host.
+  bool prefetches() const override { return host_->prefetches(); }
+  void Prefetch(int layer, std::span<const ExpertVotes> likely) override;
+  absl::Status Run(WaveRunner run_wave) override;
+  void AwaitCopies() override;
+  void Quiesce() override;
+  void SetShard(const Placement& placement, int rank) override;
+  std::vector<HotExpert> HotSet() const override;
+  // Only the host's slots are loaded ahead.
+  void Warm(std::span<const HotExpert> hot) override;
+  CacheStats stats() const override;
+
+  // The experts of the request that the device lacks.
+  std::span<const ExpertDemand> misses() const { return misses_; }
+  // Whether a copy would evict an expert that this worker serves.
+  bool full() { return !table_.HasSpareSlot(); }
+
+  // Is done with the weights, which are in host memory, when it returns.
+  using HostRunner = absl::FunctionRef<void(std::span<const ReadyExpert>)>;
+
+  // As `Run`, but the misses in `on_host` are not copied. They go to
+  // `run_on_host` instead, once the copies that can start have.
+  absl::Status RunSplit(WaveRunner run_wave, std::span<const int32_t> on_host,
+                        HostRunner run_on_host);
+
+ private:
+  // A wave that has been queued.
+  struct Running {
+    int leases = 0;  // Of `leases_`.
+    std::shared_ptr<Event> done;
+  };
+
+  // The stream has nothing to run between these two events.
+  struct Stall {
+    std::shared_ptr<Event> idle;
+    std::shared_ptr<Event> copied;
+  };
+
+  DeviceCache(const ModelSpec& spec, std::unique_ptr<ExpertCache> host,
+              Stream& stream, std::unique_ptr<Stream> copies, Buffer memory,
+              int slots);
+
+  std::byte* SlotData(int slot) const {
+    return memory_.get() + slot * slot_bytes_;
+  }
+
+  absl::Status RunHits(WaveRunner run_wave);
+  absl::Status CopyAndRun(std::span<const ReadyExpert> experts,
+                          WaveRunner run_wave);
+  // Runs the first `count` of `ready_`.
+  absl::Status RunWave(int count, WaveRunner run_wave);
+  // Lets later copies have the slots of the oldest running wave.
+  void RetireWave();
+  void DropReady();
+  void PublishCounts();
+
+  const ModelSpec& spec_;
+  const int64_t slot_bytes_;
+  const std::unique_ptr<ExpertCache> host_;
+  Stream& stream_;
+  const Buffer memory_;  // [slots][slot_bytes_]
+  const std::unique_ptr<Stream> copies_;
+
+  EvictionPolicy policy_;
+  SlotTable table_;  // An expert is ready as soon as its copy is queued.
+  int layer_ = 0;
+  std::vector<ExpertDemand> misses_;
+  std::vector<Lease> ready_;     // Requested experts that have yet to be run.
+  std::deque<Running> running_;  // Oldest first.
+  std::deque<Lease> leases_;     // Of those, in the same order.
+  std::vector<Stall> stalls_;
+  CacheStats counts_;
+
+  // Kept only for their capacity.
+  std::vector<ExpertVotes> likely_misses_;
+  std::vector<ReadyExpert> wave_;
+  std::vector<ReadyExpert> to_copy_;
+  std::vector<ReadyExpert> to_keep_;
+
+  mutable std::mutex mutex_;
+  CacheStats published_;  // For other threads.
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_CACHE_TIERS_DEVICE_CACHE_H_

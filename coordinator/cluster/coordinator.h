@@ -1,0 +1,147 @@
+#ifndef AMOEBA_COORDINATOR_CLUSTER_COORDINATOR_H_
+#define AMOEBA_COORDINATOR_CLUSTER_COORDINATOR_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "coordinator/cluster/epoch.h"
+#include "coordinator/cluster/rebalancer.h"
+#include "coordinator/cluster/roster.h"
+#include "coordinator/cluster/server_status.h"
+#include "coordinator/scheduling/scheduler.h"
+#include "coordinator/scheduling/sequence.h"
+#include "model/protocol/control.h"
+#include "model/spec/model_spec.h"
+
+namespace amoeba {
+
+// The coordinator's side of the protocol in model/protocol/control.h, as a
+// state machine with no thread, clock or wire in it. Not thread-safe.
+//
+// At most one step is in flight, and it commits when every rank has answered.
+// Any trouble ends the epoch and drops the step. The workers that are left then
+// form the next epoch, and so do they all when one joins.
+class Coordinator {
+ public:
+  // The outside world. Its methods must neither block nor call back.
+  class Environment {
+   public:
+    virtual ~Environment() = default;
+
+    virtual absl::Time Now() = 0;  // Never goes back.
+    // A `Dismissal` is the last that a worker is sent.
+    virtual void Send(WorkerId worker, const Command& command) = 0;
+    virtual void Send(WorkerId worker, const Abort& abort) = 0;
+  };
+
+  struct Options {
+    std::string build;
+    int workers = 1;         // To wait for at start.
+    int max_seq_length = 0;  // 0 is the most that those can all hold.
+    int max_batch_size = 64;
+    bool prefix_cache = true;
+    bool speculation = true;
+    absl::Duration heartbeat_timeout = absl::Seconds(3);
+    // For work that shows no progress, however long it has run.
+    absl::Duration stall_timeout = absl::Seconds(30);
+    // For the first exchange. Above the workers' own limit for it.
+    absl::Duration connect_timeout = absl::Seconds(10);
+    // How long requests wait when no worker is left and none is loading.
+    absl::Duration worker_wait = absl::Seconds(30);
+    Rebalancer::Options rebalancing;
+  };
+
+  // `environment` outlives the coordinator; `spec` need not.
+  Coordinator(const ModelSpec& spec, Options options, Environment& environment);
+
+  // Whatever comes from a worker that was dismissed is ignored.
+  void OnReport(WorkerId worker, Report report);
+  void OnHeartbeat(WorkerId worker, const Heartbeat& heartbeat);
+  void OnDisconnect(WorkerId worker);
+  // Checks the timeouts. Call it several times in each `heartbeat_timeout`.
+  void Tick();
+
+  // Whether requests may be submitted now, and if not, why.
+  absl::Status CheckAccepting() const;
+  void Submit(std::vector<SequenceRequest> requests);
+  void Cancel(SequenceId id) { scheduler_.Cancel(id); }
+  // What has happened to the sequences since the last call.
+  std::vector<SequenceUpdate> TakeUpdates() { return scheduler_.TakeUpdates(); }
+
+  // Accepts no more requests, but goes on with those that are open.
+  void Drain() { draining_ = true; }
+  // Fails the open requests and dismisses every worker.
+  void Shutdown();
+
+  ServerState state() const;
+  ServerStatus status() const;
+  int max_seq_length() const { return roster_.max_seq_length(); }
+
+ private:
+  struct Step {
+    absl::Time started_at;
+    std::vector<std::optional<size_t>>
+        samples_due;  // By rank, until it answers.
+    std::vector<StepResult> results;
+  };
+
+  void Greet(WorkerId worker, const Hello& hello);
+  void Handle(Member& member, const Hello& hello);
+  void Handle(Member& member, Loaded loaded);
+  void Handle(Member& member, const Failure& failure);
+  void Handle(Member& member, const Endpoint& endpoint);
+  void Handle(Member& member, const Formed& formed);
+  void Handle(Member& member, StepResult result);
+
+  // Does whatever has become possible. Every event ends with it.
+  void Advance();
+  void OpenEpoch();
+  void BeginServing();
+  void StartStep();
+  void CommitStep();
+  void CheckWorkers(absl::Time now);
+  void CheckProgress(absl::Time now);
+
+  // `reason` has a message that follows the worker's name.
+  void Evict(WorkerId worker, const absl::Status& reason);
+  void BreakEpoch(std::string cause);
+  void Close(const absl::Status& status);
+  void Broadcast(const Command& command);
+  std::string Detail() const;
+
+  Options options_;
+  Environment& environment_;
+  int vocab_size_;
+  Roster roster_;
+  Scheduler scheduler_;
+  Rebalancer rebalancer_;
+
+  Epoch epoch_;
+  int blind_retries_ = 0;  // Failed connections in a row that blamed nobody.
+  // Of the last epoch that formed.
+  std::vector<WorkerId> placed_ranks_;
+  Placement placement_;
+  std::vector<double> speeds_;
+  int max_rows_ = 0;
+
+  std::optional<Step> step_;
+  int64_t last_step_ = 0;
+  int64_t committed_steps_ = 0;
+  absl::Duration step_time_;
+  absl::Duration worker_time_;
+
+  absl::Time ticked_at_;
+  absl::Time waiting_since_;  // For the answers of this phase or step.
+  absl::Time served_at_;      // When an epoch was last seen to be formed.
+  std::string trouble_;       // Why the server is recovering.
+  bool draining_ = false;
+  std::optional<absl::Status> closed_;  // An error if the start failed.
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_CLUSTER_COORDINATOR_H_

@@ -1,0 +1,115 @@
+#include "coordinator/cluster/roster.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "base/round.h"
+#include "base/tensor.h"
+
+namespace amoeba {
+namespace {
+
+template <typename... Parts>
+absl::Status Refusal(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat("was refused: ", parts...));
+}
+
+}  // namespace
+
+std::string WorkerName(const Hello& hello) {
+  return absl::StrCat("worker ", hello.host, " (pid ", hello.pid, ")");
+}
+
+absl::Status Roster::Admit(WorkerId id, const Hello& hello, absl::Time now) {
+  if (hello.build != options_.build) {
+    return Refusal("its build is ", hello.build, ", but the coordinator's is ",
+                   options_.build, ". Run the same build on every machine.");
+  }
+  if (hello.model_fingerprint != options_.model_fingerprint) {
+    return Refusal("it has other weights. Its model's fingerprint is ",
+                   hello.model_fingerprint, ", but the served model's is ",
+                   options_.model_fingerprint,
+                   ". Give it a copy of the same checkpoint.");
+  }
+  if (common_sets_.empty()) {
+    backend_ = hello.backend;
+    common_sets_ = hello.instruction_sets;
+  }
+  if (hello.backend != backend_) {
+    return Refusal("its back end is ", hello.backend,
+                   ", but the other workers use ", backend_,
+                   ". Give every worker the same --device.");
+  }
+  std::vector<std::string> shared = common_sets_;
+  std::erase_if(shared, [&](const std::string& set) {
+    return !absl::c_linear_search(hello.instruction_sets, set);
+  });
+  if (shared.empty()) {
+    return Refusal(
+        "it can run the instruction sets [",
+        absl::StrJoin(hello.instruction_sets, ", "),
+        "], but the other workers use [", absl::StrJoin(common_sets_, ", "),
+        hello.backend.starts_with("cuda")
+            ? "]. Use GPUs of one architecture, which CUDA_VISIBLE_DEVICES can "
+              "choose."
+            : "]. Restart the server so that it waits for this worker "
+              "too, and all agree on a set that they share.");
+  }
+  common_sets_ = std::move(shared);
+  members_[id] = {.id = id,
+                  .hello = hello,
+                  .founder = instruction_set_.empty(),
+                  .heard_at = now,
+                  .progressed_at = now};
+  if (std::ssize(members_) == options_.founders) {
+    common_sets_.resize(1);
+    instruction_set_ = common_sets_.front();
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Roster::CheckCapacity(const Loaded& loaded) const {
+  if (loaded.max_seq_length < max_seq_length_) {
+    return Refusal("it holds sequences of ", loaded.max_seq_length,
+                   " tokens, but the server promises ", max_seq_length_,
+                   ". Start it with --max-seq-length ", max_seq_length_,
+                   " and enough --host-memory, or restart the server with "
+                   "--max-seq-length ",
+                   loaded.max_seq_length, ".");
+  }
+  const int longest_source = has_encoder() ? max_seq_length_ : 0;
+  const int pages = CeilDiv(max_seq_length_, kPageTokens) +
+                    CeilDiv(longest_source, kPageTokens) + options_.state_pages;
+  if (loaded.kv_pages < pages ||
+      loaded.max_batch_tokens < std::max(longest_source, 1) ||
+      loaded.budget_bytes < 1) {
+    return Refusal("its memory plan cannot run a sequence: it has ",
+                   loaded.kv_pages, " KV pages, ", loaded.max_batch_tokens,
+                   " rows in a step and ", loaded.budget_bytes, " bytes.");
+  }
+  return absl::OkStatus();
+}
+
+void Roster::SetLoaded(Member& member, Loaded loaded) {
+  member.loaded = std::move(loaded);
+  if (max_seq_length_ > 0) return;
+  int shortest = std::numeric_limits<int>::max();
+  for (const Member& other : std::views::values(members_)) {
+    if (!other.founder) continue;
+    if (!other.loaded) return;
+    shortest = std::min(shortest, other.loaded->max_seq_length);
+  }
+  max_seq_length_ = options_.max_seq_length > 0 ? options_.max_seq_length
+                                                : std::max(shortest, 1);
+}
+
+Member* Roster::Find(WorkerId id) {
+  const auto it = members_.find(id);
+  return it == members_.end() ? nullptr : &it->second;
+}
+
+}  // namespace amoeba

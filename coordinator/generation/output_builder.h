@@ -1,0 +1,56 @@
+#ifndef AMOEBA_COORDINATOR_GENERATION_OUTPUT_BUILDER_H_
+#define AMOEBA_COORDINATOR_GENERATION_OUTPUT_BUILDER_H_
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "coordinator/cluster/metrics.h"
+#include "coordinator/generation/generation.h"
+#include "coordinator/generation/stop_matcher.h"
+#include "coordinator/scheduling/sequence.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace amoeba {
+
+// Of valid UTF-8.
+int CountCharacters(std::string_view text);
+
+// Turns one sequence's updates into what its client sees. Not thread-safe.
+class OutputBuilder {
+ public:
+  // `tokenizer` is null for a model that has none; the text then stays empty.
+  // It, `params` and `metrics` outlive the builder. The text either `continues`
+  // the prompt's, or is an answer that stands alone.
+  OutputBuilder(const Tokenizer* tokenizer, const GenerationParams& params,
+                std::span<const int32_t> prompt, bool continues,
+                absl::Time arrived_at, Metrics& metrics);
+
+  // Appends to `part` an update that is no error and was made at `time`. A stop
+  // string can finish the output before the sequence's last update.
+  void Add(const SequenceUpdate& update, absl::Time time, Generation& part);
+
+  bool finished() const { return finished_; }
+
+ private:
+  ScoredToken Describe(const SampledToken& sample) const;
+  void Finish(FinishReason reason, absl::Time time, Generation& part);
+
+  const Tokenizer* tokenizer_;
+  const GenerationParams& params_;
+  Metrics& metrics_;
+  std::unique_ptr<Detokenizer> detokenizer_;
+  StopMatcher stop_matcher_;
+  absl::Time arrived_at_;
+  absl::Time first_token_at_;
+  absl::Time last_token_at_;
+  int characters_ = 0;
+  Usage usage_;
+  bool finished_ = false;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_GENERATION_OUTPUT_BUILDER_H_

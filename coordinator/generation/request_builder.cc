@@ -1,0 +1,214 @@
+#include "coordinator/generation/request_builder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "coordinator/prompt/request_error.h"
+
+namespace amoeba {
+namespace {
+
+absl::Status CheckRanges(const GenerationParams& params) {
+  struct Range {
+    std::string_view name;
+    double value, least, most;
+    std::string_view rule;
+  };
+  constexpr double kTiny = std::numeric_limits<float>::min();
+  constexpr double kHuge = std::numeric_limits<float>::max();
+  const SamplingParams& sampling = params.sampling;
+  const auto real = [](int value) { return static_cast<double>(value); };
+  static_assert(kMaxTopLogprobs == 20);
+  for (const Range& range : std::initializer_list<Range>{
+           {"max_new_tokens", real(params.max_new_tokens.value_or(0)), 0, kHuge,
+            "0 or more"},
+           {"temperature", sampling.temperature, 0, kHuge,
+            "finite, and 0 or more"},
+           {"top_k", real(sampling.top_k), 0, kHuge, "0 (off) or more"},
+           {"top_p", sampling.top_p, kTiny, 1, "above 0 and at most 1"},
+           {"min_p", sampling.min_p, 0, 1, "from 0 to 1"},
+           {"repetition_penalty", sampling.repetition_penalty, kTiny, kHuge,
+            "finite and above 0"},
+           {"presence_penalty", sampling.presence_penalty, -2, 2,
+            "from -2 to 2"},
+           {"frequency_penalty", sampling.frequency_penalty, -2, 2,
+            "from -2 to 2"},
+           {"logprobs", real(sampling.logprobs.value_or(0)), 0, kMaxTopLogprobs,
+            "from 0 to 20"}}) {
+    // NaN fails both comparisons.
+    if (range.value >= range.least && range.value <= range.most) continue;
+    return InvalidField(range.name, "is ", range.value, ", but must be ",
+                        range.rule);
+  }
+  return absl::OkStatus();
+}
+
+uint64_t RandomSeed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+}  // namespace
+
+absl::Status CheckPromptCount(size_t prompts) {
+  if (prompts >= 1 && prompts <= kMaxPromptsPerRequest) return absl::OkStatus();
+  return Invalid("The request has ", prompts,
+                 " prompts, but must have from 1 to ", kMaxPromptsPerRequest);
+}
+
+RequestBuilder::RequestBuilder(const ModelSpec& spec, TextModel text,
+                               ChatFormat chat_format)
+    : vocab_size_(spec.vocab_size),
+      languages_(text),
+      eos_tokens_(std::move(text.eos_tokens)),
+      encoder_(std::move(text.tokenizer), std::move(chat_format)) {
+  eos_tokens_.insert(eos_tokens_.end(), spec.eos_tokens.begin(),
+                     spec.eos_tokens.end());
+  if (spec.encoder) decoder_start_ = spec.encoder->start_token;
+}
+
+absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
+    std::span<const Prompt> prompts, const GenerationParams& params,
+    int max_seq_length) const {
+  ABSL_RETURN_IF_ERROR(CheckPromptCount(prompts.size()));
+  if (prompts.size() * params.choices > kMaxPromptsPerRequest) {
+    return InvalidField("n", "is ", params.choices, " for each of ",
+                        prompts.size(), " prompts, but the limit is ",
+                        kMaxPromptsPerRequest, " choices in all");
+  }
+  ABSL_RETURN_IF_ERROR(CheckRanges(params));
+  ABSL_RETURN_IF_ERROR(CheckBiases(params.sampling.logit_bias));
+  ABSL_RETURN_IF_ERROR(CheckStops(params));
+  std::vector<SequenceRequest> requests;
+  for (const Prompt& prompt : prompts) {
+    const std::string place =
+        prompts.size() == 1 ? ""
+                            : absl::StrCat("prompts[", requests.size(), "]: ");
+    ABSL_ASSIGN_OR_RETURN(requests.emplace_back(),
+                          BuildOne(prompt, params, max_seq_length),
+                          _.SetPrepend() << place);
+  }
+  return requests;
+}
+
+absl::Status RequestBuilder::CheckStops(const GenerationParams& params) const {
+  if (params.stop_strings.size() > kMaxStopStrings) {
+    return Invalid("There are ", params.stop_strings.size(),
+                   " stop_strings, but the limit is ", kMaxStopStrings);
+  }
+  for (const std::string& stop : params.stop_strings) {
+    if (tokenizer() == nullptr) return NoTokenizer("stop_strings");
+    if (stop.empty() || stop.size() > kMaxStopStringBytes) {
+      return Invalid("One of the stop_strings has ", stop.size(),
+                     " bytes, but each must have from 1 to ",
+                     kMaxStopStringBytes);
+    }
+  }
+  if (params.stop_token_ids.size() > kMaxStopTokens) {
+    return Invalid("There are ", params.stop_token_ids.size(),
+                   " stop_token_ids, but the limit is ", kMaxStopTokens);
+  }
+  return CheckTokens(params.stop_token_ids, "stop_token_ids");
+}
+
+absl::Status RequestBuilder::CheckBiases(
+    std::span<const LogitBias> biases) const {
+  if (biases.size() > kMaxLogitBiases) {
+    return InvalidField("logit_bias", "has ", biases.size(),
+                        " tokens, but the limit is ", kMaxLogitBiases);
+  }
+  for (const LogitBias& entry : biases) {
+    ABSL_RETURN_IF_ERROR(CheckTokens({&entry.token, 1}, "logit_bias"));
+    if (std::abs(entry.bias) <= 100) continue;
+    return InvalidField("logit_bias", "is ", entry.bias, " for the token ",
+                        entry.token, ", but must be from -100 to 100");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RequestBuilder::CheckTokens(std::span<const int32_t> tokens,
+                                         std::string_view name) const {
+  for (const int32_t token : tokens) {
+    if (token < 0 || token >= vocab_size_) {
+      return InvalidField(name, "has the token ", token,
+                          ", but the model's ids are from 0 to ",
+                          vocab_size_ - 1);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
+    const Prompt& prompt, const GenerationParams& params,
+    int max_seq_length) const {
+  const bool is_text = !std::holds_alternative<std::vector<int32_t>>(prompt);
+  ABSL_RETURN_IF_ERROR(languages_.Check(params, is_text));
+  // A chat's template writes the BOS if the model wants one.
+  const bool add_special_tokens =
+      !std::holds_alternative<Chat>(prompt) && languages_.empty();
+  ABSL_ASSIGN_OR_RETURN(
+      std::vector<int32_t> tokens,
+      encoder_.Tokenize(prompt, add_special_tokens, max_seq_length));
+  if (is_text && !languages_.empty()) {
+    languages_.Mark(params.source_language, tokens);
+  }
+  return tokens;
+}
+
+absl::Status RequestBuilder::MovePromptToEncoder(
+    const GenerationParams& params, int max_seq_length,
+    SequenceRequest& request) const {
+  if (params.prompt_logprobs) {
+    return Invalid(
+        "An encoder-decoder reads its prompt but does not predict it, so it "
+        "has no prompt_logprobs. Ask for logprobs alone.");
+  }
+  if (std::ssize(request.prompt) > max_seq_length) {
+    return PromptTooLong("The prompt has ", request.prompt.size(),
+                         " tokens, but the limit is ", max_seq_length);
+  }
+  request.source = std::exchange(request.prompt, {*decoder_start_});
+  if (!languages_.empty()) {
+    request.prompt.push_back(languages_.Token(params.target_language));
+  }
+  return CheckTokens(request.prompt, "target_language");
+}
+
+absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
+    const Prompt& prompt, const GenerationParams& params,
+    int max_seq_length) const {
+  SequenceRequest request;
+  ABSL_ASSIGN_OR_RETURN(request.prompt, Encode(prompt, params, max_seq_length));
+  if (request.prompt.empty()) return Invalid("The prompt is empty");
+  ABSL_RETURN_IF_ERROR(CheckTokens(request.prompt, "prompt"));
+  if (decoder_start_) {
+    ABSL_RETURN_IF_ERROR(MovePromptToEncoder(params, max_seq_length, request));
+  }
+  const int room = max_seq_length - static_cast<int>(request.prompt.size());
+  if (room < (params.max_new_tokens == 0 ? 0 : 1)) {
+    return PromptTooLong("The prompt has ", request.prompt.size(),
+                         " tokens, but the limit is ", max_seq_length,
+                         " for a prompt and its answer together");
+  }
+  request.max_new_tokens = std::min(params.max_new_tokens.value_or(room), room);
+  request.sampling = params.sampling;
+  request.sampling.seed = params.seed ? *params.seed : RandomSeed();
+  request.score_prompt = params.prompt_logprobs;
+  if (params.prompt_logprobs) {
+    request.sampling.logprobs = params.sampling.logprobs.value_or(0);
+  }
+  request.stop_tokens = params.stop_token_ids;
+  if (!params.ignore_eos) {
+    request.stop_tokens.insert(request.stop_tokens.end(), eos_tokens_.begin(),
+                               eos_tokens_.end());
+  }
+  return request;
+}
+
+}  // namespace amoeba

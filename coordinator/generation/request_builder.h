@@ -1,0 +1,64 @@
+#ifndef AMOEBA_COORDINATOR_GENERATION_REQUEST_BUILDER_H_
+#define AMOEBA_COORDINATOR_GENERATION_REQUEST_BUILDER_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "coordinator/generation/generation.h"
+#include "coordinator/generation/languages.h"
+#include "coordinator/prompt/prompt_encoder.h"
+#include "coordinator/scheduling/sequence.h"
+#include "coordinator/text/tokenizer.h"
+#include "model/spec/model_spec.h"
+
+namespace amoeba {
+
+// A front should check this before it copies a request's prompts.
+absl::Status CheckPromptCount(size_t prompts);
+
+// Checks a client's request and turns its prompts into tokens. Safe to use from
+// any thread.
+class RequestBuilder {
+ public:
+  // Without a tokenizer in `text`, only prompts of token ids are accepted.
+  RequestBuilder(const ModelSpec& spec, TextModel text, ChatFormat chat_format);
+
+  // One sequence for each prompt, yet without an id.
+  absl::StatusOr<std::vector<SequenceRequest>> Build(
+      std::span<const Prompt> prompts, const GenerationParams& params,
+      int max_seq_length) const;
+
+  const PromptEncoder& encoder() const { return encoder_; }
+  const Tokenizer* tokenizer() const { return encoder_.tokenizer(); }
+  const ChatFormat& chat_format() const { return encoder_.chat_format(); }
+
+ private:
+  absl::Status CheckStops(const GenerationParams& params) const;
+  absl::Status CheckTokens(std::span<const int32_t> tokens,
+                           std::string_view name) const;
+  absl::Status CheckBiases(std::span<const LogitBias> biases) const;
+  absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt,
+                                              const GenerationParams& params,
+                                              int max_seq_length) const;
+  absl::StatusOr<SequenceRequest> BuildOne(const Prompt& prompt,
+                                           const GenerationParams& params,
+                                           int max_seq_length) const;
+  absl::Status MovePromptToEncoder(const GenerationParams& params,
+                                   int max_seq_length,
+                                   SequenceRequest& request) const;
+
+  int vocab_size_;
+  std::optional<int32_t> decoder_start_;  // If the model has an encoder.
+  Languages languages_;
+  std::vector<int32_t> eos_tokens_;
+  PromptEncoder encoder_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_GENERATION_REQUEST_BUILDER_H_

@@ -1,0 +1,25 @@
+// The fields that mean the same on every route.
+#ifndef AMOEBA_COORDINATOR_OPENAI_COMMON_FIELDS_H_
+#define AMOEBA_COORDINATOR_OPENAI_COMMON_FIELDS_H_
+
+#include <string>
+#include <vector>
+
+#include "coordinator/generation/generation.h"
+#include "coordinator/openai/request_body.h"
+
+namespace amoeba {
+
+// A text, a list of token ids, or a list of those.
+std::vector<Prompt> ReadPrompts(const Field& field);
+
+// A string, or a list of them.
+std::vector<std::string> ReadStopStrings(const Field& field);
+
+// All but the length, the stops and the log-probabilities, whose names differ
+// between routes. The engine checks the ranges.
+GenerationParams ReadSampling(const Field& object);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_OPENAI_COMMON_FIELDS_H_

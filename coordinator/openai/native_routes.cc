@@ -1,0 +1,92 @@
+// POST /generate and POST /tokenize.
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "base/json.h"
+#include "coordinator/openai/common_fields.h"
+#include "coordinator/openai/openai.h"
+#include "coordinator/openai/routes.h"
+
+namespace amoeba {
+namespace {
+
+class GenerateWriter final : public ReplyWriter {
+ public:
+  explicit GenerateWriter(bool with_metadata) : with_metadata_(with_metadata) {}
+
+  std::string Event(const Generation& part) override {
+    return Describe(part).dump();
+  }
+
+  std::string Whole(std::span<const Generation> results) override {
+    OrderedJson reply;
+    for (const Generation& result : results) {
+      reply["results"].push_back(Describe(result));
+    }
+    return reply.dump();
+  }
+
+ private:
+  OrderedJson Describe(const Generation& part) const {
+    OrderedJson result = {{"index", part.prompt_index},
+                          {"text", part.text},
+                          {"token_ids", part.token_ids}};
+    if (with_metadata_ && part.finish) {
+      result["finish_reason"] = FinishName(*part.finish);
+      result["prompt_tokens"] = part.usage.prompt_tokens;
+      result["completion_tokens"] = part.usage.completion_tokens;
+    }
+    return result;
+  }
+
+  const bool with_metadata_;
+};
+
+}  // namespace
+
+absl::StatusOr<GenerationCall> ReadGenerate(RequestBody& body,
+                                            const ServedModel& /*model*/) {
+  const Field request = body.root();
+  const Field given = request["generation_params"];
+  GenerationCall call = {.prompts = ReadPrompts(request["prompts"]),
+                         .params = ReadSampling(given),
+                         .stream = request["stream"].Flag().value_or(false)};
+  call.params.max_new_tokens = given["max_new_tokens"].Integer(0);
+  call.params.stop_strings = ReadStopStrings(given["stop_strs"]);
+  call.params.stop_token_ids = given["stop_tokens"].TokenIds();
+  const bool inner = given["return_metadata"].Flag().value_or(false);
+  call.writer = std::make_unique<GenerateWriter>(
+      request["return_metadata"].Flag().value_or(inner));
+  given.RefuseUnread();
+  ABSL_RETURN_IF_ERROR(body.Check());
+  return call;
+}
+
+absl::StatusOr<std::string> AnswerTokenize(RequestBody& body,
+                                           const ServedModel& model) {
+  const Field request = body.root();
+  ABSL_RETURN_IF_ERROR(CheckModelName(request["model"].Text(), model));
+  Prompt prompt;
+  const bool is_chat = static_cast<bool>(request["messages"]);
+  if (is_chat) {
+    prompt = ReadChat(request, model.dialects);
+  } else {
+    prompt = request["prompt"].Required().Text().value_or("");
+  }
+  const bool add_special_tokens =
+      request["add_special_tokens"].Flag().value_or(!is_chat);
+  ABSL_RETURN_IF_ERROR(body.Check());
+  const int max_seq_length = model.engine.max_seq_length();
+  ABSL_ASSIGN_OR_RETURN(
+      const std::vector<int32_t> tokens,
+      model.engine.builder().encoder().Tokenize(
+          prompt, add_special_tokens, max_seq_length, /*must_fit=*/false));
+  return OrderedJson{{"count", tokens.size()},
+                     {"max_model_len", max_seq_length},
+                     {"tokens", tokens}}
+      .dump();
+}
+
+}  // namespace amoeba

@@ -1,0 +1,149 @@
+#include "coordinator/openai/openai.h"
+
+#include <algorithm>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "base/json.h"
+#include "coordinator/openai/common_fields.h"
+#include "coordinator/prompt/request_error.h"
+
+namespace amoeba {
+namespace {
+
+constexpr int kMaxChoices = 128;
+
+OrderedJson Describe(const ServedModel& model) {
+  return {{"id", model.name},
+          {"object", "model"},
+          {"created", model.created},
+          {"owned_by", "amoeba"},
+          {"max_model_len", model.engine.max_seq_length()}};
+}
+
+}  // namespace
+
+std::string ModelJson(const ServedModel& model) {
+  return Describe(model).dump();
+}
+
+std::string ModelListJson(const ServedModel& model) {
+  return OrderedJson{{"object", "list"},
+                     {"data", OrderedJson::array({Describe(model)})}}
+      .dump();
+}
+
+absl::Status CheckModelName(const std::optional<std::string>& name,
+                            const ServedModel& model) {
+  if (!name || name == model.name) return absl::OkStatus();
+  const absl::Status status = absl::NotFoundError(absl::StrCat(
+      "This server has the model \"", model.name, "\", not \"", *name, "\"."));
+  return WithPayload(WithPayload(status, kFieldPayload, "model"), kCodePayload,
+                     "model_not_found");
+}
+
+GenerationCall ReadOpenAiCall(const Field& request) {
+  GenerationCall call = {.params = ReadSampling(request),
+                         .stream = request["stream"].Flag().value_or(false)};
+  GenerationParams& params = call.params;
+  params.choices = request["n"].Integer(1, kMaxChoices).value_or(1);
+  params.stop_strings = ReadStopStrings(request["stop"]);
+  params.stop_token_ids = request["stop_token_ids"].TokenIds();
+  if (params.sampling.temperature > 2) {
+    request["temperature"].Refuse("must be from 0 to 2");
+  }
+  // The API allows it, and it leaves only the likeliest token.
+  if (params.sampling.top_p == 0) {
+    params.sampling.top_p = 1;
+    params.sampling.top_k = 1;
+  }
+  request["user"].Text();
+  return call;
+}
+
+std::string RandomLetters(int count) {
+  constexpr std::string_view kLetters =
+      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::random_device random;
+  std::string letters(count, ' ');
+  for (char& letter : letters) letter = kLetters[random() % kLetters.size()];
+  return letters;
+}
+
+const char* FinishName(FinishReason reason) {
+  return reason == FinishReason::kStop ? "stop" : "length";
+}
+
+float FiniteLogprob(float logprob) { return std::max(-9999.0F, logprob); }
+
+OpenAiWriter::OpenAiWriter(Kind kind, const Field& request,
+                           const ServedModel& model, int choices)
+    : kind_(kind),
+      model_(model),
+      choices_(choices),
+      id_(absl::StrCat(kind.id_prefix, RandomLetters(24))),
+      created_(absl::ToUnixSeconds(absl::Now())) {
+  return_token_ids_ = request["return_token_ids"].Flag().value_or(false);
+  const Field options = request["stream_options"];
+  include_usage_ = options["include_usage"].Flag().value_or(false);
+  options["include_obfuscation"].Flag();
+  options.RefuseUnread();
+}
+
+std::string OpenAiWriter::Event(const Generation& part) {
+  OrderedJson chunk = Envelope(kind_.chunk);
+  chunk["choices"].push_back(Choice(part, /*streamed=*/true));
+  if (include_usage_) chunk["usage"] = nullptr;
+  return chunk.dump();
+}
+
+std::optional<std::string> OpenAiWriter::LastEvent() {
+  if (!include_usage_) return std::nullopt;
+  OrderedJson chunk = Envelope(kind_.chunk);
+  chunk["usage"] = UsageJson();
+  return chunk.dump();
+}
+
+std::string OpenAiWriter::Whole(std::span<const Generation> results) {
+  OrderedJson reply = Envelope(kind_.whole);
+  reply["usage"] = nullptr;  // Adding a member later would copy the choices.
+  for (const Generation& result : results) {
+    reply["choices"].push_back(Choice(result, /*streamed=*/false));
+  }
+  reply["usage"] = UsageJson();
+  return reply.dump();
+}
+
+OrderedJson OpenAiWriter::Choice(const Generation& part, bool streamed) {
+  OrderedJson choice = {{"index", part.prompt_index},
+                        {"finish_reason", nullptr},
+                        {"logprobs", nullptr}};
+  if (part.finish) {
+    choice["finish_reason"] = FinishName(*part.finish);
+    completion_tokens_ += part.usage.completion_tokens;
+    // A prompt counts once, however many choices it has.
+    if (part.prompt_index % choices_ == 0) {
+      prompt_tokens_ += part.usage.prompt_tokens;
+    }
+  }
+  if (return_token_ids_) choice["token_ids"] = part.token_ids;
+  Fill(part, streamed, choice);
+  return choice;
+}
+
+OrderedJson OpenAiWriter::Envelope(std::string_view object) const {
+  return {{"id", id_},
+          {"object", object},
+          {"created", created_},
+          {"model", model_.name},
+          {"choices", OrderedJson::array()}};
+}
+
+OrderedJson OpenAiWriter::UsageJson() const {
+  return {{"prompt_tokens", prompt_tokens_},
+          {"completion_tokens", completion_tokens_},
+          {"total_tokens", prompt_tokens_ + completion_tokens_}};
+}
+
+}  // namespace amoeba

@@ -1,0 +1,51 @@
+#ifndef AMOEBA_COORDINATOR_PROMPT_CHAT_FORMAT_H_
+#define AMOEBA_COORDINATOR_PROMPT_CHAT_FORMAT_H_
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "coordinator/prompt/prompt.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace amoeba {
+
+namespace jinja {
+class Template;
+}  // namespace jinja
+
+// Writes a conversation as the text that a model was trained on. `Render` is
+// safe to call from any thread.
+class ChatFormat {
+ public:
+  // A template that does not parse gives its error to the chats that need it,
+  // since the model can still serve other prompts.
+  explicit ChatFormat(const TextModel& model);
+
+  // Uses this file's template in place of all the model's own.
+  absl::Status Override(const std::filesystem::path& file);
+
+  absl::StatusOr<std::string> Render(const Chat& chat) const;
+
+  bool has_template() const { return !templates_.empty(); }
+  // Of the template that such a chat gets. Empty if there is none.
+  std::string_view Source(bool has_tools) const;
+
+ private:
+  struct Entry {
+    std::string source;
+    absl::StatusOr<std::shared_ptr<const jinja::Template>> parsed;
+  };
+
+  const Entry* Choose(bool has_tools) const;
+
+  std::map<std::string, Entry> templates_;
+  std::map<std::string, std::string> special_tokens_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_PROMPT_CHAT_FORMAT_H_

@@ -1,0 +1,166 @@
+#include "model/checkpoint/gguf_checkpoint.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <utility>
+#include <variant>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "model/families/decoder_names.h"
+#include "model/families/family.h"
+#include "model/families/parts.h"
+#include "model/formats/binary_reader.h"
+#include "model/formats/find_gguf.h"
+#include "model/formats/gguf_file.h"
+#include "model/formats/settings.h"
+#include "model/formats/tensor_table.h"
+
+namespace amoeba {
+namespace {
+
+// `file` must outlive the result.
+Settings MetadataOf(const GgufFile& file, std::string section) {
+  return {file.path(), std::move(section),
+          [&file](std::string_view key) -> std::optional<Settings::Value> {
+            if (!file.Has(key)) return std::nullopt;
+            if (const auto value = file.Int(key); value.ok()) return *value;
+            if (const auto value = file.Float(key); value.ok()) return *value;
+            if (const auto value = file.Bool(key); value.ok()) return *value;
+            if (const auto value = file.String(key); value.ok()) {
+              return std::string(*value);
+            }
+            if (const auto list = file.Ints(key); list.ok()) return *list;
+            if (const auto list = file.Bools(key); list.ok()) return *list;
+            return Settings::Compound{};
+          }};
+}
+
+// Checks that `file` is part `index` of `parts`, and adds its tensors.
+absl::Status AddPart(const GgufFile& file, int index, int64_t parts,
+                     TensorTable& tensors) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t own_index, file.Int("split.no", 0));
+  ABSL_ASSIGN_OR_RETURN(const int64_t own_parts, file.Int("split.count", 0));
+  if (own_index != index || own_parts != parts) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        file.path(), " should be part ", index + 1, " of ", parts,
+        ", but has split.no ", own_index, " and split.count ", own_parts,
+        ". Keep the parts of a model together, under their own names."));
+  }
+  return tensors.AddFile(file.path(), file.size(), file.tensors());
+}
+
+absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
+  const auto* first = std::get_if<AttentionSpec>(&spec.layers.front().mixer);
+  if (!tensors.Has(kRopeDivisors) || first == nullptr) return absl::OkStatus();
+  RopeSpec rope = first->rope;
+  const auto pairs = static_cast<int>(rope.frequencies.size());
+  ABSL_ASSIGN_OR_RETURN(const WeightRef divisors,
+                        tensors.TakeTable(kRopeDivisors, 1, pairs));
+  const std::string& path = spec.files[divisors.file];
+  ABSL_ASSIGN_OR_RETURN(BinaryReader reader, BinaryReader::Open(path));
+  reader.Seek(divisors.offset);
+  for (int pair = 0; pair < pairs; ++pair) {
+    ABSL_ASSIGN_OR_RETURN(const float divisor, reader.Read<float>());
+    if (divisors.shape.type != WeightType::kF32 || !std::isnormal(divisor) ||
+        divisor < 0) {
+      return absl::DataLossError(absl::StrCat(
+          path, ": tensor ", kRopeDivisors, " must hold positive F32 numbers"));
+    }
+    rope.frequencies[pair] /= divisor;
+  }
+  for (LayerSpec& layer : spec.layers) {
+    if (auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
+      attention->rope = rope;
+    }
+  }
+  return absl::OkStatus();
+}
+
+void AddEndTokens(const GgufFile& file, const Family& family,
+                  Settings& metadata, ModelSpec& spec) {
+  for (const char* role : {"eos", "eot", "eom"}) {
+    AddEosTokens(
+        metadata.Ints(absl::StrCat("tokenizer.ggml.", role, "_token_id")),
+        spec);
+  }
+  const auto tokens = file.Strings("tokenizer.ggml.tokens");
+  if (!tokens.ok()) return;  // The tokenizer reports that.
+  for (const std::string_view text : family.gguf_end_tokens) {
+    const auto found = std::ranges::find(*tokens, text);
+    if (found != tokens->end()) AddEosTokens({{found - tokens->begin()}}, spec);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first) {
+  TensorTable tensors(first.path());
+  ABSL_ASSIGN_OR_RETURN(const int64_t parts, first.Int("split.count", 0));
+  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, tensors));
+  for (int i = 1; i < parts; ++i) {
+    const auto path = GgufPartPath(first.path(), i);
+    if (!path) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          first.path(), " is the first of ", parts,
+          " parts, so its name must end like -00001-of-00002.gguf for the "
+          "others to be found"));
+    }
+    const absl::StatusOr<GgufFile> part = GgufFile::Open(*path);
+    if (absl::IsNotFound(part.status())) {
+      return absl::NotFoundError(absl::StrCat(
+          "the part ", path->string(), " is missing. The model has ", parts,
+          " parts; download them all."));
+    }
+    ABSL_RETURN_IF_ERROR(part.status());
+    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, tensors));
+  }
+  return tensors;
+}
+
+absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
+    const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadGgufTensors(file));
+  return DescribeGguf(file, tensors);
+}
+
+absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
+                                       TensorTable& tensors) {
+  Settings top = MetadataOf(file, "");
+  ABSL_ASSIGN_OR_RETURN(const Family* family, FamilyOfGguf(top));
+  ABSL_ASSIGN_OR_RETURN(const int vocab_size,
+                        tensors.Rows("token_embd.weight", kMaxVocabSize));
+
+  Settings metadata = MetadataOf(file, std::string(family->gguf_architecture));
+  ModelSpec spec = family->from_gguf(metadata);
+  spec.family = family->model_type;
+  spec.files = tensors.files();
+  spec.vocab_size = vocab_size;
+  spec.embedding = Unplaced(vocab_size, spec.hidden);
+  AddEndTokens(file, *family, metadata, spec);
+  if (spec.encoder) {
+    spec.encoder->start_token =
+        metadata.CountOrZero("decoder_start_token_id", vocab_size - 1);
+  }
+  const int prediction_layers =
+      metadata.CountOrZero("nextn_predict_layers", kMaxLayers);
+  ABSL_RETURN_IF_ERROR(metadata.status());
+
+  absl::Status status;
+  const Placer place(tensors, status);
+  if (family->place_gguf != nullptr) {
+    family->place_gguf(place, spec);
+  } else {
+    PlaceGgufDecoder(place, prediction_layers, spec);
+  }
+  ABSL_RETURN_IF_ERROR(status);
+  ABSL_RETURN_IF_ERROR(tensors.CheckNoOverlap());
+  ABSL_RETURN_IF_ERROR(DivideFrequencies(tensors, spec));
+  ABSL_RETURN_IF_ERROR(tensors.CheckAllTaken(""));
+  return spec;
+}
+
+}  // namespace amoeba

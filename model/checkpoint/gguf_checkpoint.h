@@ -1,0 +1,28 @@
+#ifndef AMOEBA_MODEL_CHECKPOINT_GGUF_CHECKPOINT_H_
+#define AMOEBA_MODEL_CHECKPOINT_GGUF_CHECKPOINT_H_
+
+#include <filesystem>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "model/formats/gguf_file.h"
+#include "model/formats/tensor_table.h"
+#include "model/spec/model_spec.h"
+
+namespace amoeba {
+
+// Llama 3's stretching of rope is stored as a divisor for each frequency.
+inline constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
+
+// Describes a GGUF file, or a split one by its first part, leaving out the
+// fingerprint.
+absl::StatusOr<ModelSpec> LoadGgufCheckpoint(const std::filesystem::path& path);
+
+// Its two halves. Of the tensors' values, they read only `kRopeDivisors`.
+absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first);
+absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
+                                       TensorTable& tensors);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_CHECKPOINT_GGUF_CHECKPOINT_H_

@@ -1,0 +1,34 @@
+// Where a store keeps each weight. That follows from the source's `ModelSpec`
+// alone, so a store has no table of offsets. docs/offload.md has the format.
+#ifndef AMOEBA_MODEL_CHECKPOINT_STORE_LAYOUT_H_
+#define AMOEBA_MODEL_CHECKPOINT_STORE_LAYOUT_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "model/spec/model_spec.h"
+
+namespace amoeba {
+
+inline constexpr const char* kStoreWeights = "weights.dat";
+inline constexpr const char* kStoreSums = "weights.sums";
+
+// The fingerprint of a store, and its name in an offload folder. Here and
+// below, `bits` is 8, 4, or 0 for the source's own types.
+std::string StoreName(const std::string& source_fingerprint, int bits);
+
+// The matrices and tables of a model, in the order of a store.
+std::vector<const WeightRef*> WeightsInOrder(const ModelSpec& spec);
+
+// `source` as the store in `folder` holds it.
+ModelSpec LayOutStore(ModelSpec source, int bits,
+                      const std::filesystem::path& folder);
+
+// The size of the weights file of what `LayOutStore` gave.
+int64_t StoredBytes(const ModelSpec& stored);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_CHECKPOINT_STORE_LAYOUT_H_

@@ -1,0 +1,57 @@
+#include "model/checkpoint/store_manifest.h"
+
+#include <system_error>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "base/json.h"
+#include "base/output_file.h"
+
+namespace amoeba {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kName = "amoeba-store.json";
+constexpr int kVersion = 1;
+
+}  // namespace
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoredTensor, name, type, dims, offset,
+                                   by_columns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StoreManifest, source, bits, bytes, files,
+                                   tensors, seal)
+
+bool IsStore(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path / kName, ignored);
+}
+
+absl::StatusOr<StoreManifest> ReadManifest(const fs::path& store) {
+  const fs::path path = store / kName;
+  ABSL_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
+  try {
+    if (const auto version = json.at("version").get<int64_t>();
+        version != kVersion) {
+      return absl::UnimplementedError(
+          absl::StrCat("the store ", store.string(), " has version ", version,
+                       ", but this Amoeba reads version ", kVersion,
+                       ". Delete it and run `amoeba prepare` again."));
+    }
+    return json.get<StoreManifest>();
+  } catch (const Json::exception& error) {
+    return absl::DataLossError(absl::StrCat(path.string(), ": ", error.what()));
+  }
+}
+
+absl::Status WriteManifest(const fs::path& store,
+                           const StoreManifest& manifest) {
+  Json json = manifest;
+  json["version"] = kVersion;
+  // A tensor that no family uses may have any bytes for a name.
+  return ReplaceFile(
+      store / kName,
+      json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace amoeba

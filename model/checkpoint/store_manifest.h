@@ -1,0 +1,38 @@
+#ifndef AMOEBA_MODEL_CHECKPOINT_STORE_MANIFEST_H_
+#define AMOEBA_MODEL_CHECKPOINT_STORE_MANIFEST_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "model/formats/stored_tensor.h"
+
+namespace amoeba {
+
+// What makes a folder a store. It is written first, and again last.
+struct StoreManifest {
+  std::string source;  // Its fingerprint.
+  int bits = 0;
+  int64_t bytes = 0;  // Of the whole store, but for this file.
+  // The checksums of the copies of the source's settings, by name.
+  std::map<std::string, uint64_t> files;
+  // The source's. They tell a family which parts the model has, and their
+  // types.
+  std::vector<StoredTensor> tensors;
+  // `Fingerprint` of the weights as they are stored. Empty while unfinished.
+  std::string seal;
+};
+
+bool IsStore(const std::filesystem::path& path);
+
+// Fails with `kUnimplemented` if, and only if, it has another version.
+absl::StatusOr<StoreManifest> ReadManifest(const std::filesystem::path& store);
+absl::Status WriteManifest(const std::filesystem::path& store,
+                           const StoreManifest& manifest);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_CHECKPOINT_STORE_MANIFEST_H_

@@ -1,0 +1,109 @@
+#ifndef AMOEBA_MODEL_FORMATS_TENSOR_TABLE_H_
+#define AMOEBA_MODEL_FORMATS_TENSOR_TABLE_H_
+
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "model/formats/stored_tensor.h"
+#include "model/spec/weight_ref.h"
+
+namespace amoeba {
+
+// The weights of an FP8 matrix that share a scale.
+struct ScaleBlock {
+  int rows = 128;
+  int cols = 128;
+};
+
+// The tensors of all of a checkpoint's files, by name. It is the only maker of
+// placed `WeightRef`s, and each lies within its file.
+//
+// A name also stands for the tensors that hold a quantised matrix in parts:
+// NAME and NAME_scale_inv for FP8, NAME_blocks and NAME_scales for MXFP4.
+// Shapes are compared without their dimensions of one.
+class TensorTable {
+ public:
+  // `checkpoint` names the whole in messages.
+  explicit TensorTable(std::string checkpoint, ScaleBlock fp8_block = {});
+
+  absl::Status AddFile(std::string path, int64_t bytes,
+                       std::vector<StoredTensor> tensors);
+
+  const std::vector<std::string>& files() const { return files_; }
+  // All the tensors by name, with offsets as if the files lay end to end.
+  std::vector<StoredTensor> List() const;
+  bool Has(std::string_view name) const;
+  // Whether both exist and are the same bytes, as PyTorch saves tied weights.
+  bool AreTied(std::string_view name, std::string_view other) const;
+  // The outermost dimension of a matrix, which must be from 1 to `max`.
+  absl::StatusOr<int> Rows(std::string_view name, int max) const;
+
+  absl::StatusOr<WeightRef> Take(std::string_view name, int rows, int cols);
+  // The `count` matrices of a tensor of [count, rows, cols]. If `transposed`,
+  // the file has [count, cols, rows] instead, unless the tensor is MXFP4.
+  absl::StatusOr<std::vector<WeightRef>> TakeStack(std::string_view name,
+                                                   int count, int rows,
+                                                   int cols,
+                                                   bool transposed = false);
+  // Floats to look up in, such as a norm's weights or a convolution's taps.
+  absl::StatusOr<WeightRef> TakeTable(std::string_view name, int rows,
+                                      int cols);
+  // Lets `name`, if it exists, pass `CheckAllTaken`.
+  void Ignore(std::string_view name);
+  // The same for every name that starts with `prefix`.
+  void IgnoreAll(std::string_view prefix);
+
+  // Fails if a tensor whose name starts with `prefix` is left. It would belong
+  // to a feature, such as a bias, without which results are silently wrong.
+  absl::Status CheckAllTaken(std::string_view prefix) const;
+  // Fails if two taken tensors share bytes, the mark of a damaged header.
+  absl::Status CheckNoOverlap() const;
+
+ private:
+  struct Entry {
+    StoredTensor tensor;
+    int file = 0;
+    bool taken = false;
+    int64_t bytes = 0;  // Known once it is taken.
+  };
+
+  // The first matrix of a stack as the file lays it out, and whether that is
+  // the transpose of what is wanted.
+  struct FirstMatrix {
+    WeightRef weights;
+    bool transposed = false;
+  };
+
+  absl::StatusOr<FirstMatrix> TakeFirst(std::string_view name, int count,
+                                        int rows, int cols, bool transposed);
+  absl::StatusOr<FirstMatrix> TakeFirstMxfp4(std::string_view name, int count,
+                                             int rows, int cols);
+  absl::Status AddFp8Scales(const Entry& values, int count, WeightRef& first);
+  // Takes `name`, which must have one of `types` and the shape `dims`.
+  absl::StatusOr<const Entry*> Claim(std::string_view name,
+                                     std::span<const std::string_view> types,
+                                     std::initializer_list<int> dims);
+
+  absl::Status Missing(std::string_view name) const;
+  absl::Status PartialBlock(const Entry& entry, int cols,
+                            const BlockFormat& format) const;
+  // "FILE: tensor NAME".
+  std::string Describe(const Entry& entry) const;
+
+  std::string checkpoint_;
+  ScaleBlock fp8_block_;
+  std::vector<std::string> files_;
+  std::vector<int64_t> file_bytes_;
+  absl::flat_hash_map<std::string, Entry> entries_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_FORMATS_TENSOR_TABLE_H_

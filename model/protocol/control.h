@@ -1,0 +1,157 @@
+// The messages between the coordinator and a worker, free of any wire format.
+//
+//   worker                coordinator
+//   Hello          ──►
+//                  ◄──    Welcome, or Dismissal
+//   Loaded         ──►    (or Failure)
+//                  ◄──    Regroup        ┐
+//   Endpoint       ──►                   │ at each epoch
+//                  ◄──    Formation      │
+//   Formed         ──►                   ┘
+//                  ◄──    Placement      after each Formed, and any move
+//                  ◄──    StepPlan       ┐ to every rank, each step
+//   StepResult     ──►                   ┘
+//
+// Heartbeats and aborts travel apart from these, since they must pass a worker
+// that is busy or stuck.
+#ifndef AMOEBA_MODEL_PROTOCOL_CONTROL_H_
+#define AMOEBA_MODEL_PROTOCOL_CONTROL_H_
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "model/protocol/placement.h"
+#include "model/protocol/step_plan.h"
+
+namespace amoeba {
+
+// Same bits depend on the last four fields.
+struct Hello {
+  std::string host;
+  int64_t pid = 0;
+  std::string device;
+  int threads = 0;
+  std::string build;
+  std::string model_fingerprint;
+  std::string backend;
+  std::vector<std::string> instruction_sets;  // Those it can run, best first.
+};
+
+struct Loaded {
+  int32_t kv_pages = 0;  // At least enough for one sequence of the most tokens.
+  int32_t max_seq_length = 0;
+  int32_t max_batch_tokens = 0;
+  int32_t expert_slots = 0;
+  int64_t budget_bytes = 0;
+  std::string memory_plan;  // For people.
+  int32_t spill_slots = 0;  // Each can keep a KV page outside the pool.
+};
+
+// The worker cannot go on, and leaves.
+struct Failure {
+  absl::Status status;
+};
+
+// Reports the timed first exchange of an epoch.
+struct Formed {
+  int64_t epoch = 0;
+  absl::Status status;
+  std::vector<int32_t> unreachable_ranks;
+};
+
+struct StepResult {
+  int64_t epoch = 0;
+  int64_t step = 0;
+  // `kAborted` means that a peer or the coordinator ended the step. Any other
+  // error is this worker's own, and it can run further steps after a new epoch.
+  absl::Status status;
+  std::vector<SampledToken> samples;  // One per `LogitRow`, in plan order.
+  // Every few dozen steps, otherwise empty: the rows that each expert has run
+  // on this worker since the last such report, as [layer][expert].
+  std::vector<std::vector<int32_t>> expert_rows;
+  int64_t run_micros = 0;  // From taking the plan to having this result.
+  // The parts of that which the plan's saves and restores took.
+  int64_t save_micros = 0;
+  int64_t restore_micros = 0;
+  // One of them failed, so none can be trusted. The step ran all the same, and
+  // only the sequences that hold a restored page have wrong samples.
+  bool moves_failed = false;
+};
+
+// Where the other ranks of an epoch reach this worker.
+struct Endpoint {
+  int64_t epoch = 0;
+  std::string address;  // Opaque bytes of the activation transport.
+};
+
+using Report =
+    std::variant<Hello, Loaded, Failure, Endpoint, Formed, StepResult>;
+
+struct Welcome {
+  std::string instruction_set;
+};
+
+// The worker must leave: with an error if refused, and OK at shutdown.
+struct Dismissal {
+  absl::Status status;
+};
+
+// Opens an epoch. The worker drops its communicator and answers with a fresh
+// `Endpoint`, so nothing sent in an earlier epoch can reach this one.
+struct Regroup {
+  int64_t epoch = 0;
+  bool alone = false;  // The only rank needs no transport, nor an address.
+};
+
+struct Formation {
+  int64_t epoch = 0;
+  int32_t rank = 0;
+  std::vector<std::string> addresses;  // Of each rank's `Endpoint`.
+};
+
+using Command =
+    std::variant<Welcome, Dismissal, Regroup, Formation, Placement, StepPlan>;
+
+// Counts since the worker started.
+struct CacheStats {
+  int64_t slots = 0;
+  int64_t resident = 0;  // Slots that hold an expert now.
+  int64_t leased = 0;    // Slots that are pinned now.
+  int64_t hits = 0;
+  int64_t misses = 0;
+  int64_t evictions = 0;
+  int64_t bytes_read = 0;
+  int64_t stall_micros = 0;  // Spent waiting for loads with nothing to run.
+  // The parts of `bytes_read` that were read on a right and on a wrong guess.
+  int64_t prefetch_useful_bytes = 0;
+  int64_t prefetch_wasted_bytes = 0;
+  // On a GPU the figures above are those of the device's slots, but for
+  // `bytes_read`, and these are those of the host's slots behind them.
+  int64_t host_slots = 0;
+  int64_t host_resident = 0;
+  int64_t host_hits = 0;
+  int64_t host_misses = 0;
+  int64_t host_stall_micros = 0;  // The part of `stall_micros` due to files.
+  int64_t bytes_copied = 0;       // To the device.
+};
+
+struct Heartbeat {
+  // Grows whenever the worker finishes a layer or reads weights, so a slow step
+  // can be told from a stuck one.
+  int64_t progress = 0;
+  float loaded_fraction = 0;  // Of the weights that must load before serving.
+  CacheStats cache;
+};
+
+// Ends the step or formation, running or still to come, of every epoch up to
+// and including `epoch`.
+struct Abort {
+  int64_t epoch = 0;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_PROTOCOL_CONTROL_H_

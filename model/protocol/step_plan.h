@@ -1,0 +1,115 @@
+// One step: what the coordinator asks of a worker, and what it gets back.
+//
+// A plan carries all that a worker needs, so workers keep nothing about a
+// sequence but the bytes in its KV pages. Running a step again is harmless,
+// unless the model has recurrent layers.
+#ifndef AMOEBA_MODEL_PROTOCOL_STEP_PLAN_H_
+#define AMOEBA_MODEL_PROTOCOL_STEP_PLAN_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace amoeba {
+
+inline constexpr int kMaxTopLogprobs = 20;
+
+struct LogitBias {
+  int32_t token = 0;
+  float bias = 0;
+};
+
+struct SamplingParams {
+  float temperature = 1;  // 0 is greedy.
+  int top_k = 0;          // 0 is off.
+  float top_p = 1;
+  float min_p = 0;
+  float repetition_penalty = 1;       // Over the prompt and the output.
+  float presence_penalty = 0;         // Over the output.
+  float frequency_penalty = 0;        // Over the output.
+  std::vector<LogitBias> logit_bias;  // Added after the penalties.
+  uint64_t seed = 0;
+  // If set, report the token's log-probability and this many alternatives.
+  std::optional<int> logprobs;
+  bool logits_digest = false;
+
+  bool has_penalties() const {
+    return repetition_penalty != 1 || presence_penalty != 0 ||
+           frequency_penalty != 0;
+  }
+};
+
+// A row whose logits are needed.
+struct LogitRow {
+  int32_t row = 0;  // Index into `SequenceChunk::tokens`.
+  // Scores this token instead of sampling one.
+  std::optional<int32_t> forced_token;
+};
+
+// Consecutive tokens of one sequence: a piece of a prefill, or a decode row and
+// any drafted tokens after it.
+struct SequenceChunk {
+  int32_t first_position = 0;
+  std::vector<int32_t> tokens;
+  // Page i holds positions from i * kPageTokens. Covers the chunk's last token.
+  std::vector<int32_t> pages;
+  std::vector<LogitRow> logit_rows;  // Ascending.
+  SamplingParams sampling;
+  // Only with penalties and a row to sample: the sequence from its start to the
+  // end of this chunk, and how much of that is prompt. A row is penalised for
+  // what comes up to and including itself.
+  std::vector<int32_t> history;
+  int32_t prompt_length = 0;
+  // The second table of page_layout.h.
+  std::vector<int32_t> fixed_pages;
+  // With an encoder: the length of the source text and, only in the chunk that
+  // starts at position 0, its tokens.
+  int32_t source_length = 0;
+  std::vector<int32_t> source;
+};
+
+// A copy between a page of the KV pool and a spill slot.
+struct PageMove {
+  int32_t page = 0;
+  int32_t slot = 0;
+
+  bool operator==(const PageMove&) const = default;
+};
+
+struct StepPlan {
+  int64_t epoch = 0;
+  int64_t step = 0;
+  int64_t placement_version = 0;
+  // The rows of every rank. Their sum is within every worker's
+  // `max_batch_tokens`, so that one worker could serve the experts of all.
+  std::vector<int32_t> rank_rows;
+  std::vector<SequenceChunk> chunks;  // Those whose home is this worker.
+  // As `rank_rows` and with a limit of the same size, for the tokens of source
+  // texts. Empty if the step encodes nothing.
+  std::vector<int32_t> rank_source_rows;
+  // Before any row runs, first these pages are copied to their slots, and then
+  // those slots to their pages.
+  std::vector<PageMove> saves;
+  std::vector<PageMove> restores;
+};
+
+struct TokenLogprob {
+  int32_t token = 0;
+  float logprob = 0;
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+// Log-probabilities are the model's own, before penalties and temperature.
+struct SampledToken {
+  int32_t token = 0;
+  float logprob = 0;
+  std::vector<TokenLogprob> top;  // Most likely first.
+  uint32_t logits_digest = 0;     // CRC-32C of the row's float logits.
+
+  bool operator==(const SampledToken&) const = default;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_PROTOCOL_STEP_PLAN_H_

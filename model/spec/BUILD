@@ -1,0 +1,40 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = [
+    "//cache:__subpackages__",
+    "//client:__subpackages__",
+    "//coordinator:__subpackages__",
+    "//model:__subpackages__",
+    "//tests:__subpackages__",
+    "//worker:__subpackages__",
+])
+
+cc_library(
+    name = "model_spec",
+    srcs = [
+        "dense_visitor.cc",
+        "page_layout.cc",
+    ],
+    hdrs = [
+        "dense_visitor.h",
+        "layer_spec.h",
+        "model_spec.h",
+        "page_layout.h",
+        "weight_ref.h",
+    ],
+    deps = [
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "weight_views",
+    srcs = ["weight_views.cc"],
+    hdrs = ["weight_views.h"],
+    deps = [
+        ":model_spec",
+        "//base:tensor",
+        "@conda//:glog",
+    ],
+)

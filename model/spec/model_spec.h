@@ -1,0 +1,52 @@
+// A model as data. A family file translates a config and tensor names into a
+// `ModelSpec`, and the one forward pass runs it.
+#ifndef AMOEBA_MODEL_SPEC_MODEL_SPEC_H_
+#define AMOEBA_MODEL_SPEC_MODEL_SPEC_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/spec/layer_spec.h"
+#include "model/spec/weight_ref.h"
+
+namespace amoeba {
+
+// Reads a source text whole, in both directions, before the decoder starts.
+struct EncoderSpec {
+  int layers = 0;  // The first of `ModelSpec::layers`.
+  NormSpec final_norm;
+  int32_t start_token = 0;  // The decoder's first input.
+};
+
+struct ModelSpec {
+  std::string family;              // For messages only.
+  std::vector<std::string> files;  // Paths of the weight files.
+  // Equal for equal weights and settings, wherever the files lie.
+  std::string fingerprint;
+
+  int hidden = 0;
+  int vocab_size = 0;
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  float embedding_scale = 1;
+  float residual_scale = 1;  // Of what attention and the FFN add to the stream.
+  float logit_scale = 1;
+  std::vector<int32_t> eos_tokens;  // Each one ends a generation.
+  // If set, an embedding gains the sines and then the cosines of its position
+  // plus this, at wavelengths from 2 pi to 10,000 times that.
+  std::optional<int> sinusoid_offset;
+
+  WeightRef embedding;  // [vocab_size, hidden]
+  std::optional<EncoderSpec> encoder;
+  std::vector<LayerSpec> layers;
+  NormSpec final_norm;
+  std::optional<WeightRef> head;  // [vocab_size, hidden]; absent if tied.
+
+  int encoder_layers() const { return encoder ? encoder->layers : 0; }
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_SPEC_MODEL_SPEC_H_

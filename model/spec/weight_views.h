@@ -1,0 +1,30 @@
+// Parts and rearrangements of placed weights of any type. They read nothing.
+#ifndef AMOEBA_MODEL_SPEC_WEIGHT_VIEWS_H_
+#define AMOEBA_MODEL_SPEC_WEIGHT_VIEWS_H_
+
+#include <cstdint>
+
+#include "model/spec/weight_ref.h"
+
+namespace amoeba {
+
+// The `count` rows `first`, `first + step`, and so on.
+WeightRef SliceRows(const WeightRef& weights, int first, int count,
+                    int step = 1);
+
+// Quantised weights become F16, since their blocks run along rows. `weights`
+// must not have been sliced with a step.
+WeightRef Transpose(const WeightRef& weights);
+
+// The values `first`, `first + step`, and so on of a table that has one row and
+// no view, such as one half of an interleaved bias.
+WeightRef EveryNthValue(const WeightRef& table, int first, int step);
+
+// What one row of `view.stored` takes in its file, without any scale plane.
+int64_t StoredRowBytes(const WeightView& view);
+// What one row of the scale plane takes, or 0 if there is none.
+int64_t ScaleRowBytes(const WeightView& view);
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_MODEL_SPEC_WEIGHT_VIEWS_H_

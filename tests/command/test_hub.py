@@ -1,0 +1,247 @@
+"""How MODEL becomes a path, against a stand-in for `hf` that copies from a local folder."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+
+from tests.checkpoints import make_tiny, write_gguf
+from tests.support.server import amoeba
+
+# Keeps the hub's cache layout. It stops with an error at the file that FAIL_AT names.
+FAKE_HF = """
+import fnmatch, json, os, pathlib, shutil, sys
+here = pathlib.Path(__file__).parent
+_, name, *rest = sys.argv[1:]
+flags = dict(word.split("=", 1) for word in rest if word.startswith("--"))
+with open(here / "calls", "a") as calls:
+    print(name, file=calls)
+source = here / "hub" / name
+if not source.is_dir():
+    sys.exit("Error: repository not found")
+cache = pathlib.Path(flags["--cache-dir"], "models--" + name.replace("/", "--"))
+files = sorted(str(path.relative_to(source)) for path in source.rglob("*") if path.is_file())
+for folder in ("refs", "trees", "snapshots/c0ffee"):
+    (cache / folder).mkdir(parents=True, exist_ok=True)
+(cache / "refs/main").write_text("c0ffee")
+(cache / "trees/c0ffee.json").write_text(json.dumps({"files": {file: {} for file in files}}))
+for file in files:
+    if any(fnmatch.fnmatch(file, pattern) for pattern in [*rest, flags.get("--include", "")]):
+        if file == os.environ.get("FAIL_AT"):
+            sys.exit("Error: connection lost")
+        (cache / "snapshots/c0ffee" / file).parent.mkdir(exist_ok=True)
+        shutil.copy(source / file, cache / "snapshots/c0ffee" / file)
+print(cache / "snapshots/c0ffee")
+"""
+NAME = "some-lab/tiny-1.5"
+DUPLICATES = {"consolidated.safetensors", "original/model.safetensors", "onnx/config.json", "a.bin"}
+DUPLICATES |= {"pytorch_model.bin"}
+
+
+@pytest.fixture(scope="module")
+def sharded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharded")
+    return make_tiny("llama", folder, save_options={"max_shard_size": "150KB"})
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
+
+
+class Hub:
+    def __init__(self, folder, model):
+        self.folder = folder
+        self.source = shutil.copytree(model, folder / "hub" / NAME)
+        for name in DUPLICATES:
+            (self.source / name).parent.mkdir(exist_ok=True)
+            (self.source / name).touch()
+        self.cache = folder / "a cache" / "models--some-lab--tiny-1.5"
+        self.snapshot = self.cache / "snapshots" / "c0ffee"
+        (folder / "hf").write_text(f"#!{sys.executable} -S\n{FAKE_HF}")
+        (folder / "hf").chmod(0o755)
+
+    def amoeba(self, *arguments, **env):
+        """The command's result, and how often it ran `hf`."""
+        (self.folder / "calls").write_text("")
+        env = {"PATH": self.folder, "AMOEBA_HF": "", "HF_HUB_CACHE": self.cache.parent, **env}
+        result = amoeba(*arguments, stdin="the", env=env, cwd=self.folder)
+        return result, len((self.folder / "calls").read_text().splitlines())
+
+    def run(self, name=NAME, **env):
+        return self.amoeba("run", name, "--prompt", "Hi", "--max-new-tokens", 4, **env)
+
+
+@pytest.fixture
+def hub(tmp_path, sharded):
+    return Hub(tmp_path, sharded)
+
+
+def test_only_the_needed_files_are_fetched_and_only_once(hub, sharded):
+    first, _ = hub.run()
+    assert first.returncode == 0
+    assert files_in(hub.snapshot) == files_in(sharded)
+    again, calls = hub.run()
+    assert (again.returncode, again.stdout, calls) == (0, first.stdout, 0)
+
+
+def test_prepare_fetches_all_that_a_run_needs(hub):
+    result, _ = hub.amoeba("prepare", NAME)
+    assert result.stdout == f"{hub.snapshot}\n"
+    result, calls = hub.run()
+    assert (result.returncode, calls) == (0, 0)
+
+
+def test_tokenize_fetches_no_weights(hub):
+    for expected_calls in (1, 0):
+        result, calls = hub.amoeba("tokenize", NAME)
+        assert (result.stdout, calls) == ("[257]\n", expected_calls)
+    assert not list(hub.snapshot.glob("*.safetensors"))
+    assert hub.run()[0].returncode == 0
+
+
+def test_plan_fetches_only_the_config(hub):
+    for expected_calls in (1, 0):
+        result, calls = hub.amoeba("plan", NAME, "--memory-bandwidth=9", "--arithmetic-rate=1")
+        assert (result.returncode, calls) == (0, expected_calls)
+    assert files_in(hub.snapshot) == {"config.json"}
+    assert hub.run()[0].returncode == 0
+
+
+@pytest.mark.parametrize("lost", ["tokenizer_config.json", "model-00002-*"])
+def test_an_interrupted_download_is_completed(hub, sharded, lost):
+    [file] = sharded.glob(lost)
+    result, _ = hub.run(FAIL_AT=file.name)
+    assert result.returncode == 1
+    assert "connection lost" in result.stderr
+    assert hub.run()[0].returncode == 0
+    assert files_in(hub.snapshot) == files_in(sharded)
+
+
+def test_a_vocabulary_in_a_second_format_is_not_missed(hub):
+    (hub.source / "tokenizer.model").touch()
+    hub.amoeba("tokenize", NAME)
+    (hub.snapshot / "tokenizer.model").unlink()
+    result, calls = hub.amoeba("tokenize", NAME)
+    assert (result.returncode, calls) == (0, 0)
+
+
+def test_a_cache_without_file_lists_is_used_too(hub):
+    hub.run()
+    shutil.rmtree(hub.cache / "trees")
+    result, calls = hub.run()
+    assert (result.returncode, calls) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "path", ["./tiny", "/no/such", "a/b/c", "tiny.gguf", "hub/typo", "my model", "~/x", "a;b", "x/"]
+)
+def test_a_mistyped_path_is_not_sent_to_the_hub(hub, path):
+    result, calls = hub.amoeba("tokenize", path)
+    assert (result.returncode, calls) == (1, 0)
+    assert result.stderr == f"amoeba: {path}: No such file or directory\n"
+
+
+def test_an_unknown_name_shows_what_the_hub_said(hub):
+    result, _ = hub.amoeba("tokenize", "some-lab/typo")
+    assert result.returncode == 1
+    assert "repository not found" in result.stderr
+    assert "some-lab/typo is not a path here" in result.stderr
+
+
+def test_hf_is_found_through_the_environment_or_missed_by_name(hub):
+    result, _ = hub.amoeba("tokenize", NAME, PATH="/nowhere")
+    assert result.returncode == 1
+    assert "AMOEBA_HF" in result.stderr
+    assert hub.amoeba("tokenize", NAME, PATH="/nowhere", AMOEBA_HF=hub.folder / "hf")[1] == 1
+
+
+def test_a_model_without_weights_is_explained(hub):
+    for file in hub.source.glob("*model*"):
+        file.unlink()
+    assert "has no safetensors, PyTorch or GGUF weights" in hub.run()[0].stderr
+    assert "has no GGUF files" in hub.run(NAME + ":Q8_0")[0].stderr
+
+
+def test_pytorch_shards_are_fetched_where_there_are_no_safetensors(hub, sharded):
+    (hub.source / "pytorch_model.bin").unlink()
+    index = hub.source / "model.safetensors.index.json"
+    (hub.source / "pytorch_model.bin.index.json").write_text(
+        index.read_text().replace(".safetensors", ".bin")
+    )
+    index.unlink()
+    for file in hub.source.glob("model-*.safetensors"):
+        torch.save(safetensors.torch.load(file.read_bytes()), file.with_suffix(".bin"))
+        file.unlink()
+    assert hub.run()[0].returncode == 0
+    assert files_in(hub.snapshot) == files_in(hub.source) - DUPLICATES
+    assert hub.run()[1] == 0
+
+
+SPLIT = [f"Q4_K_M/tiny-Q4_K_M-0000{part}-of-00002.gguf" for part in (1, 2)]
+GGUF_FILES = [*SPLIT, "tiny-Q4_K.gguf", "tiny.f16.gguf", "tiny-BF16.gguf", "mmproj-F16.gguf"]
+GGUF_FILES += ["tiny-Q8_0.gguf", "tiny-UD-Q8_0.gguf", "--token=x-Q2_K.gguf"]
+
+
+@pytest.fixture
+def gguf_hub(hub):
+    shutil.rmtree(hub.source)
+    (hub.source / "Q4_K_M").mkdir(parents=True)
+    for name in GGUF_FILES:
+        (hub.source / name).touch()
+    return hub
+
+
+@pytest.mark.parametrize(
+    ("tag", "fetched"),
+    [
+        ("Q4_K_M", SPLIT),
+        ("q4_k", ["tiny-Q4_K.gguf"]),
+        ("F16", ["tiny.f16.gguf"]),
+        ("UD-Q8_0", ["tiny-UD-Q8_0.gguf"]),
+        ("tiny-Q8_0.gguf", ["tiny-Q8_0.gguf"]),
+    ],
+)
+def test_a_tag_fetches_one_gguf_model(gguf_hub, tag, fetched):
+    result, _ = gguf_hub.run(f"{NAME}:{tag}")
+    assert files_in(gguf_hub.snapshot) == set(fetched)
+    # The files are empty.
+    assert f"{gguf_hub.snapshot / fetched[0]} is truncated" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("suffix", "message"),
+    [
+        ("", "has several GGUF models. Write some-lab/tiny-1.5:TAG"),
+        (":Q8_0", "one of these names: tiny-Q8_0.gguf, tiny-UD-Q8_0.gguf\n"),
+        (":Q2_K", "has no GGUF model tagged Q2_K"),
+    ],
+)
+def test_an_unclear_tag_fetches_nothing(gguf_hub, suffix, message):
+    assert message in gguf_hub.run(NAME + suffix)[0].stderr
+    assert not files_in(gguf_hub.snapshot)
+
+
+def test_plan_fetches_no_gguf_model(gguf_hub):
+    assert "with --weight-type" in gguf_hub.amoeba("plan", f"{NAME}:F16")[0].stderr
+    assert not files_in(gguf_hub.snapshot)
+
+
+def test_a_lone_gguf_model_needs_no_tag_and_starts_offline(gguf_hub, sharded):
+    for file in list(gguf_hub.source.rglob("*.gguf")):
+        file.unlink()
+    write_gguf(sharded, gguf_hub.source / "tiny-F32.gguf")
+    first, _ = gguf_hub.run()
+    again, calls = gguf_hub.run(NAME + ":F32")
+    assert (first.returncode, again.stdout, calls) == (0, first.stdout, 0)
+
+
+@pytest.mark.parametrize("name", ["--token=x.safetensors", "../x.safetensors", "*.safetensors", 7])
+def test_an_index_may_name_only_files_beside_it(hub, name):
+    index = {"weight_map": {"lm_head.weight": name}}
+    (hub.source / "model.safetensors.index.json").write_text(json.dumps(index))
+    result, calls = hub.run()
+    assert (result.returncode, calls) == (1, 1)
+    assert f"index.json names {json.dumps(name)}" in result.stderr

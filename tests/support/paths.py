@@ -1,0 +1,46 @@
+"""Where the tests find programs, the manual's examples, public data and real models."""
+
+import functools
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "bazel-bin"
+AMOEBA = BIN / "client" / "amoeba"
+# Those of the test environment, such as curl.
+PROGRAMS = Path(sys.executable).parent
+SHARED_DATA = Path(os.environ.get("AMOEBA_SHARED_DATA", ROOT.parent / "shared" / "data"))
+
+REAL_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+REAL_DENSE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+needs_shared_data = pytest.mark.skipif(
+    not SHARED_DATA.is_dir(), reason=f"the public test data is not at {SHARED_DATA}"
+)
+
+
+@functools.cache
+def environment(name):
+    """The folder of an environment of tools/envs, which is set up if need be."""
+    return Path(subprocess.check_output([ROOT / "tools" / "env.sh", name], text=True).strip())
+
+
+def examples(page):
+    """The language and the code of each example on a page of the manual."""
+    return re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+
+
+def real_model(name):
+    """The folder of a hub model, downloaded if need be. Skips the test if it cannot be had."""
+    import huggingface_hub
+
+    try:
+        patterns = ["*.json", "*.safetensors", "merges.txt"]
+        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+    except OSError as error:
+        pytest.skip(f"cannot download {name}: {error}")
