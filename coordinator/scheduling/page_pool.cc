@@ -38,7 +38,7 @@ void PagePool::Return(std::span<const int32_t> pages) {
 
 int PagePool::Match(std::span<const int32_t> tokens) const {
   int count = 0;
-  for (int64_t before = kNone; count < std::ssize(tokens) / kPageTokens;
+  for (int64_t before = root_; count < std::ssize(tokens) / kPageTokens;
        ++count) {
     const auto found = index_.find(KeyOf(before, tokens, count));
     if (found == index_.end() || (found->second.page == kNone && !restoring_)) {
@@ -87,7 +87,7 @@ std::vector<int32_t> PagePool::Restore(std::span<const int32_t> tokens) {
   const int resident = Reuse(tokens, 0, table);
   // Taking a page may save another, which must not overwrite any of these.
   std::vector<Node*> spilled;
-  int64_t before = table.empty() ? kNone : pages_[table.back()].node->second.id;
+  int64_t before = table.empty() ? root_ : pages_[table.back()].node->second.id;
   for (int page = resident, end = Match(tokens); page < end; ++page) {
     Node& node = *index_.find(KeyOf(before, tokens, page));
     Slot& slot = slots_[node.second.slot];
@@ -144,7 +144,7 @@ PagePool::Key PagePool::KeyOf(int64_t before, std::span<const int32_t> tokens,
 PagePool::Key PagePool::KeyAfter(std::span<const int32_t> table,
                                  std::span<const int32_t> tokens,
                                  int page) const {
-  return KeyOf(page > 0 ? pages_[table[page - 1]].node->second.id : kNone,
+  return KeyOf(page > 0 ? pages_[table[page - 1]].node->second.id : root_,
                tokens, page);
 }
 

@@ -43,6 +43,11 @@ class PagePool {
   int32_t Take();
   void Return(std::span<const int32_t> pages);
 
+  // The calls that follow see only the prefixes of `scope`.
+  void SetScope(std::string_view scope) const {
+    root_ = -2 - static_cast<int64_t>(absl::HashOf(scope) >> 2);
+  }
+
   // How many whole pages at the start of `tokens` `Restore` would find.
   int Match(std::span<const int32_t> tokens) const;
 
@@ -122,6 +127,7 @@ class PagePool {
 
   absl::node_hash_map<Key, Entry> index_;
   int64_t next_id_ = 0;
+  mutable int64_t root_ = kNone;
 
   std::vector<Page> pages_;  // Those that have ever gone out.
   std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> blank_;

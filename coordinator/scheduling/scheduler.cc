@@ -179,7 +179,7 @@ void Scheduler::Advance(Sequence& sequence, const Slice& slice,
   const auto next = samples.last(samples_next ? 1 + slice.draft.size() : 0);
   const auto scores = samples.first(samples.size() - next.size());
 
-  SequenceUpdate update = {.id = id};
+  SequenceUpdate update = {.id = id, .cached_tokens = sequence.cached};
   std::ranges::move(scores, std::back_inserter(update.prompt_scores));
   sequence.computed = slice.end;
   counts_.drafted_tokens += std::ssize(slice.draft);
@@ -188,7 +188,8 @@ void Scheduler::Advance(Sequence& sequence, const Slice& slice,
     while (sequence.Append(std::move(next[accepted]), update) &&
            accepted < slice.draft.size() &&
            sequence.tokens.back() == slice.draft[accepted]) {
-      updates_.push_back(std::exchange(update, {.id = id}));
+      updates_.push_back(
+          std::exchange(update, {.id = id, .cached_tokens = sequence.cached}));
       ++accepted;
       ++sequence.computed;
       ++counts_.accepted_tokens;
@@ -200,6 +201,8 @@ void Scheduler::Advance(Sequence& sequence, const Slice& slice,
   sequence.proven = std::max(sequence.proven, sequence.computed);
   if (sequence.computed >= sequence.record.lapses_at) sequence.record = {};
   if (SharesPages(sequence)) {
+    homes_.at(sequence.home)
+        .pool.SetScope(sequence.request.cache_scope.value_or(""));
     sequence.indexed =
         homes_.at(sequence.home)
             .pool.Index(std::span(sequence.tokens).first(sequence.computed),

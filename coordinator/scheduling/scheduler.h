@@ -124,6 +124,7 @@ class Scheduler {
     int indexed = 0;   // Of `pages`, in their pool.
     int computed = 0;  // Tokens whose KV is in `pages`.
     int proven = 0;    // The most that `computed` has ever been.
+    int cached = 0;
     Record record;
     std::optional<Parking> parking;
     Drafter drafter;

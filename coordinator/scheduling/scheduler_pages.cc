@@ -24,7 +24,7 @@ std::vector<int32_t> Scheduler::Parking::Tokens() const {
 
 bool Scheduler::SharesPages(const Sequence& sequence) const {
   return options_.prefix_cache && layout_.state_pages == 0 &&
-         sequence.request.source.empty();
+         sequence.request.source.empty() && sequence.request.cache_scope;
 }
 
 std::span<const int32_t> Scheduler::Reusable(const Sequence& sequence) const {
@@ -36,12 +36,15 @@ std::span<const int32_t> Scheduler::Reusable(const Sequence& sequence) const {
 }
 
 void Scheduler::ReusePages(Sequence& sequence) {
+  homes_.at(sequence.home)
+      .pool.SetScope(sequence.request.cache_scope.value_or(""));
   sequence.indexed =
       homes_.at(sequence.home)
           .pool.Reuse(Reusable(sequence), sequence.indexed, sequence.pages);
   const int skipped =
       std::max(0, sequence.indexed * kPageTokens - sequence.computed);
   counts_.reused_tokens += skipped;
+  if (sequence.proven < sequence.prompt_length) sequence.cached += skipped;
   sequence.computed += skipped;
   sequence.proven = std::max(sequence.proven, sequence.computed);
 }
@@ -78,6 +81,7 @@ void Scheduler::Preempt(Sequence& sequence) {
     sequence.parking = {.ticket = counts_.preemptions,
                         .pages = static_cast<int>(pages.size()) - unwritten,
                         .computed = sequence.computed};
+    pool.SetScope(sequence.request.cache_scope.value_or(""));
     pool.Index(sequence.parking->Tokens(), 0, pages);
     sequence.pages = std::move(pages);  // To go back in this order.
   }
@@ -106,6 +110,7 @@ void Scheduler::AdmitWaiting() {
     }
     if (best == nullptr) return;  // Nothing overtakes, so nothing starves.
     ++best->sequences;
+    best->pool.SetScope(sequence.request.cache_scope.value_or(""));
     if (sequence.parking) {
       Unpark(sequence);
     } else {
@@ -124,6 +129,7 @@ void Scheduler::AdmitWaiting() {
 
 int Scheduler::KeptPages(const Sequence& sequence, WorkerId worker) const {
   const PagePool& pool = homes_.at(worker).pool;
+  pool.SetScope(sequence.request.cache_scope.value_or(""));
   const std::optional<Parking>& parking = sequence.parking;
   if (!parking) return pool.Match(Reusable(sequence));
   // A recurrent state is of no use without all the pages that led to it.

@@ -109,7 +109,9 @@ std::vector<std::vector<int32_t>> Scheduler::Draft(
   for (int i = 0; i < std::ssize(decodes); ++i) {
     Sequence& sequence = *decodes[i];
     // A guess must not be what makes a step fail again.
-    if (sequence.record.drops > 0 || sequence.tokens_left() == 0) continue;
+    if (sequence.record.drops > 0 || sequence.request.min_new_tokens > 0 ||
+        sequence.tokens_left() == 0)
+      continue;
     // Nor may it cost a neighbour its next page.
     const Home& home = homes_.at(sequence.home);
     const int pages = static_cast<int>(sequence.pages.size()) +
@@ -179,6 +181,10 @@ void Scheduler::PlanRows(const Sequence& sequence, int rows,
   chunk.source_length = static_cast<int32_t>(request.source.size());
   if (begin == 0) chunk.source = request.source;
   chunk.sampling = request.sampling;
+  if (std::ssize(tokens) - sequence.prompt_length < request.min_new_tokens) {
+    for (const int32_t stop : request.stop_tokens)
+      chunk.sampling.logit_bias.push_back({stop, -1e9F});
+  }
   if (request.score_prompt) {
     // Proven rows were scored when they first ran.
     for (int position = std::max(begin, sequence.proven);
