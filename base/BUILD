@@ -179,3 +179,8 @@ cc_library(
     deps = ["@conda//:abseil"],
     alwayslink = True,
 )
+
+cc_library(
+    name = "members",
+    hdrs = ["members.h"],
+)

@@ -72,15 +72,25 @@ struct Matrix {
 // Positions in one page of the KV cache.
 inline constexpr int kPageTokens = 32;
 
-// The size of one layer's keys in one page, on every back end. They are
-// half-precision, and a head is padded to a multiple of 32 values.
-constexpr int64_t KeyPageBytes(int kv_heads, int head_dim) {
-  return int64_t{2} * kv_heads * RoundUp(head_dim, 32) * kPageTokens;
+// How the KV cache stores keys and values. `kQ8` cuts a head into blocks of
+// `kKvBlockValues`, each of which is int8s and a half-precision scale.
+enum class KvType : uint8_t { kF16, kQ8 };
+inline constexpr int kKvBlockValues = 32;
+
+// The size of one layer's keys in one page, on every back end. A head is padded
+// to whole blocks.
+constexpr int64_t KeyPageBytes(int kv_heads, int head_dim,
+                               KvType type = KvType::kF16) {
+  const int64_t block_bytes =
+      type == KvType::kF16 ? 2 * kKvBlockValues : kKvBlockValues + 2;
+  return block_bytes * kv_heads * CeilDiv(head_dim, kKvBlockValues) *
+         kPageTokens;
 }
 
 // The same with the values.
-constexpr int64_t KvPageBytes(int kv_heads, int head_dim) {
-  return 2 * KeyPageBytes(kv_heads, head_dim);
+constexpr int64_t KvPageBytes(int kv_heads, int head_dim,
+                              KvType type = KvType::kF16) {
+  return 2 * KeyPageBytes(kv_heads, head_dim, type);
 }
 
 }  // namespace amoeba

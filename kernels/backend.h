@@ -2,6 +2,8 @@
 //
 // Same bits: every op computes each output row from that row's inputs alone, in
 // an order that depends on neither the other rows nor the number of threads.
+//
+// No op turns a NaN into a number, so damage reaches the logits and is noticed.
 #ifndef AMOEBA_KERNELS_BACKEND_H_
 #define AMOEBA_KERNELS_BACKEND_H_
 
@@ -100,7 +102,10 @@ class Stream {
                     Tensor<float> queries, Tensor<float> keys) = 0;
 
   // Writes each row's key and value at its position in its sequence's pages.
-  // Latent pages ignore `values`.
+  // Latent pages ignore `values`. Large numbers are clamped, and an infinity
+  // becomes a NaN. For `KvType::kQ8`, a block's scale is its largest magnitude
+  // over 127, rounded to a half. `Attend` then sees the nearest multiple of the
+  // scale, rounded to a half again.
   virtual void StoreKv(Tensor<const float> keys, Tensor<const float> values,
                        const SequenceBatch& batch, const KvPages& kv) = 0;
 
@@ -112,25 +117,26 @@ class Stream {
 
   // out = silu of the causal convolution of each column of `x` with its row of
   // `weights`, whose last tap meets the newest input. Each sequence has a state
-  // of [taps - 1][columns] floats, its latest inputs, oldest first. Those count
-  // as zeros at position 0, whatever the memory holds.
+  // of [taps - 1][columns] floats, its latest inputs, oldest first. This op and
+  // the next leave rows alone that are not in `batch`.
   virtual void Convolve(Tensor<const float> x, Tensor<const float> weights,
                         const SequenceBatch& batch,
-                        std::span<float* const> states, Tensor<float> out) = 0;
+                        std::span<const StateUpdate> states,
+                        Tensor<float> out) = 0;
 
   // A row of `mixed` is its queries, keys and values. For each row in turn and
   // each value head, with k scaled to length 1 and q to 1 / sqrt(key_dim):
   //   S *= exp(decay_rate * softplus(time_step))
   //   S += k * transpose(sigmoid(strength) * (v - transpose(S) * k))
   //   out = transpose(S) * q
-  // `states` is [sequence][value head]. Each S is [key_dim][value_dim] floats,
-  // which count as zeros at position 0.
+  // `states` is [sequence][value head]. Each S is [key_dim][value_dim] floats.
   virtual void DeltaRule(const DeltaRuleParams& params,
                          Tensor<const float> mixed,
                          Tensor<const float> time_steps,
                          Tensor<const float> strengths,
                          const SequenceBatch& batch,
-                         std::span<float* const> states, Tensor<float> out) = 0;
+                         std::span<const StateUpdate> states,
+                         Tensor<float> out) = 0;
 
   // x *= f(gates), where `gates` has the shape of `x`, or one column.
   virtual void Gate(GateKind kind, Tensor<const float> gates,

@@ -38,11 +38,11 @@ struct ExpertWeights {
   Matrix up;
   Matrix down;
   // Only a back end that `packs_in_place` takes the last two. Such matrices are
-  // still as a checkpoint holds them, and start on any multiple of 4 bytes.
+  // still plain rows of blocks, and start on any multiple of 4 bytes.
   enum Form : uint8_t {
     kPacked,
     kPlain,     // Has room to be packed, and is once the expert has run.
-    kBorrowed,  // Is only read.
+    kReadOnly,  // Stays plain.
   } form = kPacked;
 };
 
@@ -66,7 +66,9 @@ struct SequenceRows {
   int32_t first_row = 0;
   int32_t rows = 0;
   int32_t first_position = 0;
-  std::span<const int32_t> pages;  // Page i starts at position i * kPageTokens.
+  // Page i starts at position i * kPageTokens. One that lies wholly before the
+  // window of the first row is not read.
+  std::span<const int32_t> pages;
   // If set, every row sees this many positions, rather than those up to its
   // own.
   int32_t keys = 0;
@@ -86,10 +88,24 @@ struct KvPages {
   // If set, a value is the start of its key, this long, and a page takes only
   // `KeyPageBytes`.
   int latent_dim = 0;
+  KvType type = KvType::kF16;
 
   constexpr int value_dim() const {
     return latent_dim > 0 ? latent_dim : head_dim;
   }
+  // What a page takes for one KV head.
+  constexpr int64_t head_bytes() const {
+    return (latent_dim > 0 ? 1 : 2) * KeyPageBytes(1, head_dim, type);
+  }
+};
+
+// The largest scale of a `KvType::kQ8` block, so that 127 times it is a half.
+inline constexpr float kMaxKvScale = 512;
+
+// A recurrent state before and after a run of rows. The two do not overlap.
+struct StateUpdate {
+  const float* from = nullptr;  // Null stands for zeros.
+  float* to = nullptr;
 };
 
 struct RopeParams {

@@ -139,18 +139,23 @@ void RouteRow(const RoutingRule& rule, const float* choice_bias,
     total = std::max(std::accumulate(weights.begin(), weights.end(), 0.0f),
                      std::numeric_limits<float>::min());
   }
+  // A NaN counts even if its expert was not chosen.
+  if (std::ranges::any_of(logits, [](float x) { return std::isnan(x); }))
+    total = NAN;
   for (float& weight : weights) weight = weight / total * rule.scale;
 }
 
 void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
                      const SequenceRows& sequence, int first, int end,
-                     float* state, Tensor<float> out) {
-  const Tensor<float> past = {state, weights.cols - 1, x.cols};
-  for (int i = 0; sequence.first_position == 0 && i < past.rows; ++i) {
-    std::fill(past.Row(i) + first, past.Row(i) + end, 0.0f);
+                     const StateUpdate& state, Tensor<float> out) {
+  const Tensor<float> next = {state.to, weights.cols - 1, x.cols};
+  for (int i = 0; state.from == nullptr && i < next.rows; ++i) {
+    std::fill(next.Row(i) + first, next.Row(i) + end, 0.0f);
   }
+  const Tensor<const float> past = {
+      state.from != nullptr ? state.from : state.to, next.rows, next.cols};
   // Row i of the state followed by the sequence's rows.
-  const auto input = [&](int i) -> const float* {
+  const auto input = [&](int i) {
     return i < past.rows ? past.Row(i)
                          : x.Row(sequence.first_row + i - past.rows);
   };
@@ -163,9 +168,9 @@ void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
         sums[i] += weights.Row(i)[tap] * from[i];
     }
   }
-  for (int i = 0; i < past.rows; ++i) {
+  for (int i = 0; i < next.rows; ++i) {
     const float* from = input(sequence.rows + i);
-    std::copy(from + first, from + end, past.Row(i) + first);
+    std::copy(from + first, from + end, next.Row(i) + first);
   }
 }
 

@@ -48,7 +48,7 @@ void RouteRow(const RoutingRule& rule, const float* choice_bias,
 // `Stream::Convolve` without its silu, for some columns of one sequence.
 void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
                      const SequenceRows& sequence, int first, int end,
-                     float* state, Tensor<float> out);
+                     const StateUpdate& state, Tensor<float> out);
 
 // What one value head of `Stream::DeltaRule` takes from one row.
 struct DeltaInputs {

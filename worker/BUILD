@@ -109,12 +109,11 @@ cc_library(
     name = "session",
     srcs = [
         "session.cc",
-        "wire.cc",
-        "wire.h",
     ],
     hdrs = ["session.h"],
     deps = [
         ":worker",
+        "//model/protocol:wire",
         "//proto:worker_grpc",
         "@conda//:glog",
     ],

@@ -39,9 +39,15 @@ absl::Status CheckRows(std::span<const int32_t> rank_rows, int rank,
   return Within("a row count of", rank_rows[rank], own, own);
 }
 
-absl::Status CheckFixedState(const SequenceChunk& chunk, const ModelSpec& spec,
-                             const PageLayout& layout,
-                             const MemoryPlan& memory) {
+absl::Status CheckPages(std::string_view count_name,
+                        std::span<const int32_t> pages, int64_t count,
+                        const MemoryPlan& memory) {
+  ABSL_RETURN_IF_ERROR(Within(count_name, std::ssize(pages), count, count));
+  return AllBelow("page", pages, memory.kv_pages);
+}
+
+absl::Status CheckSource(const SequenceChunk& chunk, const ModelSpec& spec,
+                         const MemoryPlan& memory) {
   ABSL_RETURN_IF_ERROR(Within("a source of length", chunk.source_length,
                               spec.encoder ? 1 : 0,
                               spec.encoder ? memory.max_batch_tokens : 0));
@@ -49,10 +55,38 @@ absl::Status CheckFixedState(const SequenceChunk& chunk, const ModelSpec& spec,
   ABSL_RETURN_IF_ERROR(Within("a source token count of",
                               std::ssize(chunk.source), tokens, tokens));
   ABSL_RETURN_IF_ERROR(AllBelow("token", chunk.source, spec.vocab_size));
-  const int pages = layout.FixedPages(chunk.source_length);
-  ABSL_RETURN_IF_ERROR(Within("a fixed page count of",
-                              std::ssize(chunk.fixed_pages), pages, pages));
-  return AllBelow("page", chunk.fixed_pages, memory.kv_pages);
+  return CheckPages("a source page count of", chunk.source_pages,
+                    CeilDiv(chunk.source_length, kPageTokens), memory);
+}
+
+absl::Status CheckTables(const SequenceChunk& chunk, const PageLayout& layout,
+                         const MemoryPlan& memory) {
+  const int64_t groups = std::ssize(layout.groups);
+  ABSL_RETURN_IF_ERROR(
+      Within("a page table count of", std::ssize(chunk.pages), groups, groups));
+  for (const std::vector<int32_t>& table : chunk.pages) {
+    ABSL_RETURN_IF_ERROR(
+        Within("position", chunk.first_position, 0,
+               std::ssize(table) * kPageTokens - std::ssize(chunk.tokens)));
+    ABSL_RETURN_IF_ERROR(AllBelow("page", table, memory.kv_pages));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckStates(const SequenceChunk& chunk, const PageLayout& layout,
+                         const MemoryPlan& memory) {
+  constexpr std::string_view kCount = "a state page count of";
+  ABSL_RETURN_IF_ERROR(
+      CheckPages(kCount, chunk.state,
+                 chunk.first_position > 0 ? layout.state_pages : 0, memory));
+  const int64_t all = layout.state_pages > 0 ? std::ssize(chunk.tokens) : 0;
+  int32_t done = 0;
+  for (const auto& [rows, pages] : chunk.next_states) {
+    ABSL_RETURN_IF_ERROR(Within("a state after row", rows, done + 1, all));
+    ABSL_RETURN_IF_ERROR(CheckPages(kCount, pages, layout.state_pages, memory));
+    done = rows;
+  }
+  return Within("a last state after row", done, all, all);
 }
 
 // Others could leave the sampler with NaNs, or with no token to pick.
@@ -85,9 +119,6 @@ absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
   const int64_t rows = std::ssize(chunk.tokens);
   ABSL_RETURN_IF_ERROR(
       Within("a chunk of length", rows, 1, memory.max_batch_tokens));
-  ABSL_RETURN_IF_ERROR(Within("position", chunk.first_position, 0,
-                              std::ssize(chunk.pages) * kPageTokens - rows));
-  ABSL_RETURN_IF_ERROR(AllBelow("page", chunk.pages, memory.kv_pages));
   ABSL_RETURN_IF_ERROR(AllBelow("token", chunk.tokens, spec.vocab_size));
   ABSL_RETURN_IF_ERROR(AllBelow("token", chunk.history, spec.vocab_size));
   for (const LogitBias& bias : chunk.sampling.logit_bias) {
@@ -137,7 +168,9 @@ absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
   for (const SequenceChunk& chunk : plan.chunks) {
     ABSL_RETURN_IF_ERROR(CheckChunk(chunk, spec, memory));
     ABSL_RETURN_IF_ERROR(CheckSampling(chunk.sampling));
-    ABSL_RETURN_IF_ERROR(CheckFixedState(chunk, spec, layout, memory));
+    ABSL_RETURN_IF_ERROR(CheckTables(chunk, layout, memory));
+    ABSL_RETURN_IF_ERROR(CheckStates(chunk, layout, memory));
+    ABSL_RETURN_IF_ERROR(CheckSource(chunk, spec, memory));
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,5 @@
 #include "worker/page_mover.h"
 
-#include <algorithm>
-
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "glog/logging.h"
@@ -25,8 +23,6 @@ absl::Status PageMover::Run(const StepPlan& plan,
   const absl::Time saved = absl::Now();
   for (const auto& [page, slot] : plan.restores) {
     if (stored.ok()) stored = store_->Read(slot, buffer_);
-    // Its sequence still runs, and must not fail the step with a NaN.
-    if (!stored.ok()) std::ranges::fill(buffer_, std::byte{0});
     stream_.Upload(buffer_, Page(page));
     ABSL_RETURN_IF_ERROR(stream_.Synchronize());
     ABSL_RETURN_IF_ERROR(on_progress());

@@ -66,12 +66,9 @@ SampleRequest Sampler::Request(const SequenceChunk& chunk, const LogitRow& row,
           .logprobs = params.logprobs.value_or(SampleRequest::kNone)};
 }
 
-absl::StatusOr<SampledToken> Sampler::Read(const SampleRequest& request,
-                                           const SampleResult& result) const {
-  if (result.token == SampleRequest::kNone) {
-    return absl::DataLossError(
-        "the model's logits are not finite. Its weights may be damaged.");
-  }
+SampledToken Sampler::Read(const SampleRequest& request,
+                           const SampleResult& result) const {
+  if (result.token == SampleRequest::kNone) return {SampledToken::kNotFinite};
   SampledToken sample = {result.token, result.logprob};
   for (int i = 0; i < request.logprobs && i < std::ssize(edit_of_); ++i) {
     sample.top.push_back({result.top_tokens[i], result.top_logprobs[i]});

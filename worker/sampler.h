@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "kernels/op_types.h"
 #include "model/protocol/step_plan.h"
 
@@ -22,9 +21,8 @@ class Sampler {
   SampleRequest Request(const SequenceChunk& chunk, const LogitRow& row,
                         std::vector<LogitEdit>& edits);
 
-  // Fails if the logits were not finite.
-  absl::StatusOr<SampledToken> Read(const SampleRequest& request,
-                                    const SampleResult& result) const;
+  SampledToken Read(const SampleRequest& request,
+                    const SampleResult& result) const;
 
  private:
   static constexpr int32_t kUnedited = -1;

@@ -22,9 +22,8 @@ std::vector<float> LogitsOf(const std::vector<float>& probabilities) {
   return logits;
 }
 
-absl::StatusOr<SampledToken> TrySample(const SequenceChunk& chunk,
-                                       std::vector<float> logits,
-                                       const LogitRow& row = {}) {
+SampledToken SampleOnce(const SequenceChunk& chunk, std::vector<float> logits,
+                        const LogitRow& row = {}) {
   const auto size = static_cast<int>(logits.size());
   Sampler sampler(size);
   std::vector<LogitEdit> edits;
@@ -34,11 +33,6 @@ absl::StatusOr<SampledToken> TrySample(const SequenceChunk& chunk,
   backend->CreateStream({}).value()->Sample({logits.data(), 1, size}, 1,
                                             {&request, 1}, {&result, 1, 1});
   return sampler.Read(request, result);
-}
-
-SampledToken SampleOnce(const SequenceChunk& chunk, std::vector<float> logits,
-                        const LogitRow& row = {}) {
-  return TrySample(chunk, std::move(logits), row).value();
 }
 
 constexpr int kDraws = 4000;
@@ -146,13 +140,13 @@ TEST(Sampler, BiasAddsToThePenalties) {
   EXPECT_EQ(SampleOnce(chunk, {9, 3, 2.6f}).token, 2);
 }
 
-TEST(Sampler, RefusesLogitsThatAreNotFinite) {
+TEST(Sampler, ReportsLogitsThatAreNotFinite) {
   using Limits = std::numeric_limits<float>;
   for (const float bad : {Limits::quiet_NaN(), Limits::infinity()}) {
     for (size_t place = 0; place < 6; ++place) {
       std::vector<float> logits(6, 1.0f);
       logits[place] = bad;
-      EXPECT_TRUE(absl::IsDataLoss(TrySample({}, logits).status()));
+      EXPECT_EQ(SampleOnce({}, logits).token, SampledToken::kNotFinite);
     }
   }
 }

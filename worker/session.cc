@@ -12,8 +12,8 @@
 #include "absl/random/random.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "model/protocol/wire.h"
 #include "proto/worker.grpc.pb.h"
-#include "worker/wire.h"
 
 namespace amoeba {
 namespace {

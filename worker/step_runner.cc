@@ -51,7 +51,7 @@ Footprint StepRunner::Measure(const ModelSpec& spec, const Backend& backend,
       .dense_weights = DenseWeights::Bytes(spec),
       .expert_slot = ExpertCache::SlotBytes(spec, backend.packs_in_place()),
       .kv_page = pages.page_bytes,
-      .state_pages = pages.state_pages,
+      .layout = pages,
       .has_encoder = spec.encoder.has_value(),
       .reader = WeightReader::StagingBytes(spec),
       .scratch = device_scratch};

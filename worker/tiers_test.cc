@@ -31,7 +31,7 @@ class Tiers : public testing::TestWithParam<Kind> {
     return SoloRunner::Create(spec_,
                               {.max_seq_length = 32,
                                .max_batch_tokens = 32,
-                               .kv_pages = 1 + PageLayout(spec_).FixedPages(1),
+                               .kv_pages = SoloRunner::PagesEach(spec_, 32),
                                .expert_slots = slots,
                                .reader_threads = 2,
                                .host_slots = host_slots},
@@ -45,11 +45,10 @@ class Tiers : public testing::TestWithParam<Kind> {
     std::iota(tokens.begin(), tokens.end(), 3);
     Logits all;
     for (int first = 0, end = 12; end <= 24; first = end++) {
-      const Logits some =
-          runner
-              .Run({WithFixedState(ChunkOf(tokens, first, end), spec_,
-                                   std::span(tokens).last(9), 1)})
-              .value();
+      const Logits some = runner
+                              .Run({runner.Chunk(tokens, first, end,
+                                                 std::span(tokens).last(9))})
+                              .value();
       all.insert(all.end(), some.begin(), some.end());
     }
     return all;

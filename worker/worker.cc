@@ -131,7 +131,8 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
                     options_.memory.budget_bytes +
                     (footprint.host ? options_.memory.device_budget_bytes : 0),
                 .memory_plan = DescribePlan(footprint, plan),
-                .spill_slots = plan.spill_slots};
+                .spill_slots = plan.spill_slots,
+                .prefix_pages = plan.prefix_pages};
 }
 
 void Worker::OpenSpill(StepRunner& runner, MemoryPlan& plan) {
@@ -210,7 +211,9 @@ std::optional<Report> Worker::On(const Placement& placement) {
 std::optional<Report> Worker::On(const StepPlan& plan) {
   const absl::Time start = absl::Now();
   StepResult result = {plan.epoch, plan.step};
+  const int64_t stalled = runner_->cache().stats().stall_micros;
   result.status = RunStep(plan, result);
+  result.stall_micros = runner_->cache().stats().stall_micros - stalled;
   if (communicator_ != nullptr) {
     // Whatever came of a broken exchange, an error too, means nothing.
     if (absl::Status whole = communicator_->Verify(); !whole.ok()) {

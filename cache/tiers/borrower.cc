@@ -7,7 +7,7 @@ namespace amoeba {
 
 void Borrower::Borrow(ExpertId id, const SlotLayout& layout) {
   if (!layout.plain || !asked_for_.insert(id).second) return;
-  ExpertWeights weights = {.form = ExpertWeights::kBorrowed};
+  ExpertWeights weights = {.form = ExpertWeights::kReadOnly};
   for (int i = 0;
        Matrix* matrix : {&weights.gate, &weights.up, &weights.down}) {
     const WeightRef& from = *layout.matrices[i++];

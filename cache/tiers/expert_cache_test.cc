@@ -210,7 +210,7 @@ TEST(ExpertCacheTest, AnExpertIsBorrowedThenReadIntoItsSlotAndThenPacked) {
   const auto cache = ExpertCache::Create(spec, *reader, backend, {8}).value();
   cache->SetShard(Owning(0, 0), 0);  // It fits, and nothing loads by itself.
   for (const ExpertWeights::Form form :
-       {ExpertWeights::kBorrowed, ExpertWeights::kPlain,
+       {ExpertWeights::kReadOnly, ExpertWeights::kPlain,
         ExpertWeights::kPacked}) {
     cache->Request(1, std::array{ExpertDemand{2, 1}});
     std::vector<ExpertWeights::Form> forms;

@@ -53,11 +53,12 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
                .model_fingerprint = spec.fingerprint,
                .founders = options_.workers,
                .max_seq_length = options_.max_seq_length,
-               .state_pages = PageLayout(spec).state_pages,
+               .layout = PageLayout(spec),
                .has_encoder = spec.encoder.has_value()}),
-      scheduler_({options_.max_batch_size, options_.prefix_cache,
-                  options_.speculation},
-                 PageLayout(spec)),
+      scheduler_(
+          {options_.max_batch_size, options_.prefix_cache, options_.speculation,
+           absl::ToInt64Microseconds(options_.pace)},
+          PageLayout(spec)),
       rebalancer_(options_.rebalancing, ExpertsPerLayer(spec)),
       ticked_at_(environment.Now()) {
   for (const int experts : ExpertsPerLayer(spec)) {
@@ -90,7 +91,15 @@ void Coordinator::OnDisconnect(WorkerId worker) {
 }
 
 void Coordinator::Submit(std::vector<SequenceRequest> requests) {
-  for (SequenceRequest& request : requests) scheduler_.Add(std::move(request));
+  const SequenceId batch = requests.empty() ? 0 : requests.front().id;
+  for (SequenceRequest& request : requests) {
+    request.batch = batch;
+    // A checkpoint may name an end token that its model cannot write.
+    std::erase_if(request.stop_tokens, [&](int32_t token) {
+      return token < 0 || token >= vocab_size_;
+    });
+    scheduler_.Add(std::move(request));
+  }
   Advance();
 }
 
@@ -192,7 +201,8 @@ void Coordinator::Handle(Member& member, StepResult result) {
   }
   if (step_->samples_due[*rank] != result.samples.size() ||
       std::ranges::any_of(result.samples, [&](const SampledToken& sample) {
-        return sample.token < 0 || sample.token >= vocab_size_;
+        return sample.token < SampledToken::kNotFinite ||
+               sample.token >= vocab_size_;
       })) {
     return Evict(member.id,
                  ProtocolError("sent tokens that do not fit its plan"));
@@ -206,6 +216,12 @@ void Coordinator::Handle(Member& member, StepResult result) {
 }
 
 void Coordinator::Advance() {
+  if (step_ && scheduler_.HoldsUpANewcomer(absl::ToInt64Microseconds(
+                   environment_.Now() - step_->started_at))) {
+    // Only the end of its epoch ends a step on all ranks.
+    scheduler_.Interrupt();
+    BreakEpoch("");
+  }
   if (closed_ || max_seq_length() == 0 || step_) return;
   const auto loaded = std::ranges::count_if(
       std::views::values(roster_.members()),
@@ -246,7 +262,8 @@ void Coordinator::BeginServing() {
         it != placed_ranks_.end()) {
       holder.old_rank = static_cast<int32_t>(it - placed_ranks_.begin());
     } else {
-      scheduler_.AddHome(id, loaded.kv_pages, loaded.spill_slots);
+      scheduler_.AddHome(id, loaded.kv_pages, loaded.spill_slots,
+                         loaded.prefix_pages);
       LOG(INFO) << WorkerName(member.hello) << " joined";
     }
     speeds_.push_back(std::max(member.hello.threads, 1));

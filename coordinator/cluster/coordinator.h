@@ -24,7 +24,8 @@ namespace amoeba {
 //
 // At most one step is in flight, and it commits when every rank has answered.
 // Any trouble ends the epoch and drops the step. The workers that are left then
-// form the next epoch, and so do they all when one joins.
+// form the next epoch, and so do they all when one joins, or when a long step
+// is interrupted for a new request.
 class Coordinator {
  public:
   // The outside world. Its methods must neither block nor call back.
@@ -45,6 +46,8 @@ class Coordinator {
     int max_batch_size = 64;
     bool prefix_cache = true;
     bool speculation = true;
+    // How long a step with prefill should take while other requests wait.
+    absl::Duration pace = absl::Milliseconds(700);
     absl::Duration heartbeat_timeout = absl::Seconds(3);
     // For work that shows no progress, however long it has run.
     absl::Duration stall_timeout = absl::Seconds(30);

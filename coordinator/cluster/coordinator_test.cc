@@ -315,10 +315,10 @@ void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
   const auto random_worker = [&] {
     FakeWorker worker;
     Loaded& loaded = worker.loaded;
-    loaded.kv_pages = 8 + PageLayout(FakeWorker::Spec(model)).state_pages;
-    // Few rows would let faults come faster than a recurrent state is rebuilt.
-    loaded.max_batch_tokens =
-        Draw(random, model == Model::kDecoder ? 4 : 32, 64);
+    loaded.kv_pages =
+        PageLayout(FakeWorker::Spec(model)).SequencePages(256, 0) +
+        (model == Model::kRecurrent ? Draw(random, 0, 12) : 0);
+    loaded.max_batch_tokens = Draw(random, 4, 64);
     if (has_encoder) loaded.max_seq_length = loaded.max_batch_tokens = 128;
     loaded.spill_slots = Draw(random, 0, 3) * Draw(random, 1, 10);
     worker.step_micros = 1000;
@@ -376,8 +376,8 @@ void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
 }
 
 TEST(RandomSchedules, GiveSoloOutputsAndLeakNoPage) {
-  for (const Model model :
-       {Model::kDecoder, Model::kEncoderDecoder, Model::kRecurrent}) {
+  for (const Model model : {Model::kDecoder, Model::kEncoderDecoder,
+                            Model::kRecurrent, Model::kWindowed}) {
     SCOPED_TRACE(static_cast<int>(model));
     SchedulerCounts total;
     for (uint32_t seed = 0; seed < 200; ++seed) {
@@ -386,7 +386,6 @@ TEST(RandomSchedules, GiveSoloOutputsAndLeakNoPage) {
     }
     EXPECT_GT(total.preemptions, 100);
     EXPECT_GT(total.restored_pages, 0);
-    if (model == Model::kRecurrent) continue;
     EXPECT_GT(total.accepted_tokens, 100);
     EXPECT_GT(total.drafted_tokens, total.accepted_tokens + 100);
   }
@@ -399,7 +398,7 @@ SchedulerCounts RunUnderPressure(Model model, uint32_t seed) {
   std::mt19937 random(seed);
   FakeWorker worker;
   worker.loaded.kv_pages =
-      8 + 2 * PageLayout(FakeWorker::Spec(model)).state_pages;
+      2 * PageLayout(FakeWorker::Spec(model)).SequencePages(128, 0);
   worker.loaded.max_seq_length = worker.loaded.max_batch_tokens = 128;
   worker.loaded.spill_slots = Draw(random, 1, 24);
   worker.step_micros = 1000;
@@ -433,8 +432,8 @@ SchedulerCounts RunUnderPressure(Model model, uint32_t seed) {
 }
 
 TEST(RandomSchedules, OffloadedPagesComeBackOrAreComputedAgain) {
-  for (const Model model :
-       {Model::kDecoder, Model::kEncoderDecoder, Model::kRecurrent}) {
+  for (const Model model : {Model::kDecoder, Model::kEncoderDecoder,
+                            Model::kRecurrent, Model::kWindowed}) {
     SCOPED_TRACE(static_cast<int>(model));
     SchedulerCounts total;
     for (uint32_t seed = 0; seed < 100; ++seed) {
@@ -446,6 +445,40 @@ TEST(RandomSchedules, OffloadedPagesComeBackOrAreComputedAgain) {
   }
 }
 
+TEST(Pacing, AShortRequestInterruptsALongStepAndNobodyIsBlamed) {
+  FakeCluster cluster;
+  FakeWorker worker;
+  worker.loaded.max_batch_tokens = 256;
+  cluster.StartMany(2, worker);
+  cluster.Submit({.prompt = std::vector<int32_t>(240, 1), .max_new_tokens = 2});
+  cluster.Jump(absl::Seconds(1));
+  const SequenceId newcomer =
+      cluster.Submit({.prompt = {2, 3}, .max_new_tokens = 2});
+  EXPECT_EQ(cluster.coordinator().state(), ServerState::kReady);
+  cluster.RunSteps(1);
+  EXPECT_EQ(cluster.outcome(newcomer).tokens.size(), 1);
+  EXPECT_EQ(cluster.outcome(1).tokens.size(), 0);
+  cluster.Settle();
+  ExpectAllSolo(cluster, 1, 2);
+}
+
+TEST(Damage, LogitsThatAreNotFiniteFailOneRequestAndNoEpoch) {
+  FakeCluster cluster;
+  cluster.StartMany(1);
+  const int64_t epoch = cluster.coordinator().status().epoch;
+  cluster.on_answer = [](WorkerId, const Command&, Report& report) {
+    auto* result = std::get_if<StepResult>(&report);
+    if (result != nullptr && result->samples.size() == 2)
+      result->samples[1].token = SampledToken::kNotFinite;
+  };
+  for (const int32_t token : {1, 2})
+    cluster.Submit({.prompt = {token}, .max_new_tokens = 9});
+  cluster.Settle();
+  ExpectAllSolo(cluster, 1, 1);
+  EXPECT_TRUE(absl::IsDataLoss(cluster.outcome(2).status));
+  EXPECT_EQ(cluster.coordinator().status().epoch, epoch);
+}
+
 TEST(Capacity, CountsFixedPagesAndTheRowsOfASourceText) {
   const auto verdict = [](Model model, int kv_pages, int max_batch_tokens) {
     FakeCluster cluster({}, 1, model);
@@ -455,8 +488,8 @@ TEST(Capacity, CountsFixedPagesAndTheRowsOfASourceText) {
     cluster.StartMany(1, worker);
     return Dismissed(cluster, 1);
   };
-  EXPECT_EQ(verdict(Model::kRecurrent, 10, 1), "");
-  EXPECT_THAT(verdict(Model::kRecurrent, 9, 1), HasSubstr("9 KV pages"));
+  EXPECT_EQ(verdict(Model::kRecurrent, 12, 1), "");
+  EXPECT_THAT(verdict(Model::kRecurrent, 11, 1), HasSubstr("11 KV pages"));
   EXPECT_EQ(verdict(Model::kEncoderDecoder, 16, 256), "");
   EXPECT_THAT(verdict(Model::kEncoderDecoder, 15, 256),
               HasSubstr("15 KV pages"));

@@ -7,8 +7,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "base/round.h"
-#include "base/tensor.h"
 
 namespace amoeba {
 namespace {
@@ -34,6 +32,11 @@ absl::Status Roster::Admit(WorkerId id, const Hello& hello, absl::Time now) {
                    hello.model_fingerprint, ", but the served model's is ",
                    options_.model_fingerprint,
                    ". Give it a copy of the same checkpoint.");
+  }
+  if (hello.kv_type != options_.layout.groups.front().type) {
+    return Refusal(
+        "its KV cache has another type than the server's. Give both the same "
+        "--kv-type.");
   }
   if (common_sets_.empty()) {
     backend_ = hello.backend;
@@ -82,8 +85,8 @@ absl::Status Roster::CheckCapacity(const Loaded& loaded) const {
                    loaded.max_seq_length, ".");
   }
   const int longest_source = has_encoder() ? max_seq_length_ : 0;
-  const int pages = CeilDiv(max_seq_length_, kPageTokens) +
-                    CeilDiv(longest_source, kPageTokens) + options_.state_pages;
+  const int pages =
+      options_.layout.SequencePages(max_seq_length_, longest_source);
   if (loaded.kv_pages < pages ||
       loaded.max_batch_tokens < std::max(longest_source, 1) ||
       loaded.budget_bytes < 1) {

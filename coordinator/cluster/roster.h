@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "coordinator/scheduling/sequence.h"
 #include "model/protocol/control.h"
+#include "model/spec/page_layout.h"
 
 namespace amoeba {
 
@@ -42,7 +43,7 @@ class Roster {
     std::string model_fingerprint;
     int founders = 1;
     int max_seq_length = 0;  // 0 is the most that every founder can hold.
-    int state_pages = 0;     // Of `PageLayout`.
+    PageLayout layout;
     bool has_encoder = false;
   };
 

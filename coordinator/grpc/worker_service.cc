@@ -8,8 +8,8 @@
 #include <variant>
 
 #include "coordinator/grpc/call.h"
-#include "coordinator/grpc/worker_messages.h"
 #include "glog/logging.h"
+#include "model/protocol/wire.h"
 #include "proto/worker.grpc.pb.h"
 
 namespace amoeba {
@@ -78,7 +78,7 @@ class Outbox {
 // The two streams of one worker.
 struct Link final : WorkerLink {
   void Send(const Command& command) override {
-    commands.Send(ToProto(command));
+    commands.Send(ToWire(command));
     if (std::holds_alternative<Dismissal>(command)) Close();
   }
 
@@ -136,10 +136,10 @@ class Stream final : public grpc::ServerBidiReactor<In, Out> {
   static constexpr bool kIsSession = std::is_same_v<In, wire::Report>;
 
   void Deliver(const wire::Report& report) {
-    engine_.OnReport(link_->id, FromProto(report));
+    engine_.OnReport(link_->id, FromWire(report));
   }
   void Deliver(const wire::Heartbeat& heartbeat) {
-    engine_.OnHeartbeat(link_->id, FromProto(heartbeat));
+    engine_.OnHeartbeat(link_->id, FromWire(heartbeat));
   }
 
   Engine& engine_;

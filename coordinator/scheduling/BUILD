@@ -14,29 +14,23 @@ package(default_visibility = [
 
 cc_library(
     name = "scheduler",
-    srcs = [
-        "draft_budget.cc",
-        "drafter.cc",
-        "page_pool.cc",
-        "scheduler.cc",
-        "scheduler_pages.cc",
-        "scheduler_rows.cc",
-        "spill_gate.cc",
-    ],
-    hdrs = [
-        "draft_budget.h",
-        "drafter.h",
-        "page_pool.h",
-        "recent_ratio.h",
-        "scheduler.h",
-        "sequence.h",
-        "spill_gate.h",
-    ],
+    srcs = glob(
+        ["*.cc"],
+        exclude = [
+            "*_test.cc",
+            "*_benchmark.cc",
+        ],
+    ),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["test_steps.h"],
+    ),
     deps = [
         "//base:tensor",
         "//model/protocol:control",
         "//model/spec:model_spec",
         "@conda//:abseil",
+        "@conda//:crypto",
         "@conda//:glog",
     ],
 )
@@ -54,11 +48,7 @@ cc_binary(
 cc_test(
     name = "scheduler_test",
     size = "small",
-    srcs = [
-        "page_pool_test.cc",
-        "scheduler_test.cc",
-        "speculation_test.cc",
-    ],
+    srcs = glob(["*_test.cc"]) + ["test_steps.h"],
     deps = [
         ":scheduler",
         "@conda//:gtest",

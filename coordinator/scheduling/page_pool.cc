@@ -1,6 +1,5 @@
 #include "coordinator/scheduling/page_pool.h"
 
-#include <algorithm>
 #include <ranges>
 
 #include "glog/logging.h"
@@ -13,7 +12,7 @@ int32_t PagePool::Take() {
   if (!blank_.empty()) {
     page = blank_.top();
     blank_.pop();
-  } else if (page < size_) {
+  } else if (page < size_ && std::ssize(idle_) < prefix_pages_) {
     pages_.emplace_back();
   } else {
     page = idle_.front();
@@ -36,80 +35,65 @@ void PagePool::Return(std::span<const int32_t> pages) {
   }
 }
 
-int PagePool::Match(std::span<const int32_t> tokens) const {
-  int count = 0;
-  for (int64_t before = root_; count < std::ssize(tokens) / kPageTokens;
-       ++count) {
-    const auto found = index_.find(KeyOf(before, tokens, count));
-    if (found == index_.end() || (found->second.page == kNone && !restoring_)) {
-      break;
-    }
-    before = found->second.id;
-  }
-  return count;
+void PagePool::ReturnExpendable(int32_t id) {
+  Return({&id, 1});
+  Page& page = pages_[id];
+  if (page.holders > 0 || page.node == nullptr) return;
+  page.expendable = true;
+  idle_.splice(idle_.begin(), idle_, page.idle);
 }
 
-int PagePool::Reuse(std::span<const int32_t> tokens, int indexed,
-                    std::vector<int32_t>& table) {
-  for (; indexed < std::ssize(tokens) / kPageTokens; ++indexed) {
-    const auto found = index_.find(KeyAfter(table, tokens, indexed));
-    if (found == index_.end() || found->second.page == kNone) break;
-    const int32_t id = found->second.page;
-    if (pages_[id].holders++ == 0) idle_.erase(pages_[id].idle);
-    if (indexed == std::ssize(table)) {
-      table.push_back(id);
+bool PagePool::Has(const PageKey& key) const {
+  const auto found = index_.find(key);
+  return found != index_.end() && (found->second.page != kNone || restoring_);
+}
+
+bool PagePool::IsHeld(const PageKey& key) const {
+  const auto found = index_.find(key);
+  return found != index_.end() && found->second.page != kNone &&
+         pages_[found->second.page].holders > 0;
+}
+
+std::vector<int32_t> PagePool::Acquire(std::span<const PageKey> keys) {
+  // Taking a page evicts and saves another, which must harm none of these.
+  std::vector<Node*> nodes;
+  for (const PageKey& key : keys) {
+    const Entry& entry = nodes.emplace_back(&*index_.find(key))->second;
+    if (entry.page != kNone) {
+      Hold(entry.page);
     } else {
-      Return({&table[indexed], 1});
-      table[indexed] = id;
+      being_read_.splice(being_read_.begin(), turns_, slots_[entry.slot].turn);
+      slots_[entry.slot].being_read = true;
     }
   }
-  return indexed;
+  std::vector<int32_t> pages;
+  for (Node* node : nodes) {
+    Entry& entry = node->second;
+    if (entry.page == kNone) {
+      entry.page = Take();
+      pages_[entry.page].node = node;
+      restores_.push_back({entry.page, entry.slot});
+    }
+    pages.push_back(entry.page);
+  }
+  return pages;
 }
 
-int PagePool::Index(std::span<const int32_t> tokens, int indexed,
-                    std::vector<int32_t>& table) {
-  // Once the index lacks one page, it lacks all that follow, though it may have
-  // them in slots.
-  for (indexed = Reuse(tokens, indexed, table);
-       indexed < std::ssize(tokens) / kPageTokens; ++indexed) {
-    Node& node =
-        *index_.try_emplace(KeyAfter(table, tokens, indexed), Entry{next_id_++})
-             .first;
-    CHECK_EQ(node.second.page, kNone);
-    node.second.page = table[indexed];
-    pages_[table[indexed]].node = &node;
+int32_t PagePool::Publish(const PageKey& key, int32_t page) {
+  Node& node = *index_.try_emplace(key).first;
+  if (node.second.page == kNone) {
+    node.second.page = page;
+    pages_[page].node = &node;
+  } else {
+    Hold(node.second.page);
+    Return({&page, 1});
   }
-  return indexed;
+  return node.second.page;
 }
 
-std::vector<int32_t> PagePool::Restore(std::span<const int32_t> tokens) {
-  std::vector<int32_t> table;
-  const int resident = Reuse(tokens, 0, table);
-  // Taking a page may save another, which must not overwrite any of these.
-  std::vector<Node*> spilled;
-  int64_t before = table.empty() ? root_ : pages_[table.back()].node->second.id;
-  for (int page = resident, end = Match(tokens); page < end; ++page) {
-    Node& node = *index_.find(KeyOf(before, tokens, page));
-    Slot& slot = slots_[node.second.slot];
-    being_read_.splice(being_read_.begin(), turns_, slot.turn);
-    slot.being_read = true;
-    spilled.push_back(&node);
-    before = node.second.id;
-  }
-  for (Node* node : spilled) {
-    const int32_t page = table.emplace_back(Take());
-    pages_[page].node = node;
-    node->second.page = page;
-    restores_.push_back({page, node->second.slot});
-  }
-  return table;
-}
-
-void PagePool::Withdraw(std::span<const int32_t> pages) {
-  for (const int32_t page : pages) {
-    CHECK_EQ(pages_[page].holders, 1);
-    Forget(*pages_[page].node);
-  }
+void PagePool::Withdraw(const PageKey& key) {
+  if (const auto found = index_.find(key); found != index_.end())
+    Forget(*found);
 }
 
 std::vector<PageMove> PagePool::saves() const {
@@ -133,19 +117,10 @@ void PagePool::Settle(bool made) {
   restores_.clear();
 }
 
-PagePool::Key PagePool::KeyOf(int64_t before, std::span<const int32_t> tokens,
-                              int page) {
-  Key key = {before, {}};
-  std::copy_n(&tokens[static_cast<size_t>(page) * kPageTokens], kPageTokens,
-              key.second.begin());
-  return key;
-}
-
-PagePool::Key PagePool::KeyAfter(std::span<const int32_t> table,
-                                 std::span<const int32_t> tokens,
-                                 int page) const {
-  return KeyOf(page > 0 ? pages_[table[page - 1]].node->second.id : root_,
-               tokens, page);
+void PagePool::Hold(int32_t id) {
+  Page& page = pages_[id];
+  if (page.holders++ == 0) idle_.erase(page.idle);
+  page.expendable = false;
 }
 
 void PagePool::Evict(int32_t page) {
@@ -153,7 +128,7 @@ void PagePool::Evict(int32_t page) {
   Entry& entry = node.second;
   entry.page = kNone;
   if (entry.slot == kNone) {
-    entry.slot = TakeSlot();
+    if (!pages_[page].expendable) entry.slot = TakeSlot();
     if (entry.slot == kNone) return Forget(node);
     slots_[entry.slot].node = &node;
     saves_[entry.slot] = page;

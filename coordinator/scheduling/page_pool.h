@@ -1,7 +1,6 @@
 #ifndef AMOEBA_COORDINATOR_SCHEDULING_PAGE_POOL_H_
 #define AMOEBA_COORDINATOR_SCHEDULING_PAGE_POOL_H_
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -12,59 +11,58 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
-#include "base/tensor.h"
+#include "coordinator/scheduling/prefix_chain.h"
 #include "model/protocol/step_plan.h"
 
 namespace amoeba {
 
-// The ids of one worker's KV pages and spill slots, and an index of the
-// prefixes that they hold. Not thread-safe.
+// What a page holds: one of the parts of what is kept at the end of a prefix.
+using PageKey = std::pair<PrefixDigest, int32_t>;
+
+// The ids of one worker's KV pages and spill slots, and an index of what they
+// hold. Not thread-safe.
 //
-// A full page can be indexed by its tokens and the entry before it. From then
-// on it is never written, any number of sequences may hold it, and it outlasts
-// them until the pool has no blank page left. Whoever holds an indexed page
-// holds those before it and returns them after it, so they are evicted later.
+// A page can be published under a key. From then on it is never written, any
+// number of sequences may hold it, and it outlasts them until the pool needs
+// it. Pages that were returned first are evicted first.
 //
 // An evicted page goes to a spill slot, in place of what was evicted longest
 // ago. The slot keeps its copy when that is restored, so it is written once.
 // The pool only lists these moves, for the next step to make. Once they are in
-// a plan, nothing may be taken or indexed until `Settle`.
+// a plan, nothing may be taken or published until `Settle`.
 //
 // The lowest blank id goes out first, so pages that were never needed never
 // become resident.
 class PagePool {
  public:
-  explicit PagePool(int32_t size, int32_t spill_slots = 0)
-      : size_(size), spill_slots_(spill_slots) {}
+  // Once `prefix_pages` are idle, they are evicted before a page is first used.
+  // 0 is no limit.
+  explicit PagePool(int32_t size, int32_t spill_slots = 0,
+                    int32_t prefix_pages = 0)
+      : size_(size),
+        spill_slots_(spill_slots),
+        prefix_pages_(prefix_pages > 0 ? prefix_pages : size) {}
   PagePool(const PagePool&) = delete;
   PagePool(PagePool&&) = default;
 
   // Requires a free page.
   int32_t Take();
+  // The last goes back first.
   void Return(std::span<const int32_t> pages);
+  // It will be the first to be evicted, and is not worth a spill slot.
+  void ReturnExpendable(int32_t page);
 
-  // The calls that follow see only the prefixes of `scope`.
-  void SetScope(std::string_view scope) const {
-    root_ = -2 - static_cast<int64_t>(absl::HashOf(scope) >> 2);
-  }
-
-  // How many whole pages at the start of `tokens` `Restore` would find.
-  int Match(std::span<const int32_t> tokens) const;
-
-  // `table` has the pages of a sequence, of which the first `indexed` are. This
-  // extends that run over as much of `tokens` as is in indexed pages, replacing
-  // or adding pages, and returns its new length.
-  int Reuse(std::span<const int32_t> tokens, int indexed,
-            std::vector<int32_t>& table);
-  // The same if `table` has the keys and values of all of `tokens`, so that its
-  // own pages can fill any gap in the index.
-  int Index(std::span<const int32_t> tokens, int indexed,
-            std::vector<int32_t>& table);
-  // The indexed pages at the start of `tokens`, in the pool or in its slots.
-  // Requires a free page for each.
-  std::vector<int32_t> Restore(std::span<const int32_t> tokens);
-  // Takes indexed pages that nobody shares out of the index, to be written.
-  void Withdraw(std::span<const int32_t> pages);
+  // Whether `Acquire` would find it, in the pool or in a slot.
+  bool Has(const PageKey& key) const;
+  bool IsHeld(const PageKey& key) const;
+  // Requires a free page for each that is not held.
+  std::vector<int32_t> Acquire(std::span<const PageKey> keys);
+  // Returns the page to hold from now on, which is another one if the pool had
+  // `key` already.
+  int32_t Publish(const PageKey& key, int32_t page);
+  // Takes `key` out of the index, if it is there. Whoever holds its page keeps
+  // it.
+  void Withdraw(const PageKey& key);
 
   // Both are allowed at first. Without saving, an evicted page is lost.
   void AllowMoves(bool saving, bool restoring) {
@@ -88,21 +86,18 @@ class PagePool {
  private:
   static constexpr int32_t kNone = -1;
 
-  // The id of the entry before, or `kNone`, and the tokens.
-  using Key = std::pair<int64_t, std::array<int32_t, kPageTokens>>;
   // It has a page, a slot or both.
   struct Entry {
-    // Never used again, so what follows a lost entry is merely never found.
-    int64_t id = 0;
     int32_t page = kNone;
     int32_t slot = kNone;
   };
-  using Node = std::pair<const Key, Entry>;
+  using Node = std::pair<const PageKey, Entry>;
 
   struct Page {
     int holders = 0;
     Node* node = nullptr;
-    std::list<int32_t>::iterator idle;  // If it is indexed and has no holder.
+    std::list<int32_t>::iterator idle;  // If it is published and has no holder.
+    bool expendable = false;
   };
 
   struct Slot {
@@ -111,10 +106,7 @@ class PagePool {
     bool being_read = false;
   };
 
-  static Key KeyOf(int64_t before, std::span<const int32_t> tokens, int page);
-  // Of page `page` of `tokens`, which follows the indexed ones in `table`.
-  Key KeyAfter(std::span<const int32_t> table, std::span<const int32_t> tokens,
-               int page) const;
+  void Hold(int32_t page);
   void Evict(int32_t page);
   // Returns `kNone` if there is no slot that may be written.
   int32_t TakeSlot();
@@ -122,12 +114,11 @@ class PagePool {
 
   int32_t size_;
   int32_t spill_slots_;
+  int32_t prefix_pages_;
   bool saving_ = true;
   bool restoring_ = true;
 
-  absl::node_hash_map<Key, Entry> index_;
-  int64_t next_id_ = 0;
-  mutable int64_t root_ = kNone;
+  absl::node_hash_map<PageKey, Entry> index_;
 
   std::vector<Page> pages_;  // Those that have ever gone out.
   std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> blank_;

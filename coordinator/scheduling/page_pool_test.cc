@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "base/tensor.h"
 #include "gtest/gtest.h"
 
 namespace amoeba {
@@ -11,20 +12,32 @@ namespace {
 
 using Ids = std::vector<int32_t>;
 
-// Each letter stands for a page of tokens.
-Ids Tokens(std::string_view letters) {
+// A key for each letter, which stands for a page of tokens.
+std::vector<PageKey> Keys(std::string_view letters) {
   Ids tokens;
   for (const char letter : letters)
     tokens.insert(tokens.end(), kPageTokens, letter);
-  return tokens;
+  PrefixChain chain("");
+  chain.Extend(tokens);
+  std::vector<PageKey> keys;
+  for (int i = 1; i <= chain.pages(); ++i) keys.emplace_back(chain[i], 0);
+  return keys;
+}
+
+int Match(const PagePool& pool, std::string_view letters) {
+  const std::vector<PageKey> keys = Keys(letters);
+  return static_cast<int>(
+      std::ranges::find_if(keys,
+                           [&](const PageKey& key) { return !pool.Has(key); }) -
+      keys.begin());
 }
 
 // Runs a sequence to its end, and returns the pages that it had.
 Ids RunAndReturn(PagePool& pool, std::string_view letters) {
-  Ids table;
-  const int indexed = pool.Reuse(Tokens(letters), 0, table);
-  while (table.size() < letters.size()) table.push_back(pool.Take());
-  pool.Index(Tokens(letters), indexed, table);
+  const std::vector<PageKey> keys = Keys(letters);
+  Ids table = pool.Acquire(std::span(keys).first(Match(pool, letters)));
+  while (table.size() < keys.size())
+    table.push_back(pool.Publish(keys[table.size()], pool.Take()));
   pool.Return(table);
   return table;
 }
@@ -44,7 +57,7 @@ TEST(PagePool, SharesAPageOnlyAfterTheSamePrefix) {
   PagePool pool(100);
   EXPECT_EQ(RunAndReturn(pool, "abc"), (Ids{0, 1, 2}));
   EXPECT_EQ(RunAndReturn(pool, "axc"), (Ids{0, 3, 4}));
-  EXPECT_EQ(pool.Match(Tokens("bc")), 0);
+  EXPECT_EQ(Match(pool, "bc"), 0);
   EXPECT_EQ(pool.used(), 0);
 }
 
@@ -53,15 +66,34 @@ TEST(PagePool, EvictsTheEndOfTheLongestIdlePrefix) {
   RunAndReturn(pool, "abc");
   RunAndReturn(pool, "de");
   RunAndReturn(pool, "f");
-  EXPECT_EQ(pool.Match(Tokens("abc")), 2);
-  EXPECT_EQ(pool.Match(Tokens("de")), 2);
+  EXPECT_EQ(Match(pool, "abc"), 2);
+  EXPECT_EQ(Match(pool, "de"), 2);
+}
+
+TEST(PagePool, OldPrefixesStopGrowingAtTheirLimit) {
+  PagePool pool(1000, /*spill_slots=*/0, /*prefix_pages=*/4);
+  for (char letter = 'a'; letter < 'z'; ++letter) {
+    EXPECT_LT(std::ranges::max(RunAndReturn(pool, std::string(2, letter))),
+              4 + 2);
+  }
+  EXPECT_EQ(Match(pool, "yy"), 2);
+  EXPECT_EQ(RunAndReturn(pool, std::string(900, 'z')).size(), 900);
+}
+
+TEST(PagePool, AnExpendablePageGoesFirstAndIsNotSaved) {
+  PagePool pool(2, /*spill_slots=*/4);
+  RunAndReturn(pool, "a");
+  pool.ReturnExpendable(pool.Publish(Keys("b")[0], pool.Take()));
+  EXPECT_EQ(Match(pool, "b"), 1);
+  pool.Take();
+  EXPECT_EQ(Match(pool, "a"), 1);
+  EXPECT_EQ(Match(pool, "b"), 0);
 }
 
 TEST(PagePool, RandomSequencesAlwaysReadTheirOwnPrefixes) {
   struct Holder {
     std::string letters;
     Ids table;
-    int indexed = 0;
   };
   std::mt19937 random(1);
   PagePool pool(12);
@@ -69,24 +101,23 @@ TEST(PagePool, RandomSequencesAlwaysReadTheirOwnPrefixes) {
   std::array<Holder, 4> holders;
   int reused = 0;
   for (int turn = 0; turn < 5000; ++turn) {
-    auto& [letters, table, indexed] = holders[random() % holders.size()];
+    auto& [letters, table] = holders[random() % holders.size()];
     if (pool.free() == 0 || random() % 4 == 0) {
       pool.Return(table);
       letters.clear();
       table.clear();
-      indexed = 0;
       continue;
     }
     letters += "ab"[random() % 2];
-    if (random() % 2 == 0)
-      indexed = pool.Reuse(Tokens(letters), indexed, table);
-    if (table.size() < letters.size()) {
-      contents[table.emplace_back(pool.Take())] = letters;
-    } else {
+    const PageKey key = Keys(letters).back();
+    if (random() % 2 == 0 && pool.Has(key)) {
+      table.push_back(pool.Acquire({&key, 1})[0]);
       ++reused;
+    } else {
+      contents[table.emplace_back(pool.Take())] = letters;
+      if (random() % 2 == 0) table.back() = pool.Publish(key, table.back());
     }
-    if (random() % 2 == 0)
-      indexed = pool.Index(Tokens(letters), indexed, table);
+    if (random() % 16 == 0) pool.Withdraw(key);
 
     std::set<int32_t> held;
     for (const Holder& holder : holders) {

@@ -1,80 +1,69 @@
 #include "coordinator/scheduling/scheduler.h"
 
 #include <algorithm>
-#include <iterator>
 #include <ranges>
 #include <utility>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/scheduling/row_shares.h"
 #include "glog/logging.h"
 
 namespace amoeba {
 namespace {
 
-constexpr int kDropsToSuspect = 2;
-constexpr int kDropsToGiveUp = 6;
-// One less if another death would take the last worker.
-constexpr int kDeathsToGiveUp = 3;
+// A worker returns a step's scores in one message, of at most 4 MiB. With all
+// its alternatives, a row takes about 240 bytes there.
+constexpr int kMaxRowsWithScores = 8192;
+
+// Tells every rank the rows of all.
+void CountRows(std::span<StepPlan> plans) {
+  std::vector<int32_t> rows(plans.size());
+  std::vector<int32_t> source_rows;
+  for (size_t rank = 0; rank < plans.size(); ++rank) {
+    for (const SequenceChunk& chunk : plans[rank].chunks) {
+      rows[rank] += static_cast<int32_t>(chunk.tokens.size());
+      if (chunk.source.empty()) continue;
+      source_rows.resize(plans.size());
+      source_rows[rank] += chunk.source_length;
+    }
+  }
+  for (StepPlan& plan : plans) {
+    plan.rank_rows = rows;
+    plan.rank_source_rows = source_rows;
+  }
+}
+
+// Whether a request would get its next token much sooner than a step of
+// `max_rows` ends, were it not for the prompts of another.
+bool HasCompany(const std::map<SequenceId, LiveSequence>& running,
+                int max_rows) {
+  const auto sequences = std::views::values(running);
+  const LiveSequence& longest =
+      *std::ranges::max_element(sequences, {}, &LiveSequence::demand);
+  return std::ranges::any_of(sequences, [&](const LiveSequence& other) {
+    return other.request.batch != longest.request.batch &&
+           other.demand() <= std::max(1, max_rows / 2);
+  });
+}
 
 }  // namespace
 
-int Scheduler::Sequence::end() const {
-  return static_cast<int>(tokens.size()) - (request.max_new_tokens == 0);
-}
-
-int Scheduler::Sequence::tokens_left() const {
-  return prompt_length + request.max_new_tokens -
-         static_cast<int>(tokens.size());
-}
-
-bool Scheduler::Sequence::suspect() const {
-  return record.drops >= kDropsToSuspect || record.deaths > 0;
-}
-
-bool Scheduler::Sequence::on_trial() const {
-  return suspect() &&
-         (computed >= proven || record.drops == kDropsToGiveUp - 1);
-}
-
-int Scheduler::Sequence::demand() const {
-  return (suspect() && computed < proven ? proven : end()) - computed;
-}
-
-int Scheduler::Sequence::source_demand() const {
-  return computed == 0 ? static_cast<int>(request.source.size()) : 0;
-}
-
-bool Scheduler::Sequence::Append(SampledToken sample, SequenceUpdate& update) {
-  tokens.push_back(sample.token);
-  if (absl::c_linear_search(request.stop_tokens, sample.token)) {
-    update.finish = FinishReason::kStop;
-  } else if (tokens_left() == 0) {
-    update.finish = FinishReason::kLength;
-  }
-  update.token = std::move(sample);
-  return !update.finish;
-}
-
-void Scheduler::AddHome(WorkerId worker, int32_t kv_pages,
-                        int32_t spill_slots) {
-  homes_.try_emplace(worker, Home{PagePool(kv_pages, spill_slots)});
+void Scheduler::AddHome(WorkerId worker, int32_t kv_pages, int32_t spill_slots,
+                        int32_t prefix_pages) {
+  memory_.AddHome(worker, PagePool(kv_pages, spill_slots, prefix_pages));
 }
 
 void Scheduler::RemoveHome(WorkerId worker) {
   for (auto it = running_.begin(); it != running_.end();) {
     const auto& [id, sequence] = *it++;
-    if (sequence.home == worker) Requeue(id);
+    if (sequence.holding.home == worker) Requeue(id);
   }
-  homes_.erase(worker);
+  memory_.RemoveHome(worker);
 }
 
 void Scheduler::Add(SequenceRequest request) {
   const SequenceId id = request.id;
-  Sequence sequence;
-  sequence.tokens = std::move(request.prompt);
-  sequence.prompt_length = static_cast<int>(sequence.tokens.size());
-  sequence.request = std::move(request);
+  LiveSequence sequence(std::move(request));
   if (sequence.request.max_new_tokens == 0 &&
       (!sequence.request.score_prompt || sequence.end() == 0)) {
     updates_.push_back({.id = id, .finish = FinishReason::kLength});
@@ -87,7 +76,7 @@ void Scheduler::Add(SequenceRequest request) {
 // again before the next plan, and a worker runs its plans in order.
 void Scheduler::Cancel(SequenceId id) {
   waiting_.erase(id);
-  if (auto node = running_.extract(id)) ReleasePages(node.mapped());
+  if (auto node = running_.extract(id)) memory_.Release(node.mapped());
 }
 
 void Scheduler::FailAll(const absl::Status& status) {
@@ -98,36 +87,178 @@ void Scheduler::FailAll(const absl::Status& status) {
   waiting_.clear();
 }
 
+void Scheduler::Requeue(SequenceId id) {
+  auto node = running_.extract(id);
+  memory_.Release(node.mapped());
+  node.mapped().drafter = {};
+  waiting_.insert(std::move(node));
+}
+
 std::vector<StepPlan> Scheduler::Plan(int max_rows) {
   CHECK(step_.empty());
-  for (Sequence& sequence : std::views::values(running_)) ReusePages(sequence);
   GrowRunning();
   AdmitWaiting();
   if (running_.empty()) return {};
-
-  std::vector<StepPlan> plans = PlanRunning(max_rows);
-  auto plan = plans.begin();
-  for (const Home& home : std::views::values(homes_)) {
-    plan->saves = home.pool.saves();
-    plan++->restores = home.pool.restores();
-  }
+  std::vector<StepPlan> plans(memory_.homes());
+  PlanRunning(max_rows, plans);
+  CountRows(plans);
+  memory_.ListMoves(plans);
   return plans;
+}
+
+// Pages for a sequence's next row come from the youngest on the same home if
+// need be. The oldest therefore always goes on.
+void Scheduler::GrowRunning() {
+  for (auto it = running_.begin(); it != running_.end();) {
+    if (memory_.Grow(it->second)) {
+      ++it;
+      continue;
+    }
+    auto& [id, youngest] = *std::find_if(
+        running_.rbegin(), running_.rend(), [&](const auto& other) {
+          return other.second.holding.home == it->second.holding.home;
+        });
+    if (id == it->first) ++it;
+    ++counts_.preemptions;
+    memory_.Park(youngest);
+    Requeue(id);
+  }
+}
+
+void Scheduler::AdmitWaiting() {
+  for (auto it = waiting_.begin();
+       it != waiting_.end() && running() < options_.max_batch_size;) {
+    auto& [id, sequence] = *it++;
+    if (WaitsForALeader(sequence)) continue;
+    const SequenceMemory::Offer offer = memory_.FindHome(sequence);
+    if (offer.home == 0) return;  // Nothing overtakes it, so it cannot starve.
+    memory_.Admit(sequence, offer);
+    running_.insert(waiting_.extract(id));
+  }
+}
+
+bool Scheduler::WaitsForALeader(LiveSequence& sequence) {
+  if (const auto it = running_.find(sequence.leader);
+      it != running_.end() &&
+      it->second.computed < sequence.shared_with_leader) {
+    return true;
+  }
+  LiveSequence* leader = nullptr;
+  int most = 0;
+  for (LiveSequence& other : std::views::values(running_)) {
+    if (other.demand() <= 1) continue;
+    const int shared = memory_.prefixes().Shared(sequence, other);
+    if (shared > std::max(most, other.computed)) {
+      most = shared;
+      leader = &other;
+    }
+  }
+  sequence.leader = 0;
+  if (leader == nullptr || memory_.FindHome(sequence).kept_tokens >= most)
+    return false;
+  sequence.leader = leader->request.id;
+  sequence.shared_with_leader = most;
+  leader->holding.branches.insert(most / kPageTokens);
+  return true;
+}
+
+void Scheduler::PlanRunning(int max_rows, std::span<StepPlan> plans) {
+  const auto sequences = std::views::values(running_);
+  if (std::ranges::any_of(sequences, [](const LiveSequence& s) {
+        return s.request.score_prompt && s.proven < s.prompt_length - 1;
+      })) {
+    max_rows = std::min(max_rows, kMaxRowsWithScores);
+  }
+  const auto on_trial =
+      std::ranges::find_if(sequences, &LiveSequence::on_trial);
+  if (on_trial != sequences.end()) {
+    return PlanRows(*on_trial, std::min((*on_trial).demand(), max_rows), plans);
+  }
+
+  std::vector<LiveSequence*> decodes;
+  std::vector<LiveSequence*> prefills;
+  std::vector<PrefillDemand> demands;
+  int64_t source_rows = 0;
+  int deepest = 0;
+  for (LiveSequence& sequence : sequences) {
+    // A source text is encoded whole. Once one has to wait for a later step, so
+    // do all after it, or short texts could keep a long one out for ever.
+    source_rows += sequence.source_demand();
+    if (sequence.source_demand() > 0 && source_rows > max_rows) continue;
+    if (sequence.demand() > 1) {
+      prefills.push_back(&sequence);
+      demands.push_back(
+          {memory_.RankOf(sequence.holding.home), sequence.demand()});
+      deepest = std::max(deepest, sequence.computed);
+    } else if (std::ssize(decodes) < max_rows) {
+      decodes.push_back(&sequence);
+    }
+  }
+  const int rows_left = max_rows - static_cast<int>(decodes.size());
+  // A row of prefill is sure to be of use.
+  std::vector<std::vector<int32_t>> drafts = speculator_.Draft(
+      decodes, options_.speculation && prefills.empty() ? rows_left : 0,
+      memory_);
+  for (size_t i = 0; i < decodes.size(); ++i)
+    PlanRows(*decodes[i], 1, plans, std::move(drafts[i]));
+  if (prefills.empty()) return;
+
+  // However many streams there are, prompts get half of the work.
+  const double decoding = StepWork();
+  const double work = std::max(
+      pacer_.Allowance(HasCompany(running_, max_rows)) - decoding, decoding);
+  const auto rows = static_cast<int>(
+      std::min<double>(rows_left, std::max(1.0, work / Pacer::Work(deepest))));
+  const std::vector<int> shares =
+      SharePrefillRows(demands, memory_.homes(), rows);
+  for (size_t i = 0; i < prefills.size(); ++i) {
+    if (shares[i] > 0) PlanRows(*prefills[i], shares[i], plans);
+  }
+}
+
+void Scheduler::PlanRows(LiveSequence& sequence, int rows,
+                         std::span<StepPlan> plans,
+                         std::vector<int32_t> draft) {
+  rows = memory_.Reach(sequence, rows);
+  const int rank = memory_.RankOf(sequence.holding.home);
+  SequenceChunk& chunk =
+      plans[rank].chunks.emplace_back(sequence.Chunk(rows, draft));
+  memory_.Fill(sequence, static_cast<int>(draft.size()), chunk);
+  step_.push_back({.id = sequence.request.id,
+                   .batch = sequence.request.batch,
+                   .home = sequence.holding.home,
+                   .rank = rank,
+                   .rows = rows,
+                   .end = sequence.computed + rows,
+                   .logit_rows = static_cast<int>(chunk.logit_rows.size()),
+                   .draft = std::move(draft)});
+}
+
+double Scheduler::StepWork() const {
+  double work = 0;
+  for (const Slice& slice : step_)
+    work += slice.rows * Pacer::Work(slice.end - slice.rows / 2);
+  return work;
 }
 
 void Scheduler::Commit(std::span<StepResult> results) {
   ObserveTimes(results);
-  auto result = results.begin();
-  for (const WorkerId worker : std::views::keys(homes_)) {
-    SettleMoves(worker, !result++->moves_failed);
-  }
+  std::vector<bool> made;
+  for (const StepResult& result : results) made.push_back(!result.moves_failed);
+  SettleMoves(made);
   std::vector<size_t> taken(results.size());
   for (const Slice& slice : step_) {
     const auto samples = std::span(results[slice.rank].samples)
                              .subspan(taken[slice.rank], slice.logit_rows);
     taken[slice.rank] += samples.size();
-    if (const auto it = running_.find(slice.id); it != running_.end()) {
-      Advance(it->second, slice, samples);
-    }
+    const auto it = running_.find(slice.id);
+    if (it == running_.end()) continue;
+    LiveSequence& sequence = it->second;
+    counts_.drafted_tokens += std::ssize(slice.draft);
+    counts_.accepted_tokens +=
+        sequence.Advance(slice.end, slice.draft, samples, updates_);
+    memory_.Commit(sequence, slice.end - slice.rows);
+    if (sequence.ended != LiveSequence::End::kOpen) Cancel(slice.id);
   }
   step_.clear();
 }
@@ -141,97 +272,56 @@ void Scheduler::ObserveTimes(std::span<const StepResult> results) {
     decoding = decoding && slice.rows == 1 && slice.end > 1;
     drafted += static_cast<int>(slice.draft.size());
   }
-  // Every rank waits for the moves of all.
+  // Every rank waits for the moves and the experts of all.
   int64_t run_micros = 0;
   int64_t move_micros = 0;
+  int64_t stall_micros = 0;
   for (const StepResult& result : results) {
     run_micros = std::max(run_micros, result.run_micros);
     move_micros =
         std::max(move_micros, result.save_micros + result.restore_micros);
+    stall_micros = std::max(stall_micros, result.stall_micros);
   }
   const int64_t micros = run_micros - move_micros;
   if (decoding) {
-    draft_budget_.Observe(rows, drafted, micros);
+    speculator_.Observe(rows, drafted, micros);
+    pacer_.ObserveDecode(micros);
   } else {
-    draft_budget_.Interrupt();
+    speculator_.Interrupt();
+    pacer_.ObservePrefill(StepWork(), micros, stall_micros);
   }
-
-  auto result = results.begin();
-  for (Home& home : std::views::values(homes_)) {
-    const auto saves = static_cast<int>(home.pool.saves().size());
-    const auto restores = static_cast<int>(home.pool.restores().size());
-    if (!decoding) home.gate.ObservePrefill(rows, micros);
-    home.gate.ObserveMoves(saves, restores, *result);
-    home.pool.AllowMoves(home.gate.saving(), home.gate.restoring());
-    if (result++->moves_failed) {
-      counts_.failed_moves += saves + restores;
-    } else {
-      counts_.saved_pages += saves;
-      counts_.restored_pages += restores;
-    }
-  }
+  memory_.ObserveMoves(results, decoding ? 0 : rows, micros);
 }
 
-void Scheduler::Advance(Sequence& sequence, const Slice& slice,
-                        std::span<SampledToken> samples) {
-  const SequenceId id = slice.id;
-  const bool samples_next = slice.end == std::ssize(sequence.tokens);
-  const auto next = samples.last(samples_next ? 1 + slice.draft.size() : 0);
-  const auto scores = samples.first(samples.size() - next.size());
-
-  SequenceUpdate update = {.id = id, .cached_tokens = sequence.cached};
-  std::ranges::move(scores, std::back_inserter(update.prompt_scores));
-  sequence.computed = slice.end;
-  counts_.drafted_tokens += std::ssize(slice.draft);
-  if (samples_next) {
-    size_t accepted = 0;
-    while (sequence.Append(std::move(next[accepted]), update) &&
-           accepted < slice.draft.size() &&
-           sequence.tokens.back() == slice.draft[accepted]) {
-      updates_.push_back(
-          std::exchange(update, {.id = id, .cached_tokens = sequence.cached}));
-      ++accepted;
-      ++sequence.computed;
-      ++counts_.accepted_tokens;
+void Scheduler::SettleMoves(const std::vector<bool>& made) {
+  if (std::ranges::count(made, false) > 0) {
+    for (auto it = running_.begin(); it != running_.end();) {
+      const auto& [id, sequence] = *it++;
+      if (!made[memory_.RankOf(sequence.holding.home)] &&
+          memory_.DependsOnMoves(sequence))
+        Requeue(id);
     }
-  } else if (slice.end == sequence.end() && !scores.empty()) {
-    update.finish = FinishReason::kLength;
   }
+  memory_.SettleMoves(made);
+}
 
-  sequence.proven = std::max(sequence.proven, sequence.computed);
-  if (sequence.computed >= sequence.record.lapses_at) sequence.record = {};
-  if (SharesPages(sequence)) {
-    homes_.at(sequence.home)
-        .pool.SetScope(sequence.request.cache_scope.value_or(""));
-    sequence.indexed =
-        homes_.at(sequence.home)
-            .pool.Index(std::span(sequence.tokens).first(sequence.computed),
-                        sequence.indexed, sequence.pages);
-  }
-  if (update.finish) Cancel(id);
-  if (!samples.empty()) updates_.push_back(std::move(update));
+void Scheduler::RevertStep() {
+  speculator_.Interrupt();
+  SettleMoves(std::vector<bool>(memory_.homes(), false));
+  for (LiveSequence& sequence : std::views::values(running_))
+    memory_.Revert(sequence);
 }
 
 void Scheduler::Drop(std::string_view cause) {
-  draft_budget_.Interrupt();
-  for (const WorkerId worker : std::views::keys(homes_)) {
-    SettleMoves(worker, /*made=*/false);
-  }
-  for (const Slice& slice : step_) {
+  RevertStep();
+  for (const Slice& slice : std::exchange(step_, {})) {
     Sequences& holder = running_.contains(slice.id) ? running_ : waiting_;
     const auto it = holder.find(slice.id);
     if (it == holder.end()) continue;
-    if (layout_.state_pages > 0) it->second.computed = 0;
-    Record& record = it->second.record;
-    ++record.drops;
-    if (!homes_.contains(slice.home) && slice.end > it->second.proven) {
-      ++record.deaths;
-    }
-    record.lapses_at = std::max(record.lapses_at, slice.end);
-    if (record.drops < kDropsToGiveUp &&
-        record.deaths < kDeathsToGiveUp - (homes_.size() == 1 ? 1 : 0)) {
-      continue;
-    }
+    FailureRecord& record = it->second.record;
+    record.CountDrop(slice.end, /*death=*/!memory_.HasHome(slice.home) &&
+                                    slice.end > it->second.proven);
+    if (!record.hopeless(memory_.homes())) continue;
     updates_.push_back(
         {.id = slice.id,
          .status = absl::AbortedError(absl::StrCat(
@@ -240,21 +330,32 @@ void Scheduler::Drop(std::string_view cause) {
              cause))});
     Cancel(slice.id);
   }
+}
+
+bool Scheduler::HoldsUpANewcomer(int64_t micros) {
+  if (waiting_.empty() || step_.empty() || !pacer_.Overruns(StepWork(), micros))
+    return false;
+  const Slice& longest = *std::ranges::max_element(step_, {}, &Slice::rows);
+  const auto it = running_.find(longest.id);
+  // A trial would only start again, at the same length.
+  if (it != running_.end() && it->second.on_trial()) return false;
+  const int places = options_.max_batch_size - running();
+  for (LiveSequence& sequence :
+       std::views::values(waiting_) | std::views::take(places)) {
+    const SequenceMemory::Offer offer = memory_.FindHome(sequence);
+    if (offer.home == 0) return false;
+    if (it == running_.end()) return true;  // Its client has left.
+    if (sequence.request.batch != longest.batch &&
+        sequence.end() - offer.kept_tokens <= longest.rows / 2)
+      return true;
+  }
+  return false;
+}
+
+void Scheduler::Interrupt() {
+  RevertStep();
+  pacer_.ObserveInterruption();
   step_.clear();
-}
-
-std::vector<SequenceUpdate> Scheduler::TakeUpdates() {
-  return std::exchange(updates_, {});
-}
-
-Scheduler::HomeLoad Scheduler::load(WorkerId worker) const {
-  const auto it = homes_.find(worker);
-  if (it == homes_.end()) return {};
-  return {it->second.sequences, it->second.pool.used()};
-}
-
-int Scheduler::RankOf(WorkerId worker) const {
-  return static_cast<int>(std::distance(homes_.begin(), homes_.find(worker)));
 }
 
 }  // namespace amoeba

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "coordinator/scheduling/test_steps.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 
@@ -11,86 +12,6 @@ namespace {
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
-
-SequenceRequest Request(SequenceId id, int prompt, int max_new_tokens = 100) {
-  return {.id = id,
-          .prompt = std::vector<int32_t>(prompt, static_cast<int32_t>(id)),
-          .max_new_tokens = max_new_tokens};
-}
-
-SequenceRequest SourceRequest(SequenceId id, int source, int prompt = 1) {
-  SequenceRequest request = Request(id, prompt);
-  request.source.resize(source);
-  return request;
-}
-
-PageLayout Layout(int state_pages = 0) {
-  PageLayout layout{ModelSpec()};
-  layout.state_pages = state_pages;
-  return layout;
-}
-
-// Plans and commits a step in which every sample is token 0.
-std::vector<StepPlan> Step(Scheduler& scheduler, int max_rows) {
-  std::vector<StepPlan> plans = scheduler.Plan(max_rows);
-  std::vector<StepResult> results(plans.size());
-  for (size_t rank = 0; rank < plans.size(); ++rank) {
-    for (const SequenceChunk& chunk : plans[rank].chunks) {
-      results[rank].samples.resize(results[rank].samples.size() +
-                                   chunk.logit_rows.size());
-    }
-  }
-  if (!plans.empty()) scheduler.Commit(results);
-  return plans;
-}
-
-std::vector<size_t> Rows(const StepPlan& plan) {
-  std::vector<size_t> rows;
-  rows.reserve(plan.chunks.size());
-  for (const SequenceChunk& chunk : plan.chunks)
-    rows.push_back(chunk.tokens.size());
-  return rows;
-}
-
-TEST(Scheduler, RunsOnlyWhatFollowsACachedPrefixAndAlwaysTheLastRow) {
-  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
-  scheduler.AddHome(1, 100);
-  const auto rows_for = [&](SequenceId id, int prompt, bool score = false) {
-    scheduler.Add({.id = id,
-                   .prompt = std::vector<int32_t>(prompt, 7),
-                   .max_new_tokens = 1,
-                   .score_prompt = score});
-    return Step(scheduler, 200)[0].rank_rows[0];
-  };
-  EXPECT_EQ(rows_for(1, 100), 100);
-  EXPECT_EQ(rows_for(2, 130), 130 - 96);
-  EXPECT_EQ(rows_for(3, 128), 128 - 96);
-  EXPECT_EQ(rows_for(4, 128, /*score=*/true), 128);
-  EXPECT_EQ(scheduler.counts().reused_tokens, 2 * 96);
-  EXPECT_EQ(scheduler.load(1).pages_used, 0);
-}
-
-TEST(Scheduler, PromptsThatArriveTogetherShareTheirPrefill) {
-  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
-  scheduler.AddHome(1, 100);
-  for (SequenceId id = 1; id <= 3; ++id) {
-    scheduler.Add(
-        {.id = id, .prompt = std::vector<int32_t>(70, 7), .max_new_tokens = 9});
-  }
-  EXPECT_THAT(Rows(Step(scheduler, 80)[0]), ElementsAre(70, 10));
-  EXPECT_THAT(Rows(Step(scheduler, 80)[0]), ElementsAre(1, 6, 6));
-  EXPECT_EQ(scheduler.load(1).pages_used, 2 + 3);
-}
-
-TEST(Scheduler, ALaterTurnGoesToTheHomeThatHasTheEarlierOnes) {
-  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, Layout());
-  for (const WorkerId home : {1, 2}) scheduler.AddHome(home, 100);
-  for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 64, 1));
-  Step(scheduler, 200);
-  scheduler.Add(
-      {.id = 3, .prompt = std::vector<int32_t>(70, 2), .max_new_tokens = 1});
-  EXPECT_THAT(Step(scheduler, 200)[0].rank_rows, ElementsAre(0, 6));
-}
 
 TEST(Scheduler, PutsDecodeRowsBeforeChunksOfPrefill) {
   Scheduler scheduler({.max_batch_size = 8}, Layout());
@@ -177,16 +98,19 @@ TEST(Scheduler, RecomputesOnlyTheSequencesOfALostHome) {
   EXPECT_EQ(plan.chunks[0].first_position, 10);
 }
 
-TEST(Scheduler, RestartsOnlyTheRecurrentSequencesOfADroppedStep) {
+TEST(Scheduler, ADroppedStepRunsAgainFromTheSameRecurrentState) {
   Scheduler scheduler({.max_batch_size = 8}, Layout(/*state_pages=*/3));
   scheduler.AddHome(1, 100);
   scheduler.Add(Request(1, 10));
   scheduler.Add(Request(2, 20));
   Step(scheduler, 64);
   EXPECT_EQ(scheduler.load(1).pages_used, 8);
-  scheduler.Plan(1);
+  const SequenceChunk dropped = scheduler.Plan(1)[0].chunks[0];
   scheduler.Drop("");
-  EXPECT_THAT(Rows(Step(scheduler, 64)[0]), ElementsAre(1, 11));
+  const StepPlan again = Step(scheduler, 64)[0];
+  EXPECT_THAT(Rows(again), ElementsAre(1, 1));
+  EXPECT_EQ(again.chunks[0].state, dropped.state);
+  EXPECT_NE(dropped.next_states.at(0).pages, dropped.state);
 }
 
 TEST(Scheduler, GivesUpNoSequenceThatOnlyRecomputesBesideAFailingOne) {
@@ -196,6 +120,8 @@ TEST(Scheduler, GivesUpNoSequenceThatOnlyRecomputesBesideAFailingOne) {
   scheduler.Add(Request(2, 20));
   Step(scheduler, 64);
   scheduler.TakeUpdates();
+  scheduler.RemoveHome(1);
+  scheduler.AddHome(2, 100);
   std::vector<SequenceUpdate> updates;
   while (updates.empty()) {
     // Every step that has the first sequence fails.
@@ -222,6 +148,30 @@ TEST(Scheduler, EncodesSourceTextsWholeAndInOrder) {
   EXPECT_THAT(second.rank_rows, ElementsAre(2, 2));
   EXPECT_THAT(Step(scheduler, 64)[0].rank_source_rows, IsEmpty());
   EXPECT_EQ(scheduler.load(2).pages_used, 3);
+}
+
+TEST(Scheduler, ForbidsStopTokensUntilThereAreEnoughNewOnes) {
+  Scheduler scheduler({.max_batch_size = 8}, Layout());
+  scheduler.AddHome(1, 100);
+  scheduler.Add({.id = 1,
+                 .prompt = {1},
+                 .max_new_tokens = 9,
+                 .stop_tokens = {5},
+                 .min_new_tokens = 2});
+  for (const size_t biases : {1, 1, 0})
+    EXPECT_THAT(Step(scheduler, 8)[0].chunks[0].sampling.logit_bias,
+                SizeIs(biases));
+}
+
+TEST(Scheduler, ASlidingWindowHoldsOnlyItsLatestPages) {
+  PageLayout layout;
+  layout.groups = {{}, {.window = 128}};
+  Scheduler scheduler({.max_batch_size = 8, .prefix_cache = true}, layout);
+  scheduler.AddHome(1, layout.SequencePages(32768, 0));
+  scheduler.Add(Request(1, 32760, 8));
+  for (int step = 0; step < 64; ++step)
+    ASSERT_GE(Step(scheduler, 512)[0].rank_rows[0], 504);
+  EXPECT_EQ(scheduler.load(1).pages_used, 1024 + 5);
 }
 
 TEST(Scheduler, SkipsASequenceThatWasCancelledInFlight) {
@@ -282,7 +232,7 @@ TEST(KvOffload, TheRestoresOfADroppedStepAreComputedInstead) {
 
 TEST(KvOffload, APreemptedRecurrentSequenceRunsNoRowTwice) {
   Scheduler scheduler({.max_batch_size = 8}, Layout(/*state_pages=*/2));
-  scheduler.AddHome(1, /*kv_pages=*/7, /*spill_slots=*/8);
+  scheduler.AddHome(1, /*kv_pages=*/11, /*spill_slots=*/8);
   for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 30, 100));
   int rows = 0;
   while (scheduler.running() + scheduler.waiting() > 0) {

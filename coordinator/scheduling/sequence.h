@@ -32,6 +32,9 @@ struct SequenceRequest {
   std::optional<std::string> cache_scope = "";
   // What an encoder reads. `prompt` is then only the start of the answer.
   std::vector<int32_t> source;
+  // The first sequence of its request. Those of one request do not slow down
+  // for each other.
+  SequenceId batch = 0;
 
   // The tokens that the client gave.
   const std::vector<int32_t>& input() const {

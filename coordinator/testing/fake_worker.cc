@@ -14,12 +14,18 @@ namespace {
 
 constexpr int kVocabSize = 256;
 constexpr int kStatePages = 2;
+constexpr int kWindow = 40;
+
+uint32_t Hash(std::span<const int32_t> tokens) {
+  uint32_t hash = 2166136261U;
+  for (const int32_t token : tokens) hash = (hash ^ token) * 16777619U;
+  return hash;
+}
 
 SampledToken Sample(std::span<const int32_t> context,
                     const SamplingParams& params,
                     std::optional<int32_t> forced) {
-  uint32_t hash = 2166136261U;
-  for (const int32_t token : context) hash = (hash ^ token) * 16777619U;
+  const uint32_t hash = Hash(context);
   const bool biased = !params.logit_bias.empty() && hash / 65536 % 8 != 0;
   return {.token =
               forced.value_or(biased ? params.logit_bias[0].token
@@ -43,16 +49,26 @@ std::vector<int32_t> Extend(std::span<const int32_t> pages, int first,
   return all;
 }
 
-// A recurrent state is the count of the rows that it has seen.
-void AdvanceStates(const SequenceChunk& chunk, std::vector<int32_t>& kv) {
-  CHECK_EQ(std::ssize(chunk.fixed_pages), kStatePages);
-  for (const int32_t page : chunk.fixed_pages) {
-    int32_t& seen = kv.at(static_cast<size_t>(page) * kPageTokens);
-    if (chunk.first_position == 0) seen = 0;
-    if (seen < 0) continue;  // A restore failed.
-    CHECK_EQ(seen, chunk.first_position);
-    seen += static_cast<int32_t>(chunk.tokens.size());
+// A recurrent state is the hash of the tokens that it has seen. Returns whether
+// the chunk started from the right one.
+bool AdvanceStates(const SequenceChunk& chunk, std::span<const int32_t> tokens,
+                   std::vector<int32_t>& kv) {
+  const auto cell = [&](size_t page) -> int32_t& {
+    return kv.at(page * kPageTokens);
+  };
+  const auto state = [&](int rows) {
+    return static_cast<int32_t>(
+        Hash(tokens.first(chunk.first_position + rows)));
+  };
+  CHECK_EQ(std::ssize(chunk.state), chunk.first_position > 0 ? kStatePages : 0);
+  CHECK_EQ(chunk.next_states.back().rows, std::ssize(chunk.tokens));
+  const bool right = std::ranges::all_of(
+      chunk.state, [&](int32_t page) { return cell(page) == state(0); });
+  for (const auto& [rows, pages] : chunk.next_states) {
+    CHECK_EQ(std::ssize(pages), kStatePages);
+    for (const int32_t page : pages) cell(page) = right ? state(rows) : -1;
   }
+  return right;
 }
 
 void RunChunk(const SequenceChunk& chunk, FakeWorker& worker,
@@ -60,16 +76,22 @@ void RunChunk(const SequenceChunk& chunk, FakeWorker& worker,
   CHECK(!chunk.tokens.empty());
   CHECK_EQ(std::ssize(chunk.source),
            chunk.first_position == 0 ? chunk.source_length : 0);
-  std::vector<int32_t> context;
-  if (worker.model == FakeWorker::Model::kRecurrent) {
-    AdvanceStates(chunk, worker.kv);
-  } else {
-    context = Extend(chunk.fixed_pages,
-                     chunk.source.empty() ? chunk.source_length : 0,
-                     chunk.source, worker.kv);
+  std::vector<int32_t> context =
+      Extend(chunk.source_pages, chunk.source.empty() ? chunk.source_length : 0,
+             chunk.source, worker.kv);
+  std::vector<int32_t> tokens =
+      Extend(chunk.pages.at(0), chunk.first_position, chunk.tokens, worker.kv);
+  if (worker.model == FakeWorker::Model::kRecurrent &&
+      !AdvanceStates(chunk, tokens, worker.kv))
+    tokens[0] = -1;
+  if (worker.model == FakeWorker::Model::kWindowed) {
+    const std::vector<int32_t> recent = Extend(
+        chunk.pages.at(1), chunk.first_position, chunk.tokens, worker.kv);
+    const int first = std::max(0, chunk.first_position + 1 - kWindow);
+    if (!std::equal(recent.begin() + first, recent.end(),
+                    tokens.begin() + first))
+      tokens[0] = -1;
   }
-  const std::vector<int32_t> tokens =
-      Extend(chunk.pages, chunk.first_position, chunk.tokens, worker.kv);
   context.insert(context.end(), tokens.begin(), tokens.end());
   for (const LogitRow& row : chunk.logit_rows) {
     CHECK(row.forced_token || !chunk.sampling.has_penalties() ||
@@ -136,6 +158,10 @@ ModelSpec FakeWorker::Spec(Model model) {
   LayerSpec& last = spec.layers.emplace_back();
   if (model == Model::kEncoderDecoder)
     spec.encoder = {.layers = 1, .start_token = '>'};
+  if (model == Model::kWindowed) {
+    spec.layers[0].mixer = AttentionSpec{.kv_heads = 1, .head_dim = 1};
+    last.mixer = AttentionSpec{.kv_heads = 1, .head_dim = 1, .window = kWindow};
+  }
   if (model == Model::kRecurrent) {
     // A page has room for one head.
     last.mixer =

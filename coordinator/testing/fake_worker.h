@@ -13,11 +13,16 @@
 namespace amoeba {
 
 // A worker whose model is a hash. It stores tokens in its KV pages and reads
-// the whole context back for each sample, so a wrong page or a missing row
-// changes the output. It CHECKs that commands keep the protocol, and that a
-// recurrent state sees each row once. Not thread-safe.
+// the whole context back for each sample, so a wrong page, a wrong state or a
+// missing row changes the output. It CHECKs that commands keep the protocol.
+// Not thread-safe.
 struct FakeWorker {
-  enum class Model : uint8_t { kDecoder, kEncoderDecoder, kRecurrent };
+  enum class Model : uint8_t {
+    kDecoder,
+    kEncoderDecoder,
+    kRecurrent,
+    kWindowed
+  };
 
   // Two layers of eight experts, one of none, and 256 tokens.
   static ModelSpec Spec(Model model = Model::kDecoder);

@@ -1,15 +1,14 @@
 // Paged attention with a running softmax that advances one page at a time.
 //
-// In a page, each KV head has its keys as [dim][slot] and then its values as
-// [slot][dim]. So in both products a lane sums its own terms in order. Pages
-// start at fixed positions, and a hidden key weighs exactly zero, so a query's
-// result does not depend on which others share its task. A latent page has
-// only keys, and a task transposes them to get its values.
+// In both products a lane sums its own terms in order, thanks to the layout of
+// kv_pages-inl.h. Pages start at fixed positions, and a hidden key weighs
+// exactly zero, so a query's result does not depend on which others share its
+// task. A latent page has only keys, and a task transposes them to get its
+// values.
 
 #include <algorithm>
 #include <limits>
 
-#include "base/half.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/packing.h"
 #include "kernels/row_ops.h"
@@ -18,50 +17,12 @@
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cc"
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/kv_pages-inl.h"
 #include "kernels/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
-
-struct HeadPage {
-  HeadPage(const KvPages& kv, int page, int head)
-      : padded_dim(RoundUp(kv.head_dim, 32)),
-        keys(reinterpret_cast<hwy::float16_t*>(
-            kv.data + page * kv.page_stride +
-            (kv.latent_dim > 0 ? KeyPageBytes : KvPageBytes)(head,
-                                                             kv.head_dim))),
-        values(keys + padded_dim * kPageTokens) {}
-
-  int64_t padded_dim;
-  hwy::float16_t* keys;
-  hwy::float16_t* values;
-};
-
-void Store(const float* keys, const float* values, const KvPages& kv, int page,
-           int slot) {
-  for (int head = 0; head < kv.kv_heads; ++head) {
-    const HeadPage to(kv, page, head);
-    for (int64_t dim = 0; dim < kv.head_dim; dim += kLanes) {
-      const int64_t lanes = std::min<int64_t>(kLanes, kv.head_dim - dim);
-      const auto halves = [&](const float* row) {
-        return hn::DemoteTo(
-            kF16,
-            hn::Clamp(hn::LoadN(kF32, row + head * kv.head_dim + dim, lanes),
-                      hn::Set(kF32, -kMaxHalf), hn::Set(kF32, kMaxHalf)));
-      };
-      if (kv.latent_dim == 0) {
-        hn::StoreU(halves(values), kF16,
-                   to.values + slot * to.padded_dim + dim);
-      }
-      hwy::float16_t key[kLanes];
-      hn::StoreU(halves(keys), kF16, key);
-      for (int64_t i = 0; i < lanes; ++i) {
-        to.keys[(dim + i) * kPageTokens + slot] = key[i];
-      }
-    }
-  }
-}
 
 // What is known of one query after the pages so far.
 struct Query {
@@ -263,27 +224,27 @@ void Attend(const AttentionParams& params, const AttentionTask& task,
     }
   }
 
-  const int64_t half_bytes =
-      (kv.latent_dim > 0 ? KeyPageBytes : KvPageBytes)(1, kv.head_dim) / 2;
+  const int64_t half_bytes = kv.head_bytes() / 2;
+  float* widened =
+      scratch + (kTaskQueries + kPageTokens / 2) * RoundUp(kv.head_dim, 32);
   const int runs =
       CeilDiv(task.queries, kTileQueries) *
       CeilDiv((kv.head_dim + value_dim) * kPageTokens, kPanelRows * kRunLength);
   const int last_page = states[task.queries - 1].last_key / kPageTokens;
   for (int i = states[0].first_key / kPageTokens; i <= last_page; ++i) {
-    const HeadPage page(kv, sequence.pages[i], task.kv_head);
-    const HeadPage next(kv, sequence.pages[std::min(i + 1, last_page)],
-                        task.kv_head);
-    PageVisit visit = {
-        .params = params,
-        .kv = kv,
-        .heads = heads,
-        .start = i * kPageTokens,
-        .keys = page.keys,
-        .fetcher = {reinterpret_cast<const std::byte*>(next.keys), half_bytes,
-                    CeilDiv(half_bytes, runs)},
-        .values = page.values,
-        .slot_stride = page.padded_dim,
-        .run_stride = 32};
+    const HeadPage page =
+        ReadPage(kv, sequence.pages[i], task.kv_head, widened);
+    const std::byte* next =
+        HeadAt(kv, sequence.pages[std::min(i + 1, last_page)], task.kv_head);
+    PageVisit visit = {.params = params,
+                       .kv = kv,
+                       .heads = heads,
+                       .start = i * kPageTokens,
+                       .keys = page.keys,
+                       .fetcher = {next, half_bytes, CeilDiv(half_bytes, runs)},
+                       .values = page.values,
+                       .slot_stride = page.padded_dim,
+                       .run_stride = 32};
     if (kv.latent_dim > 0) {
       float* transposed = scratch + kTaskQueries * padded_dim;
       PackPanels({WeightType::kF16, padded_dim, kPageTokens}, 32,

@@ -142,7 +142,7 @@ class CpuStream final : public HostStream {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<float* const> states,
+                const SequenceBatch& batch, std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     constexpr int kColumns = 512;
     const int slices = CeilDiv(x.cols, kColumns);
@@ -152,24 +152,31 @@ class CpuStream final : public HostStream {
                       std::min(first + kColumns, x.cols), states[i / slices],
                       out);
     });
-    Gate(GateKind::kSigmoid, out, out);
+    for (const SequenceRows& sequence : batch) {
+      const Tensor<float> sums = out.Rows(sequence.first_row, sequence.rows);
+      Gate(GateKind::kSigmoid, sums, sums);
+    }
   }
 
   void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
                  Tensor<const float> time_steps, Tensor<const float> strengths,
-                 const SequenceBatch& batch, std::span<float* const> states,
+                 const SequenceBatch& batch,
+                 std::span<const StateUpdate> states,
                  Tensor<float> out) override {
     pool_.ForEach(static_cast<int>(states.size()), 1, [&](int i) {
       const SequenceRows& sequence = batch[i / params.value_heads];
       const int head = i % params.value_heads;
-      if (sequence.first_position == 0) {
-        std::fill_n(states[i], params.key_dim * params.value_dim, 0.0f);
+      auto [from, to] = states[i];
+      if (from == nullptr) {
+        std::fill_n(to, params.key_dim * params.value_dim, 0.0f);
+        from = to;
       }
       const int end = sequence.first_row + sequence.rows;
       for (int row = sequence.first_row; row < end; ++row) {
         vector_.delta_rule({params, mixed.Row(row), time_steps.Row(row),
                             strengths.Row(row), head},
-                           states[i], out.Row(row) + head * params.value_dim);
+                           std::exchange(from, to), to,
+                           out.Row(row) + head * params.value_dim);
       }
     });
   }

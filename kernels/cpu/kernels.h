@@ -100,8 +100,9 @@ struct VectorKernels {
                   std::span<const float> weights, float scale, float* x);
   // One row of `Stream::Gate`. `gates` may be `x`.
   void (*gate)(GateKind kind, std::span<const float> gates, std::span<float> x);
-  // One row and head of `Stream::DeltaRule`.
-  void (*delta_rule)(const DeltaInputs& inputs, float* state, float* out);
+  // One row and head of `Stream::DeltaRule`. `to` may be `from`.
+  void (*delta_rule)(const DeltaInputs& inputs, const float* from, float* to,
+                     float* out);
 };
 VectorKernels SelectVectorKernels(InstructionSet set);
 
@@ -117,10 +118,10 @@ struct AttentionTask {
   int queries;
 };
 
-// The floats of scratch that a task needs, aligned to 64 bytes: its sums, and
-// the half-precision values of a latent page.
+// The floats of scratch that a task needs, aligned to 64 bytes: its sums, the
+// half-precision values of a latent page, and the halves of a quantised one.
 constexpr int AttentionScratchFloats(int head_dim) {
-  return (kTaskQueries + kPageTokens / 2) * RoundUp(head_dim, 32);
+  return (kTaskQueries + kPageTokens / 2 + kPageTokens) * RoundUp(head_dim, 32);
 }
 
 struct AttentionKernels {

@@ -273,7 +273,7 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
         const auto& [shape, data] = factor.weights;
         Panels panels = {data + start * shape.row_bytes(),
                          spacing * shape.row_bytes(), strands, shape.cols};
-        if (product.form == ExpertWeights::kBorrowed ||
+        if (product.form == ExpertWeights::kReadOnly ||
             (product.form == ExpertWeights::kPlain && first == 0)) {
           panels =
               Pack(panels, shape, columns - start - (strands - 1) * spacing,

@@ -49,11 +49,28 @@ HWY_INLINE F32 LoadHalves(const void* halves) {
       kF32, hn::LoadU(kF16, static_cast<const hwy::float16_t*>(halves)));
 }
 
+// Unlike `hn::Clamp`, it keeps a NaN: given one, x86's minimum and maximum are
+// their second operand.
+HWY_INLINE F32 Within(F32 x, F32 least, F32 most) {
+  return hn::Min(most, hn::Max(least, x));
+}
+
+// Magnitudes are compared as integers, among which NaNs are the largest.
+template <int kValues>
+HWY_INLINE float LargestMagnitude(const float* x) {
+  I32 largest = hn::Zero(kI32);
+  for (int i = 0; i < kValues; i += kLanes) {
+    largest =
+        hn::Max(largest, hn::BitCast(kI32, hn::Abs(hn::LoadU(kF32, x + i))));
+  }
+  return hwy::BitCastScalar<float>(hn::ReduceMax(kI32, largest));
+}
+
 // e^x to about one part in 10^7. It is exactly 1 at 0, and exactly 0 below -80,
 // which keeps denormals away. Above 88 it stays at its value there.
 HWY_INLINE F32 Exp(F32 x) {
-  const auto significant = hn::Gt(x, hn::Set(kF32, -80.0f));
-  x = hn::Clamp(x, hn::Set(kF32, -80.0f), hn::Set(kF32, 88.0f));
+  const auto negligible = hn::Le(x, hn::Set(kF32, -80.0f));
+  x = Within(x, hn::Set(kF32, -80.0f), hn::Set(kF32, 88.0f));
   // x = n ln 2 + r, with ln 2 in two parts so that the first product is exact.
   const I32 n = hn::NearestInt(hn::Mul(x, hn::Set(kF32, 1.442695041f)));
   const F32 whole = hn::ConvertTo(kF32, n);
@@ -65,7 +82,7 @@ HWY_INLINE F32 Exp(F32 x) {
     series = hn::MulAdd(series, r, hn::Set(kF32, 1 / factorial));
   }
   const I32 power = hn::ShiftLeft<23>(hn::Add(n, hn::Set(kI32, 127)));
-  return hn::IfThenElseZero(significant,
+  return hn::IfThenZeroElse(negligible,
                             hn::Mul(series, hn::BitCast(kF32, power)));
 }
 

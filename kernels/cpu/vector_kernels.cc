@@ -38,11 +38,7 @@ HWY_INLINE void StoreSome(F32 values, float* to, size_t lanes) {
 
 template <int kValues>
 HWY_INLINE void RoundBlock(const float* x, Int8Block<kValues>& out) {
-  F32 magnitudes = hn::Zero(kF32);
-  for (int i = 0; i < kValues; i += kLanes) {
-    magnitudes = hn::Max(magnitudes, hn::Abs(hn::LoadU(kF32, x + i)));
-  }
-  const float largest = hn::ReduceMax(kF32, magnitudes);
+  const float largest = LargestMagnitude<kValues>(x);
   const F32 steps_per_unit =
       hn::Set(kF32, 127 / std::max(largest, kLeastActivationRange));
   out.scale = largest / 127;
@@ -89,7 +85,8 @@ HWY_INLINE F32 TimesSigmoid(F32 x, F32 of) {
 
 HWY_INLINE F32 Activate(Activation::Kind kind, F32 x) {
   if (kind == Activation::kSilu) return TimesSigmoid(x, x);
-  if (kind == Activation::kRelu) return hn::ZeroIfNegative(x);
+  if (kind == Activation::kRelu)
+    return hn::IfThenZeroElse(hn::Le(x, hn::Zero(kF32)), x);
   // (1 + tanh(y)) / 2 is sigmoid(2 y).
   const F32 cubic =
       hn::MulAdd(hn::Mul(x, x), hn::Mul(x, hn::Set(kF32, 0.044715f)), x);
@@ -97,11 +94,11 @@ HWY_INLINE F32 Activate(Activation::Kind kind, F32 x) {
 }
 
 HWY_INLINE F32 ClampedProduct(F32 limit, F32 gate, F32 up) {
-  gate = hn::Min(gate, limit);
+  gate = hn::Min(limit, gate);
   const F32 steep = hn::Mul(gate, hn::Set(kF32, Activation::kClampedSlope));
   return hn::Mul(
       TimesSigmoid(gate, steep),
-      hn::Add(hn::Clamp(up, hn::Neg(limit), limit), hn::Set(kF32, 1.0f)));
+      hn::Add(Within(up, hn::Neg(limit), limit), hn::Set(kF32, 1.0f)));
 }
 
 void ActivateTile(const Activation& activation, const float* gate, int rows,
@@ -188,13 +185,14 @@ void Gate(GateKind kind, std::span<const float> gates, std::span<float> x) {
 }
 
 // The columns of a state do not meet, so it goes a vector of them at a time.
-void DeltaRule(const DeltaInputs& in, float* state, float* out) {
+void DeltaRule(const DeltaInputs& in, const float* from, float* to,
+               float* out) {
   const size_t cols = in.value.size();
   const F32 decay = hn::Set(kF32, in.decay);
   ForEachVector(cols, [&](size_t col, size_t lanes) {
     F32 recalled = hn::Zero(kF32);
     for (size_t i = 0; i < in.key.size(); ++i) {
-      recalled = hn::MulAdd(LoadSome(state + i * cols + col, lanes),
+      recalled = hn::MulAdd(LoadSome(from + i * cols + col, lanes),
                             hn::Set(kF32, in.key[i]), recalled);
     }
     const F32 error =
@@ -204,10 +202,11 @@ void DeltaRule(const DeltaInputs& in, float* state, float* out) {
         hn::Mul(error, hn::Set(kF32, in.strength * in.key_scale));
     F32 sum = hn::Zero(kF32);
     for (size_t i = 0; i < in.key.size(); ++i) {
-      float* cell = state + i * cols + col;
-      const F32 updated = hn::MulAdd(change, hn::Set(kF32, in.key[i]),
-                                     hn::Mul(LoadSome(cell, lanes), decay));
-      StoreSome(updated, cell, lanes);
+      const size_t cell = i * cols + col;
+      const F32 updated =
+          hn::MulAdd(change, hn::Set(kF32, in.key[i]),
+                     hn::Mul(LoadSome(from + cell, lanes), decay));
+      StoreSome(updated, to + cell, lanes);
       sum = hn::MulAdd(updated, hn::Set(kF32, in.query[i]), sum);
     }
     StoreSome(hn::Mul(sum, hn::Set(kF32, in.query_scale)), out + col, lanes);

@@ -21,10 +21,36 @@ constexpr float kNoScore = -1e30f;
 constexpr float kWeightScale = 0x1p14f;
 constexpr float kLargestHalf = 65504;
 
-__device__ uint16_t* HeadInPage(const KvPages& kv, int page, int kv_head,
-                                bool values) {
-  return reinterpret_cast<uint16_t*>(kv.data + page * kv.page_stride) +
-         ((values ? kv.kv_heads : 0) + kv_head) * kPageTokens * PaddedDim(kv);
+__device__ std::byte* HeadInPage(const KvPages& kv, int page, int kv_head,
+                                 bool values) {
+  return kv.data + page * kv.page_stride +
+         KeyPageBytes((values ? kv.kv_heads : 0) + kv_head, kv.head_dim,
+                      kv.type);
+}
+
+// Of value `i` of a quantised head.
+__device__ uint16_t& ScaleOf(const KvPages& kv, std::byte* head, int i) {
+  return reinterpret_cast<uint16_t*>(
+      head + kPageTokens * PaddedDim(kv))[i / kKvBlockValues];
+}
+
+// Each warp has one block.
+__device__ void StoreQ8(const KvPages& kv, std::byte* head, int i,
+                        float value) {
+  static_assert(kKvBlockValues == kWarpLanes);
+  // Compared as integers, NaNs are the largest magnitudes.
+  const uint32_t largest =
+      WarpReduce(__float_as_uint(value) & 0x7FFFFFFF,
+                 [](uint32_t a, uint32_t b) { return a > b ? a : b; });
+  const float wanted = __uint_as_float(largest) / 127;
+  const auto bits = static_cast<uint16_t>(
+      PackHalves(wanted > kMaxKvScale ? kMaxKvScale : wanted, 0));
+  const float scale = HalfToFloat(bits);
+  const float steps =
+      scale > 0 ? fminf(fmaxf(value / scale, -127.0f), 127.0f) : 0;
+  reinterpret_cast<int8_t*>(head)[i] =
+      static_cast<int8_t>(__float2int_rn(steps));
+  if (Lane() == 0) ScaleOf(kv, head, i) = bits;
 }
 
 __global__ void __launch_bounds__(kStoreThreads)
@@ -40,9 +66,13 @@ __global__ void __launch_bounds__(kStoreThreads)
     if (dim < kv.head_dim) {
       value = RowOf(from, blockIdx.x)[head * kv.head_dim + dim];
     }
-    if (fabsf(value) > kLargestHalf) value = copysignf(kLargestHalf, value);
-    HeadInPage(kv, slot / kPageTokens, head,
-               values)[slot % kPageTokens * PaddedDim(kv) + dim] =
+    if (fabsf(value) > kLargestHalf) {
+      value = isfinite(value) ? copysignf(kLargestHalf, value) : NAN;
+    }
+    std::byte* to = HeadInPage(kv, slot / kPageTokens, head, values);
+    const int i = slot % kPageTokens * PaddedDim(kv) + dim;
+    if (kv.type == KvType::kQ8) return StoreQ8(kv, to, i, value);
+    reinterpret_cast<uint16_t*>(to)[i] =
         static_cast<uint16_t>(PackHalves(value, 0));
   };
   store(args.keys, false);
@@ -145,6 +175,19 @@ __device__ float PackQuery(const KvPages& kv, const float* query,
   return unit;
 }
 
+// The eight halves from value `i` of a quantised head on.
+__device__ uint4 Widen(const KvPages& kv, std::byte* head, int i) {
+  const uint2 steps = *reinterpret_cast<const uint2*>(head + i);
+  const float scale = HalfToFloat(ScaleOf(kv, head, i));
+  const auto pair = [scale](uint32_t bytes) {
+    return PackHalves(
+        scale * static_cast<float>(static_cast<int8_t>(bytes)),
+        scale * static_cast<float>(static_cast<int8_t>(bytes >> 8)));
+  };
+  return {pair(steps.x), pair(steps.x >> 16), pair(steps.y),
+          pair(steps.y >> 16)};
+}
+
 // Starts to copy the tile's part of a page. The other positions may hold NaNs,
 // which a weight of zero would not hide, so they become zeros.
 __device__ void LoadPage(const AttendArgs& args, const AttentionTile& tile,
@@ -155,12 +198,19 @@ __device__ void LoadPage(const AttendArgs& args, const AttentionTile& tile,
 #pragma unroll 1
   for (int row = Thread() / 8; row < rows; row += Threads() / 8) {
     const int key = page * kPageTokens + row % kPageTokens;
-    const uint16_t* from = HeadInPage(kv, id, blockIdx.y, row >= kPageTokens) +
-                           row % kPageTokens * PaddedDim(kv);
+    const bool seen = key >= tile.first_key && key <= tile.last_key;
+    std::byte* head = HeadInPage(kv, id, blockIdx.y, row >= kPageTokens);
+    const int first = row % kPageTokens * PaddedDim(kv);
 #pragma unroll 1
     for (int i = Thread() % 8 * 8; i < PaddedDim(kv); i += 64) {
-      CopyAsync(stage + row * StageRowHalves(kv) + i, from + i,
-                key >= tile.first_key && key <= tile.last_key);
+      uint16_t* to = stage + row * StageRowHalves(kv) + i;
+      if (kv.type == KvType::kQ8) {
+        *reinterpret_cast<uint4*>(to) =
+            seen ? Widen(kv, head, first + i) : uint4{};
+      } else {
+        CopyAsync(to, reinterpret_cast<const uint16_t*>(head) + first + i,
+                  seen);
+      }
     }
   }
   CommitCopies();

@@ -1,5 +1,6 @@
-// Paged attention. A page holds halves: [keys, values][KV head][position]
-// [padded head]. A latent page has only the keys.
+// Paged attention. A page is [keys, values][KV head][position][padded head] of
+// halves. In a quantised page these are int8s, and each head's are followed by
+// their scales as [position][block]. A latent page has only the keys.
 //
 // A query is one head of one row. The queries of a sequence that share a KV
 // head are numbered by row and then by head, and a block takes a tile of them,

@@ -131,17 +131,20 @@ TEST(CudaRecurrence, MatchesOverManyRowsAndWideKeys) {
   ExpectConforms(Cuda(), kRounding, [](TestDevice& device) {
     const Tensor<float> state = device.Random(3, 2 * 130 + 5);
     const Tensor<float> mixed = device.Blank(70, state.cols);
+    const Tensor<float> next = device.Blank(3, state.cols);
     const std::array batch = {SequenceRows{0, 70, 9}};
-    device.stream().Convolve(device.Random(70, state.cols),
-                             device.Random(state.cols, 4), batch,
-                             std::array{state.data}, mixed);
+    device.stream().Convolve(
+        device.Random(70, state.cols), device.Random(state.cols, 4), batch,
+        std::array{StateUpdate{state.data, next.data}}, mixed);
     const Tensor<float> out = device.Blank(70, 5);
     device.stream().DeltaRule(
         {1, 1, 130, 5, false, device.Put(Values{-0.1f}, 1).data}, mixed,
         device.Random(70, 1), device.Random(70, 1), batch,
-        std::array{device.Random(130, 5).data}, out);
+        std::array{
+            StateUpdate{device.Random(130, 5).data, device.Blank(130, 5).data}},
+        out);
     Values results = device.Get(out);
-    std::ranges::copy(device.Get(state), std::back_inserter(results));
+    std::ranges::copy(device.Get(next), std::back_inserter(results));
     return results;
   });
 }

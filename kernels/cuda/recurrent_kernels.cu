@@ -16,17 +16,15 @@ __global__ void __launch_bounds__(kConvolveThreads)
   if (col >= args.x.cols) return;
   const StateRows sequence = args.sequences[blockIdx.x];
   const int past = args.weights.cols - 1;
-  const Tensor<float> state = {sequence.state, past, args.x.cols};
+  const StateUpdate& state = sequence.state;
   // Row i of the state followed by the sequence's rows.
   const auto input = [&](int i) {
     if (i >= past) return RowOf(args.x, sequence.first_row + i - past)[col];
-    return sequence.fresh ? 0.0f : RowOf(state, i)[col];
+    return state.from == nullptr ? 0.0f : state.from[i * args.x.cols + col];
   };
 
-  // Only the first slice reaches back into the state, so it may replace it.
   const int slice = static_cast<int>(blockIdx.z);
-  const int length =
-      max(past, CeilDiv(sequence.rows, static_cast<int>(gridDim.z)));
+  const int length = CeilDiv(sequence.rows, static_cast<int>(gridDim.z));
   const int end = min(sequence.rows, (slice + 1) * length);
   for (int row = slice * length; row < end; ++row) {
     float sum = 0;
@@ -37,7 +35,7 @@ __global__ void __launch_bounds__(kConvolveThreads)
   }
   if (slice > 0) return;
   for (int i = 0; i < past; ++i) {
-    RowOf(state, i)[col] = input(sequence.rows + i);
+    state.to[i * args.x.cols + col] = input(sequence.rows + i);
   }
 }
 
@@ -75,8 +73,9 @@ __global__ void __launch_bounds__(kDeltaRuleThreads)
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const int k = i * kColumnLanes + part;
-    const bool stored = real && k < params.key_dim && !sequence.fresh;
-    state[i] = stored ? sequence.state[k * params.value_dim + col] : 0;
+    const bool stored =
+        real && k < params.key_dim && sequence.state.from != nullptr;
+    state[i] = stored ? sequence.state.from[k * params.value_dim + col] : 0;
   }
 
   const float query_length = 1 / sqrtf(static_cast<float>(params.key_dim));
@@ -114,7 +113,7 @@ __global__ void __launch_bounds__(kDeltaRuleThreads)
   for (int i = 0; i < kEach; ++i) {
     const int k = i * kColumnLanes + part;
     if (real && k < params.key_dim) {
-      sequence.state[k * params.value_dim + col] = state[i];
+      sequence.state.to[k * params.value_dim + col] = state[i];
     }
   }
 }

@@ -12,10 +12,9 @@ namespace amoeba::cuda {
 
 // The rows of a sequence, and one of its states.
 struct StateRows {
-  float* state;
+  StateUpdate state;
   int32_t first_row;
   int32_t rows;
-  bool fresh;  // The state counts as zeros.
 };
 
 // The grid is [sequence][run of a block's worth of columns][slice of the rows],

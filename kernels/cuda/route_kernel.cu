@@ -54,9 +54,12 @@ __global__ void __launch_bounds__(kWarpLanes)
   const float* logits = RowOf(args.logits, blockIdx.x);
   const int count = args.logits.cols;
   float largest = -FLT_MAX;
+  float damage = 0;  // A NaN counts even if its expert is not chosen.
   for (int i = Lane(); i < count; i += kWarpLanes) {
     largest = fmaxf(largest, logits[i]);
+    if (isnan(logits[i])) damage = NAN;
   }
+  damage = WarpSum(damage);
   largest = WarpMax(largest);
   const auto mass = [&](int i) {
     return rule.sigmoid ? Sigmoid(logits[i]) : expf(logits[i] - largest);
@@ -90,7 +93,8 @@ __global__ void __launch_bounds__(kWarpLanes)
   }
   if (rule.normalize) total = fmaxf(chosen, FLT_MIN);
   for (int i = Lane(); i < args.experts.cols; i += kWarpLanes) {
-    RowOf(args.weights, blockIdx.x)[i] = mass(experts[i]) / total * rule.scale;
+    RowOf(args.weights, blockIdx.x)[i] =
+        mass(experts[i]) / total * rule.scale - damage;
   }
 }
 

@@ -129,7 +129,7 @@ class CudaStream final : public Stream {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<float* const> states,
+                const SequenceBatch& batch, std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     const Kernel<ConvolveArgs> kernel = ConvolveKernel();
     const std::span<const StateRows> sequences = PairUp(batch, states);
@@ -146,7 +146,8 @@ class CudaStream final : public Stream {
 
   void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
                  Tensor<const float> time_steps, Tensor<const float> strengths,
-                 const SequenceBatch& batch, std::span<float* const> states,
+                 const SequenceBatch& batch,
+                 std::span<const StateUpdate> states,
                  Tensor<float> out) override {
     if (params.key_dim > kMaxDeltaRuleKeyDim) {
       return status_.Update(
@@ -223,12 +224,11 @@ class CudaStream final : public Stream {
  private:
   // Gives each sequence an equal run of `states`.
   std::span<const StateRows> PairUp(const SequenceBatch& batch,
-                                    std::span<float* const> states) {
+                                    std::span<const StateUpdate> states) {
     state_rows_.clear();
     for (size_t i = 0; i < states.size(); ++i) {
       const SequenceRows& sequence = batch[i / (states.size() / batch.size())];
-      state_rows_.push_back({states[i], sequence.first_row, sequence.rows,
-                             sequence.first_position == 0});
+      state_rows_.push_back({states[i], sequence.first_row, sequence.rows});
     }
     return state_rows_;
   }

@@ -82,27 +82,70 @@ void DeltaStep(const DeltaInputs& in, Tensor<float> state, float* out) {
   }
 }
 
-// A page is [keys, values][kPageTokens][kv_heads * head_dim].
-uint16_t* KvRow(const KvPages& kv, std::span<const int32_t> pages, int position,
-                bool values) {
-  auto* page = reinterpret_cast<uint16_t*>(
-      kv.data + pages[position / kPageTokens] * kv.page_stride);
+// A page is [keys, values][kPageTokens][kv_heads][block]. A block is its
+// halves, or its scale and then its int8s.
+std::byte* HeadAt(const KvPages& kv, std::span<const int32_t> pages,
+                  int position, int kv_head, bool values) {
   const int64_t row =
       (values && kv.latent_dim == 0 ? kPageTokens : 0) + position % kPageTokens;
-  return page + row * kv.kv_heads * kv.head_dim;
+  return kv.data + pages[position / kPageTokens] * kv.page_stride +
+         (row * kv.kv_heads + kv_head) * KeyPageBytes(1, kv.head_dim, kv.type) /
+             kPageTokens;
+}
+
+struct Q8Block {
+  uint16_t scale;
+  int8_t steps[kKvBlockValues];
+};
+
+void StoreHead(const KvPages& kv, const float* from, std::byte* to) {
+  std::vector<float> values(RoundUp(kv.head_dim, kKvBlockValues));
+  for (int i = 0; i < kv.head_dim; ++i) {
+    values[i] =
+        std::isfinite(from[i]) ? std::clamp(from[i], -kMaxHalf, kMaxHalf) : NAN;
+  }
+  if (kv.type == KvType::kF16) {
+    std::ranges::transform(values, reinterpret_cast<uint16_t*>(to),
+                           FloatToHalf);
+    return;
+  }
+  auto* block = reinterpret_cast<Q8Block*>(to);
+  for (size_t first = 0; first < values.size();
+       first += kKvBlockValues, ++block) {
+    float largest = 0;
+    for (const float value : std::span(values).subspan(first, kKvBlockValues)) {
+      largest = std::isnan(value) ? value : std::max(largest, std::abs(value));
+    }
+    *block = {FloatToHalf(std::min(largest / 127, kMaxKvScale))};
+    const float scale = HalfToFloat(block->scale);
+    for (int i = 0; scale > 0 && i < kKvBlockValues; ++i) {
+      block->steps[i] = static_cast<int8_t>(std::nearbyint(
+          std::clamp(values[first + i] / scale, -127.0f, 127.0f)));
+    }
+  }
+}
+
+float StoredValue(const KvPages& kv, const std::byte* head, int i) {
+  if (kv.type == KvType::kF16)
+    return HalfToFloat(reinterpret_cast<const uint16_t*>(head)[i]);
+  const Q8Block& block =
+      reinterpret_cast<const Q8Block*>(head)[i / kKvBlockValues];
+  return HalfToFloat(
+      FloatToHalf(HalfToFloat(block.scale) *
+                  static_cast<float>(block.steps[i % kKvBlockValues])));
 }
 
 void AttendHead(const AttentionParams& params, const float* query,
                 const SequenceRows& sequence, int own_position,
                 const KvPages& kv, int heads, int head, float* out) {
   const auto [first, last] = KeysSeen(params, sequence, own_position);
-  const int offset = head / (heads / kv.kv_heads) * kv.head_dim;
+  const int kv_head = head / (heads / kv.kv_heads);
   std::vector<double> scores;
   for (int position = first; position <= last; ++position) {
-    const uint16_t* key = KvRow(kv, sequence.pages, position, false) + offset;
+    const std::byte* key = HeadAt(kv, sequence.pages, position, kv_head, false);
     double dot = 0;
     for (int i = 0; i < kv.head_dim; ++i) {
-      dot += double{query[i]} * HalfToFloat(key[i]);
+      dot += double{query[i]} * StoredValue(kv, key, i);
     }
     scores.push_back(dot * params.score_scale);
     if (params.position_bias != nullptr) {
@@ -116,9 +159,10 @@ void AttendHead(const AttentionParams& params, const float* query,
   for (double& score : scores) total += score = std::exp(score - largest);
   std::vector<double> sums(kv.value_dim());
   for (int position = first; position <= last; ++position) {
-    const uint16_t* value = KvRow(kv, sequence.pages, position, true) + offset;
+    const std::byte* value =
+        HeadAt(kv, sequence.pages, position, kv_head, true);
     for (int i = 0; i < kv.value_dim(); ++i) {
-      sums[i] += scores[position - first] * HalfToFloat(value[i]);
+      sums[i] += scores[position - first] * StoredValue(kv, value, i);
     }
   }
   for (int i = 0; i < kv.value_dim(); ++i) {
@@ -187,16 +231,16 @@ class ReferenceStream final : public HostStream {
 
   void StoreKv(Tensor<const float> keys, Tensor<const float> values,
                const SequenceBatch& batch, const KvPages& kv) override {
-    const auto to_half = [](float value) {
-      return FloatToHalf(std::clamp(value, -kMaxHalf, kMaxHalf));
-    };
     for (int row = 0; row < keys.rows; ++row) {
       const auto [position, pages] = PlaceOf(batch, row);
-      std::ranges::transform(keys.RowSpan(row),
-                             KvRow(kv, pages, position, false), to_half);
-      if (kv.latent_dim > 0) continue;
-      std::ranges::transform(values.RowSpan(row),
-                             KvRow(kv, pages, position, true), to_half);
+      for (int head = 0; head < kv.kv_heads; ++head) {
+        const int first = head * kv.head_dim;
+        StoreHead(kv, keys.Row(row) + first,
+                  HeadAt(kv, pages, position, head, false));
+        if (kv.latent_dim > 0) continue;
+        StoreHead(kv, values.Row(row) + first,
+                  HeadAt(kv, pages, position, head, true));
+      }
     }
   }
 
@@ -217,24 +261,26 @@ class ReferenceStream final : public HostStream {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<float* const> states,
+                const SequenceBatch& batch, std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     for (size_t i = 0; i < batch.size(); ++i) {
       ConvolveColumns(x, weights, batch[i], 0, x.cols, states[i], out);
+      const Tensor<float> sums = out.Rows(batch[i].first_row, batch[i].rows);
+      Gate(GateKind::kSigmoid, sums, sums);
     }
-    Gate(GateKind::kSigmoid, out, out);
   }
 
   void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
                  Tensor<const float> time_steps, Tensor<const float> strengths,
-                 const SequenceBatch& batch, std::span<float* const> states,
+                 const SequenceBatch& batch,
+                 std::span<const StateUpdate> states,
                  Tensor<float> out) override {
     for (auto next = states.begin(); const SequenceRows& sequence : batch) {
       for (int head = 0; head < params.value_heads; ++head) {
-        const Tensor<float> state = {*next++, params.key_dim, params.value_dim};
-        if (sequence.first_position == 0) {
-          std::fill_n(state.data, state.size(), 0.0f);
-        }
+        const auto [from, to] = *next++;
+        const Tensor<float> state = {to, params.key_dim, params.value_dim};
+        std::fill_n(to, state.size(), 0.0f);
+        if (from != nullptr) std::copy_n(from, state.size(), to);
         for (int i = 0; i < sequence.rows; ++i) {
           const int row = sequence.first_row + i;
           DeltaStep({params, mixed.Row(row), time_steps.Row(row),

@@ -141,14 +141,15 @@ class DeferredStream final : public Stream, private DeferredHandle {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<float* const> states,
+                const SequenceBatch& batch, std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     Defer(&Stream::Convolve, x, weights, KeepBatch(batch), Keep(states), out);
   }
 
   void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
                  Tensor<const float> time_steps, Tensor<const float> strengths,
-                 const SequenceBatch& batch, std::span<float* const> states,
+                 const SequenceBatch& batch,
+                 std::span<const StateUpdate> states,
                  Tensor<float> out) override {
     Defer(&Stream::DeltaRule, params, mixed, time_steps, strengths,
           KeepBatch(batch), Keep(states), out);

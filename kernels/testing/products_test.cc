@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -196,6 +197,30 @@ TEST_P(Conformance, ExpertsMatchWithBiasesForEveryActivation) {
   }
 }
 
+TEST_P(Conformance, ANanWithinAnExpertReachesItsOutput) {
+  using enum Activation::Kind;
+  for (const WeightType type :
+       {WeightType::kF32, WeightType::kQ8_0, WeightType::kQ4_K}) {
+    for (const Activation::Kind kind : {kSilu, kRelu, kGelu, kClamped}) {
+      for (const auto bias : {&ExpertBiases::gate, &ExpertBiases::up}) {
+        TestDevice device(GetParam().make(1));
+        const Matrix inward = device.RandomMatrix({WeightType::kF32, 256, 8});
+        const std::array rows = {0};
+        ExpertGroup group = {
+            {inward, inward, device.RandomMatrix({type, 8, 256})}, rows, rows};
+        Values damaged(256);
+        damaged[3] = NAN;
+        group.biases.*bias = device.Put(damaged, 256).data;
+        const Tensor<float> out = device.Put(Values(8), 8);
+        device.stream().RunExperts({kind, 0.8f}, device.Random(1, 8),
+                                   {&group, 1}, out);
+        EXPECT_TRUE(std::isnan(device.Get(out)[0]))
+            << FormatOf(type).name << ", activation " << int{kind};
+      }
+    }
+  }
+}
+
 TEST_P(Conformance, AnExpertWithFewRowsMayBeWiderThanTheLimit) {
   ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
     const MatrixShape inward = {WeightType::kQ8_0, 1100, 32};
@@ -211,7 +236,7 @@ TEST_P(Conformance, AnExpertWithFewRowsMayBeWiderThanTheLimit) {
   });
 }
 
-TEST_P(Conformance, AnExpertGivesTheSameBitsBorrowedPlainAndOncePacked) {
+TEST_P(Conformance, AnExpertGivesTheSameBitsReadOnlyPlainAndOncePacked) {
   if (!GetParam().make(1)->packs_in_place()) return;
   std::mt19937 random(1);
   for (const BlockFormat& format : kBlockFormats) {
@@ -242,7 +267,7 @@ TEST_P(Conformance, AnExpertGivesTheSameBitsBorrowedPlainAndOncePacked) {
     };
     const Values expected = run(packed);
     for (const ExpertWeights::Form form :
-         {ExpertWeights::kBorrowed, ExpertWeights::kPlain,
+         {ExpertWeights::kReadOnly, ExpertWeights::kPlain,
           ExpertWeights::kPacked}) {
       plain.weights.form = form;
       EXPECT_TRUE(run(plain) == expected) << int{form};

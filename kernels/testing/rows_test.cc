@@ -132,6 +132,15 @@ TEST_P(Conformance, RouteGivesValidExpertsForNans) {
   EXPECT_EQ(device.Get(experts), (std::vector{0, 1, 2}));
 }
 
+TEST_P(Conformance, RouteKeepsTheNanOfAnExpertThatItDoesNotChoose) {
+  TestDevice device(GetParam().make(1));
+  const Tensor<float> weights = device.Put(Values(2), 2);
+  device.stream().Route({.normalize = true}, nullptr,
+                        device.Put(Values{3, 2, 1, NAN}, 4),
+                        device.Blank<int32_t>(1, 2), weights);
+  EXPECT_TRUE(std::isnan(device.Get(weights)[0]));
+}
+
 TEST_P(Conformance, CombineAndAddScaledMatch) {
   ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
     const Tensor<float> x = device.Random(2, 37);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
@@ -18,6 +19,7 @@ struct AttentionCase {
   int latent_dim = 0;
   bool sinks = false;
   bool position_bias = false;
+  KvType type = KvType::kF16;
 };
 
 constexpr auto kAttentionCases = std::to_array<AttentionCase>({
@@ -30,6 +32,17 @@ constexpr auto kAttentionCases = std::to_array<AttentionCase>({
     {.heads = 1, .kv_heads = 1, .head_dim = 576, .latent_dim = 512},
     {.heads = 4, .kv_heads = 2, .head_dim = 16, .window = 20, .sinks = true},
     {.heads = 3, .kv_heads = 3, .head_dim = 12, .position_bias = true},
+    {.heads = 4, .kv_heads = 2, .head_dim = 64, .type = KvType::kQ8},
+    {.heads = 2,
+     .kv_heads = 2,
+     .head_dim = 40,
+     .window = 37,
+     .type = KvType::kQ8},
+    {.heads = 2,
+     .kv_heads = 1,
+     .head_dim = 72,
+     .latent_dim = 40,
+     .type = KvType::kQ8},
 });
 
 constexpr std::array kBuckets = {0, 1, 1, 2, 3, 4, 4};
@@ -68,8 +81,8 @@ Values AttendInChunks(TestDevice& device, const AttentionCase& test,
   constexpr int kLength = 110;
   constexpr std::array<std::array<int32_t, 4>, 2> kPages = {
       {{5, 0, 7, 2}, {1, 6, 3, 4}}};
-  const KvPages kv =
-      device.BlankPages(8, test.kv_heads, test.head_dim, test.latent_dim);
+  const KvPages kv = device.BlankPages(8, test.kv_heads, test.head_dim,
+                                       test.latent_dim, test.type);
   const int width = test.heads * test.head_dim;
   const int kv_width = test.kv_heads * test.head_dim;
   const std::array all = {device.Random(2 * kLength, width),
@@ -138,8 +151,31 @@ TEST_P(Conformance, AttentionMatchesOverAFixedSetOfKeys) {
   });
 }
 
-// Two sequences through a convolution and the delta rule, whose states start as
-// NaNs.
+TEST_P(Conformance, AKeyOrValueThatIsNotFiniteReachesTheRowsThatSeeIt) {
+  for (const KvType type : {KvType::kF16, KvType::kQ8}) {
+    for (const float bad : {NAN, INFINITY}) {
+      for (const bool in_key : {true, false}) {
+        TestDevice device(GetParam().make(1));
+        const KvPages kv = device.BlankPages(2, 1, 8, 0, type);
+        Values damaged(size_t{40} * 8, 1);
+        damaged[8] = bad;
+        const std::array both = {device.Put(damaged, 8), device.Random(40, 8)};
+        const std::array pages = {1, 0};
+        const std::array batch = {SequenceRows{0, 40, 0, pages}};
+        const Tensor<float> out = device.Blank(40, 8);
+        device.stream().StoreKv(both[in_key ? 0 : 1], both[in_key ? 1 : 0],
+                                batch, kv);
+        device.stream().Attend({}, device.Random(40, 8), batch, kv, out);
+        EXPECT_TRUE(std::isnan(device.Get(out.Rows(39, 1))[0]))
+            << bad << (in_key ? " in a key" : " in a value") << " of type "
+            << static_cast<int>(type);
+      }
+    }
+  }
+}
+
+// Two sequences through a convolution and the delta rule. Each chunk runs
+// twice, which would show a state that it changed.
 Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
   constexpr int kLength = 11;
   const int heads = params.value_heads;
@@ -152,11 +188,8 @@ Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
   Values rates(heads);
   for (int i = 0; i < heads; ++i) rates[i] = -0.1f * static_cast<float>(i + 1);
   params.decay_rates = device.Put(rates, heads).data;
-  const std::array past = {device.Blank(3, channels).data,
-                           device.Blank(3, channels).data};
-  std::vector<float*> states(size_t{2} * heads);
-  for (float*& state : states)
-    state = device.Blank(params.key_dim, params.value_dim).data;
+  std::vector<StateUpdate> past(2);
+  std::vector<StateUpdate> states(size_t{2} * heads);
 
   return InChunks(device, kLength, chunk, [&](int first, int rows) {
     const std::array batch = {SequenceRows{0, rows, first},
@@ -166,9 +199,16 @@ Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
     };
     const Tensor<float> mixed = device.Blank(2 * rows, channels);
     const Tensor<float> out = device.Blank(2 * rows, heads * params.value_dim);
-    device.stream().Convolve(pick(0), weights, batch, past, mixed);
-    device.stream().DeltaRule(params, mixed, pick(1), pick(2), batch, states,
-                              out);
+    for (StateUpdate& state : past)
+      state = {state.to, device.Blank(3, channels).data};
+    for (StateUpdate& state : states) {
+      state = {state.to, device.Blank(params.key_dim, params.value_dim).data};
+    }
+    for (int run = 0; run < 2; ++run) {
+      device.stream().Convolve(pick(0), weights, batch, past, mixed);
+      device.stream().DeltaRule(params, mixed, pick(1), pick(2), batch, states,
+                                out);
+    }
     return out;
   });
 }

@@ -49,10 +49,11 @@ Matrix TestDevice::Pack(const MatrixShape& shape,
 }
 
 KvPages TestDevice::BlankPages(int pages, int kv_heads, int head_dim,
-                               int latent_dim) {
-  const int64_t stride =
-      (latent_dim > 0 ? KeyPageBytes : KvPageBytes)(kv_heads, head_dim) + 4096;
-  return {Poisoned(pages * stride), stride, kv_heads, head_dim, latent_dim};
+                               int latent_dim, KvType type) {
+  KvPages kv = {nullptr, 0, kv_heads, head_dim, latent_dim, type};
+  kv.page_stride = kv_heads * kv.head_bytes() + 4096;
+  kv.data = Poisoned(pages * kv.page_stride);
+  return kv;
 }
 
 std::byte* TestDevice::Poisoned(int64_t bytes) {

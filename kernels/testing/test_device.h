@@ -46,7 +46,8 @@ class TestDevice {
   Matrix RandomMatrix(const MatrixShape& shape);
   Matrix Pack(const MatrixShape& shape, std::span<const std::byte> bytes);
   // Full of NaNs, with unused space between the pages.
-  KvPages BlankPages(int pages, int kv_heads, int head_dim, int latent_dim);
+  KvPages BlankPages(int pages, int kv_heads, int head_dim, int latent_dim,
+                     KvType type = KvType::kF16);
 
  private:
   std::byte* Poisoned(int64_t bytes);

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//cache:__subpackages__",
@@ -15,5 +15,32 @@ cc_library(
         "placement.h",
         "step_plan.h",
     ],
-    deps = ["@conda//:abseil"],
+    deps = [
+        "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "wire",
+    srcs = ["wire.cc"],
+    hdrs = ["wire.h"],
+    deps = [
+        ":control",
+        "//base:members",
+        "//proto:worker_grpc",
+        "@conda//:glog",
+    ],
+)
+
+cc_test(
+    name = "wire_test",
+    size = "small",
+    srcs = ["wire_test.cc"],
+    tags = ["no_asan"],
+    deps = [
+        ":wire",
+        "//base:members",
+        "@conda//:gtest",
+    ],
 )

@@ -1,4 +1,5 @@
 // The messages between the coordinator and a worker, free of any wire format.
+// Each struct has the members of its message in proto/worker.proto, in order.
 //
 //   worker                coordinator
 //   Hello          ──►
@@ -23,12 +24,13 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/tensor.h"
 #include "model/protocol/placement.h"
 #include "model/protocol/step_plan.h"
 
 namespace amoeba {
 
-// Same bits depend on the last four fields.
+// Same bits depend on the last five fields.
 struct Hello {
   std::string host;
   int64_t pid = 0;
@@ -38,6 +40,7 @@ struct Hello {
   std::string model_fingerprint;
   std::string backend;
   std::vector<std::string> instruction_sets;  // Those it can run, best first.
+  KvType kv_type = KvType::kF16;
 };
 
 struct Loaded {
@@ -46,8 +49,9 @@ struct Loaded {
   int32_t max_batch_tokens = 0;
   int32_t expert_slots = 0;
   int64_t budget_bytes = 0;
-  std::string memory_plan;  // For people.
-  int32_t spill_slots = 0;  // Each can keep a KV page outside the pool.
+  std::string memory_plan;   // For people.
+  int32_t spill_slots = 0;   // Each can keep a KV page outside the pool.
+  int32_t prefix_pages = 0;  // Of `kv_pages`, for old prefixes; 0 is all.
 };
 
 // The worker cannot go on, and leaves.
@@ -79,6 +83,8 @@ struct StepResult {
   // One of them failed, so none can be trusted. The step ran all the same, and
   // only the sequences that hold a restored page have wrong samples.
   bool moves_failed = false;
+  int64_t stall_micros =
+      0;  // The part of `run_micros` spent waiting for experts.
 };
 
 // Where the other ranks of an epoch reach this worker.

@@ -2,7 +2,7 @@
 //
 // A plan carries all that a worker needs, so workers keep nothing about a
 // sequence but the bytes in its KV pages. Running a step again is harmless,
-// unless the model has recurrent layers.
+// since it overwrites nothing that it reads.
 #ifndef AMOEBA_MODEL_PROTOCOL_STEP_PLAN_H_
 #define AMOEBA_MODEL_PROTOCOL_STEP_PLAN_H_
 
@@ -46,13 +46,20 @@ struct LogitRow {
   std::optional<int32_t> forced_token;
 };
 
+// Where the recurrent state goes once `rows` of a chunk have run.
+struct StateWrite {
+  int32_t rows = 0;
+  std::vector<int32_t> pages;
+};
+
 // Consecutive tokens of one sequence: a piece of a prefill, or a decode row and
 // any drafted tokens after it.
 struct SequenceChunk {
   int32_t first_position = 0;
   std::vector<int32_t> tokens;
-  // Page i holds positions from i * kPageTokens. Covers the chunk's last token.
-  std::vector<int32_t> pages;
+  // A table for each group of page_layout.h, up to the chunk's last token. Page
+  // i holds positions from i * kPageTokens. Before a window, any page will do.
+  std::vector<std::vector<int32_t>> pages;
   std::vector<LogitRow> logit_rows;  // Ascending.
   SamplingParams sampling;
   // Only with penalties and a row to sample: the sequence from its start to the
@@ -60,11 +67,14 @@ struct SequenceChunk {
   // what comes up to and including itself.
   std::vector<int32_t> history;
   int32_t prompt_length = 0;
-  // The second table of page_layout.h.
-  std::vector<int32_t> fixed_pages;
-  // With an encoder: the length of the source text and, only in the chunk that
-  // starts at position 0, its tokens.
+  // With recurrent layers: the state before the chunk, unless that starts at
+  // position 0, and those to write, of which the last is after all its rows.
+  std::vector<int32_t> state;
+  std::vector<StateWrite> next_states;
+  // With an encoder: the length of the source text, its pages and, only in the
+  // chunk that starts at position 0, its tokens.
   int32_t source_length = 0;
+  std::vector<int32_t> source_pages;
   std::vector<int32_t> source;
 };
 
@@ -102,6 +112,8 @@ struct TokenLogprob {
 
 // Log-probabilities are the model's own, before penalties and temperature.
 struct SampledToken {
+  static constexpr int32_t kNotFinite = -1;  // The token, if a logit was not.
+
   int32_t token = 0;
   float logprob = 0;
   std::vector<TokenLogprob> top;  // Most likely first.

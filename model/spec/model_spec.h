@@ -25,6 +25,7 @@ struct ModelSpec {
   std::vector<std::string> files;  // Paths of the weight files.
   // Equal for equal weights and settings, wherever the files lie.
   std::string fingerprint;
+  KvType kv_type = KvType::kF16;  // The user's choice, not the checkpoint's.
 
   int hidden = 0;
   int vocab_size = 0;

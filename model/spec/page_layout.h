@@ -1,6 +1,7 @@
 #ifndef AMOEBA_MODEL_SPEC_PAGE_LAYOUT_H_
 #define AMOEBA_MODEL_SPEC_PAGE_LAYOUT_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -8,37 +9,56 @@
 
 namespace amoeba {
 
-// Where a sequence's state lies in the pages of the KV pool.
+// Where a sequence's state lies in the pages of the KV pool, which all have one
+// size.
 //
-// A sequence has two page tables. One grows with its tokens, and each of those
-// pages holds `kPageTokens` positions for all layers side by side. The other is
-// fixed when it starts. It holds the keys and values of its source text, in the
-// same form, or the states of the recurrent layers.
+// Attention layers form groups. A sequence has a page table for each group, and
+// one of its pages holds `kPageTokens` positions for that group's layers side
+// by side. A source text's keys and values have a table of the same form. The
+// states of all recurrent layers are cut up over a set of `state_pages` pages.
 struct PageLayout {
-  // A run of floats within one of the fixed pages.
+  // Layers that keep the same positions, in the same type.
+  struct Group {
+    int window = 0;  // As in `AttentionSpec`; 0 keeps all.
+    KvType type = KvType::kF16;
+
+    // The first page that a row at `position` reads.
+    int FirstPage(int position) const {
+      return window > 0 ? std::max(0, position + 1 - window) / kPageTokens : 0;
+    }
+  };
+
+  // A run of floats within a set of state pages.
   struct Piece {
-    int page = 0;  // Index into the table.
+    int page = 0;  // Index into the set.
     int64_t offset = 0;
   };
 
   struct Layer {
-    // Of its keys and values in a page. An encoder's layers all have 0: they
+    // Of its keys and values. An encoder's layers all have offset 0: they
     // borrow the room that cross-attention fills once they are done.
+    int group = 0;
     int64_t offset = 0;
     // For a recurrent layer.
     Piece convolution;
     std::vector<Piece> heads;
   };
 
+  PageLayout() = default;
   explicit PageLayout(const ModelSpec& spec);
 
-  int FixedPages(int source_tokens) const {
-    return state_pages + CeilDiv(source_tokens, kPageTokens);
+  // What the tables of a sequence of `tokens` need at most. A window's table
+  // has room for a chunk of prefill besides.
+  int TokenPages(int tokens) const;
+  // The same with a source text, and a state before and after a step.
+  int SequencePages(int tokens, int source_tokens) const {
+    return TokenPages(tokens) + CeilDiv(source_tokens, kPageTokens) +
+           2 * state_pages;
   }
 
   int64_t page_bytes = 0;
-  // If there are any, running a step twice is not harmless.
   int state_pages = 0;
+  std::vector<Group> groups = std::vector<Group>(1);
   std::vector<Layer> layers;
 };
 

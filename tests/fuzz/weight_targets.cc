@@ -31,8 +31,7 @@ void RunAStep(const ModelSpec& spec) {
   CHECK(runner.ok()) << runner.status();
   const std::vector<int32_t> tokens = {0, spec.vocab_size - 1};
   const absl::Status ran =
-      runner->Run({WithFixedState(ChunkOf(tokens, 0, 2), spec, tokens, 1)})
-          .status();
+      runner->Run({runner->Chunk(tokens, 0, 2, tokens)}).status();
   CHECK(ran.ok()) << ran;
 }
 

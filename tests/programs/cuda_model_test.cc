@@ -17,28 +17,28 @@ namespace {
 using Logits = SoloRunner::Logits;
 
 constexpr int kLength = 36;  // More than a page.
-constexpr int kPagesEach = 8;
 constexpr int kAllExperts = 13;
 
 class CudaModel : public testing::TestWithParam<TinyModel::Options> {
  protected:
   SoloRunner MakeRunner(std::string_view backend, int slots = kAllExperts) {
-    return SoloRunner::Create(model_.spec(),
-                              {.max_seq_length = 64,
-                               .max_batch_tokens = 2 * kLength,
-                               .kv_pages = 2 * kPagesEach,
-                               .expert_slots = slots,
-                               .reader_threads = 2},
-                              NamedBackend(backend))
+    return SoloRunner::Create(
+               model_.spec(),
+               {.max_seq_length = 64,
+                .max_batch_tokens = 2 * kLength,
+                .kv_pages = 2 * SoloRunner::PagesEach(model_.spec(), 64),
+                .expert_slots = slots,
+                .reader_threads = 2},
+               NamedBackend(backend))
         .value();
   }
 
-  SequenceChunk Part(int sequence, int first, int end) {
+  static SequenceChunk Part(SoloRunner& runner, int sequence, int first,
+                            int end) {
     std::vector<int32_t> tokens(kLength);
     std::iota(tokens.begin(), tokens.end(), 50 * sequence);
-    const int page = sequence * kPagesEach;
-    return WithFixedState(ChunkOf(tokens, first, end, page), model_.spec(),
-                          std::span(tokens).last(9), page + 2);
+    return runner.Chunk(tokens, first, end, std::span(tokens).last(9),
+                        sequence);
   }
 
   const TinyModel model_{GetParam()};
@@ -49,20 +49,24 @@ INSTANTIATE_TEST_SUITE_P(Models, CudaModel,
                              {{.type = WeightType::kBF16},
                               {.type = WeightType::kQ4_K, .hidden = 256},
                               {.kind = TinyModel::Kind::kEncoderDecoder},
-                              {.kind = TinyModel::Kind::kHybrid}}));
+                              {.kind = TinyModel::Kind::kHybrid},
+                              {.kind = TinyModel::Kind::kHybrid,
+                               .kv_type = KvType::kQ8}}));
 
 TEST_P(CudaModel, GivesTheSameBitsForAnyChunksBatchAndCache) {
-  const Logits whole = MakeRunner("cuda").Run({Part(0, 0, kLength)}).value();
+  SoloRunner plain = MakeRunner("cuda");
+  const Logits whole = plain.Run({Part(plain, 0, 0, kLength)}).value();
   ASSERT_TRUE(std::isfinite(whole.back()[0]));
   ASSERT_TRUE(whole.front() != whole.back());
 
   // With one slot, every copy must wait for the expert before it.
   SoloRunner runner = MakeRunner("cuda", 1);
-  Logits pieces = runner.Run({Part(1, 0, 5), Part(0, 0, 23)}).value();
+  Logits pieces =
+      runner.Run({Part(runner, 1, 0, 5), Part(runner, 0, 0, 23)}).value();
   pieces.erase(pieces.begin(), pieces.begin() + 5);
   for (const int end : {31, 32, 33, kLength}) {
     const int first = static_cast<int>(pieces.size());
-    std::ranges::copy(runner.Run({Part(0, first, end)}).value(),
+    std::ranges::copy(runner.Run({Part(runner, 0, first, end)}).value(),
                       std::back_inserter(pieces));
   }
   EXPECT_TRUE(pieces == whole);

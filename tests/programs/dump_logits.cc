@@ -42,17 +42,16 @@ absl::Status Dump(const std::string& model) {
   const auto length = static_cast<int>(tokens.size());
   const int prefill = std::clamp(absl::GetFlag(FLAGS_prefill), 1, length);
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(model));
-  const int pages = CeilDiv(length, kPageTokens);
+  const int longest = std::max(length, source_length);
   ABSL_ASSIGN_OR_RETURN(
       SoloRunner runner,
-      SoloRunner::Create(
-          spec,
-          {.max_seq_length = length,
-           .max_batch_tokens = std::max(prefill, source_length),
-           .kv_pages = pages + PageLayout(spec).FixedPages(source_length),
-           .expert_slots = 64,
-           .reader_threads = 2},
-          NamedBackend(absl::GetFlag(FLAGS_backend))));
+      SoloRunner::Create(spec,
+                         {.max_seq_length = longest,
+                          .max_batch_tokens = std::max(prefill, source_length),
+                          .kv_pages = SoloRunner::PagesEach(spec, longest),
+                          .expert_slots = 64,
+                          .reader_threads = 2},
+                         NamedBackend(absl::GetFlag(FLAGS_backend))));
 
   std::ofstream intermediates(absl::GetFlag(FLAGS_intermediates),
                               std::ios::binary);
@@ -67,9 +66,7 @@ absl::Status Dump(const std::string& model) {
   for (int first = 0, end = prefill; first < length; first = end++) {
     ABSL_ASSIGN_OR_RETURN(
         const SoloRunner::Logits logits,
-        runner.Run(
-            {WithFixedState(ChunkOf(tokens, first, end), spec, source, pages)},
-            observer));
+        runner.Run({runner.Chunk(tokens, first, end, source)}, observer));
     for (const std::vector<float>& row : logits) Write(row, output);
   }
   return output.flush() ? absl::OkStatus()

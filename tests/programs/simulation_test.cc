@@ -23,16 +23,17 @@ constexpr int64_t kBudget = int64_t{2} << 30;
 
 using Kind = TinyModel::Kind;
 
-// With one sequence's fixed pages on top, and the rows for a source text.
+// With one sequence's state and source on top, and the rows for a source text.
 MemoryRequest Memory(const TinyModel& model, int kv_pages, int expert_slots,
                      int max_batch_tokens) {
   const int source = model.spec().encoder ? kContext : 0;
-  return {.budget_bytes = kBudget,
-          .device_budget_bytes = kBudget,
-          .max_seq_length = kContext,
-          .max_batch_tokens = std::max(max_batch_tokens, source),
-          .kv_pages = kv_pages + PageLayout(model.spec()).FixedPages(source),
-          .expert_slots = expert_slots};
+  return {
+      .budget_bytes = kBudget,
+      .device_budget_bytes = kBudget,
+      .max_seq_length = kContext,
+      .max_batch_tokens = std::max(max_batch_tokens, source),
+      .kv_pages = kv_pages + PageLayout(model.spec()).SequencePages(0, source),
+      .expert_slots = expert_slots};
 }
 
 // Requests, and what each comes to alone.
@@ -104,7 +105,8 @@ class Simulation : public testing::Test {
   }
 
   int64_t SpillBytes(int pages) const {
-    return pages * PageLayout(reference_.model.spec()).page_bytes;
+    const PageLayout layout(reference_.model.spec());
+    return pages * std::ssize(layout.groups) * layout.page_bytes;
   }
 
   MemoryRequest RandomMemory() {
@@ -188,7 +190,9 @@ TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
   RecordProperty("rebalanced", rebalanced);
   EXPECT_GT(total.preemptions, seeds / 30);
   EXPECT_GT(total.saved_pages, 0);
-  EXPECT_EQ(total.accepted_tokens > 0, GetParam() != Kind::kHybrid);
+  if (GetParam() != Kind::kHybrid) {  // Which has no pages to spare for drafts.
+    EXPECT_GT(total.accepted_tokens, 0);
+  }
   EXPECT_GT(read_errors, 10);
   EXPECT_GT(rebalanced, 10);
 }
@@ -200,14 +204,15 @@ TEST_P(EveryKind, OffloadedPagesAndTheirLossChangeNoOutput) {
     random_.seed(seed);
     // Room for two sequences to start, but not to grow.
     MemoryRequest memory = Memory(reference_.model, kLeastPages + 1, 0, 32);
-    memory.kv_pages += PageLayout(reference_.model.spec()).state_pages;
+    memory.kv_pages += 2 * PageLayout(reference_.model.spec()).state_pages;
     memory.spill_bytes = SpillBytes(64);
     Begin({.coordinator = {.prefix_cache = seed % 4 != 0},
            .network = {seed},
            .on_devices = seed % 2 == 0},
           1, memory);
     if (seed % 3 == 0) cluster_->FailMove(1, Draw(random_, 1, 4));
-    // Without fixed pages, only the few prompts that fill a page are restored.
+    // Without a state or a source, only the few prompts that fill a page are
+    // restored.
     const int requests = GetParam() == Kind::kPlain ? 20 : 8;
     for (int round = 0; round < 2; ++round) {
       random_.seed(seed);  // The same again, whose pages have left the pool.
@@ -220,9 +225,9 @@ TEST_P(EveryKind, OffloadedPagesAndTheirLossChangeNoOutput) {
   EXPECT_GT(total.failed_moves, 0);
 }
 
-TEST_F(Simulation, RightAndWrongDraftsChangeNoOutput) {
+TEST_P(EveryKind, RightAndWrongDraftsChangeNoOutput) {
   Begin({.coordinator = {.max_batch_size = 2}}, 2,
-        Memory(reference_.model, 8, 0, 32));
+        Memory(reference_.model, 64, 0, 32));
   for (int i = 0; i < 128; ++i) SubmitAny();
   FinishAndCheck();
   const SchedulerCounts counts = cluster_->Status().counts;

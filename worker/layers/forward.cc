@@ -16,7 +16,7 @@ absl::StatusOr<std::vector<SampledToken>> Forward::Run(
   if (!plan.rank_source_rows.empty()) {
     ABSL_RETURN_IF_ERROR(Encode(plan, context));
   }
-  batch_.FormForDecoder(plan);
+  batch_.FormForDecoder(plan, mixers_.groups());
   ABSL_RETURN_IF_ERROR(RunLayers(ops_.model.encoder_layers(),
                                  static_cast<int>(ops_.model.layers.size()),
                                  plan.rank_rows, context));
@@ -48,7 +48,7 @@ absl::Status Forward::RunLayers(int first, int end,
     const Tensor<float> embedded = buffers.residual.Rows(0, rows);
     ops_.stream.Embed(ops_.weights.matrix(model.embedding), batch_.tokens,
                       model.embedding_scale, embedded);
-    positions_.Start(batch_.sequences);
+    positions_.Start(batch_.sequences());
     positions_.AddSinusoids(embedded);
   }
   // Once the last layer's state is stored, only rows that need logits matter.
@@ -68,7 +68,7 @@ absl::Status Forward::RunLayers(int first, int end,
     }
     const bool goes_on = ops_.layer + 1 < end && !drops_rows(ops_.layer + 1);
     ABSL_RETURN_IF_ERROR(
-        ffn_.Run(rows, goes_on, batch_.sequences, rank_rows, context));
+        ffn_.Run(rows, goes_on, batch_.sequences(), rank_rows, context));
     ABSL_RETURN_IF_ERROR(context.on_progress());
   }
   ops_.layer = -1;

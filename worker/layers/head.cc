@@ -59,8 +59,7 @@ absl::Status Head::Flush(std::vector<SampledToken>& samples) {
   ABSL_RETURN_IF_ERROR(stream.Synchronize());
 
   for (int i = 0; i < rows; ++i) {
-    ABSL_ASSIGN_OR_RETURN(samples.emplace_back(),
-                          sampler_.Read(requests_[i], results_[i]));
+    samples.push_back(sampler_.Read(requests_[i], results_[i]));
     samples.back().logits_digest = static_cast<uint32_t>(
         absl::ComputeCrc32c({reinterpret_cast<const char*>(logits_[i].data()),
                              logits_[i].size() * sizeof(float)}));

@@ -16,7 +16,7 @@ void Mixers::Run(const StepBatch& batch) {
   ops_.Apply(cross.query,
              ops_.NormResidual("cross-attention", cross.norm, batch.rows()),
              ops_.buffers.queries);
-  ops_.AddToResidual(cross.output, Attend(cross, batch.fixed, batch.rows()));
+  ops_.AddToResidual(cross.output, Attend(cross, batch.sources, batch.rows()));
 }
 
 void Mixers::StoreSource(const StepBatch& source, Tensor<const float> encoded) {
@@ -26,7 +26,7 @@ void Mixers::StoreSource(const StepBatch& source, Tensor<const float> encoded) {
   const Projection values =
       ops_.Project(spec.value, encoded.rows, ops_.buffers.values);
   ops_.stream.MatMul(encoded, std::array{keys, values});
-  ops_.stream.StoreKv(keys.out, values.out, source.sequences,
+  ops_.stream.StoreKv(keys.out, values.out, source.sequences(),
                       Pages(spec.kv_heads, spec.head_dim));
 }
 
@@ -34,6 +34,7 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
   const Activations& buffers = ops_.buffers;
   Stream& stream = ops_.stream;
   const int rows = batch.rows();
+  const SequenceBatch sequences = batch.by_group[place().group];
   const int head_dim = spec.head_dim;
   const Tensor<float> queries = buffers.queries.As(rows, spec.heads * head_dim);
   const Projection raw =
@@ -52,9 +53,9 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
   if (spec.query_norm) ops_.Norm(*spec.query_norm, queries, queries);
   if (spec.key_norm) ops_.Norm(*spec.key_norm, keys.out, keys.out);
   positions_.Rotate(spec.rope, head_dim, 0, queries, keys.out);
-  stream.StoreKv(keys.out, values.out, batch.sequences,
+  stream.StoreKv(keys.out, values.out, sequences,
                  Pages(spec.kv_heads, head_dim));
-  const Tensor<float> attended = Attend(spec, batch.sequences, rows);
+  const Tensor<float> attended = Attend(spec, sequences, rows);
   if (spec.gated) {
     take_half(1);
     stream.Gate(GateKind::kSigmoid, queries, attended);
@@ -66,6 +67,7 @@ void Mixers::Mix(const LatentAttentionSpec& spec, const StepBatch& batch) {
   const Activations& buffers = ops_.buffers;
   Stream& stream = ops_.stream;
   const int rows = batch.rows();
+  const SequenceBatch sequences = batch.by_group[place().group];
   const int latent_dim = spec.latent.outputs();
   const int rotated = spec.rope_key.outputs();
   const int plain = spec.key_heads[0].shape.cols;
@@ -99,8 +101,8 @@ void Mixers::Mix(const LatentAttentionSpec& spec, const StepBatch& batch) {
       buffers.attended.As(rows, spec.heads() * latent_dim);
   const Tensor<float> values =
       buffers.wide.As(rows, spec.output.weights.shape.cols);
-  stream.StoreKv(keys, keys, batch.sequences, kv);
-  stream.Attend({spec.score_scale}, queries, batch.sequences, kv, attended);
+  stream.StoreKv(keys, keys, sequences, kv);
+  stream.Attend({spec.score_scale}, queries, sequences, kv, attended);
   stream.MatMulHeads(attended, Matrices(spec.value_heads), values);
   ops_.AddToResidual(spec.output, values);
 }
@@ -109,7 +111,6 @@ void Mixers::Mix(const DeltaNetSpec& spec, const StepBatch& batch) {
   const Activations& buffers = ops_.buffers;
   Stream& stream = ops_.stream;
   const int rows = batch.rows();
-  const PageLayout::Layer& place = layout_.layers[ops_.layer];
   const Projection raw = ops_.Project(spec.mixed, rows, buffers.wide);
   const Projection gates = ops_.Project(spec.gate, rows, buffers.values);
   const Projection strengths = ops_.Project(spec.strength, rows, buffers.keys);
@@ -119,16 +120,18 @@ void Mixers::Mix(const DeltaNetSpec& spec, const StepBatch& batch) {
 
   stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
                 std::array{raw, gates, strengths, steps});
-  stream.Convolve(raw.out,
-                  {ops_.weights.table(spec.convolution), mixed.cols,
-                   spec.convolution.shape.cols},
-                  batch.sequences, States({&place.convolution, 1}, batch),
-                  mixed);
-  stream.DeltaRule(
-      {spec.key_heads, spec.value_heads, spec.key_dim, spec.value_dim,
-       spec.tiled_heads, ops_.weights.table(spec.decay_rates)},
-      mixed, steps.out, strengths.out, batch.sequences,
-      States(place.heads, batch), out);
+  for (const StepBatch::Round& round : batch.rounds) {
+    stream.Convolve(raw.out,
+                    {ops_.weights.table(spec.convolution), mixed.cols,
+                     spec.convolution.shape.cols},
+                    round.runs, States({&place().convolution, 1}, round),
+                    mixed);
+    stream.DeltaRule(
+        {spec.key_heads, spec.value_heads, spec.key_dim, spec.value_dim,
+         spec.tiled_heads, ops_.weights.table(spec.decay_rates)},
+        mixed, steps.out, strengths.out, round.runs,
+        States(place().heads, round), out);
+  }
   ops_.Norm(spec.output_norm, out, out);
   stream.Gate(GateKind::kSilu, gates.out, out);
   ops_.AddToResidual(spec.output, out);
@@ -150,8 +153,12 @@ Tensor<float> Mixers::Attend(const AttentionSpec& spec,
 }
 
 KvPages Mixers::Pages(int kv_heads, int head_dim, int latent_dim) const {
-  return {pool_ + layout_.layers[ops_.layer].offset, layout_.page_bytes,
-          kv_heads, head_dim, latent_dim};
+  return {pool_ + place().offset,
+          layout_.page_bytes,
+          kv_heads,
+          head_dim,
+          latent_dim,
+          layout_.groups[place().group].type};
 }
 
 std::span<const Matrix> Mixers::Matrices(std::span<const WeightRef> heads) {
@@ -162,13 +169,19 @@ std::span<const Matrix> Mixers::Matrices(std::span<const WeightRef> heads) {
   return matrices_;
 }
 
-std::span<float* const> Mixers::States(
-    std::span<const PageLayout::Piece> pieces, const StepBatch& batch) {
+std::span<const StateUpdate> Mixers::States(
+    std::span<const PageLayout::Piece> pieces, const StepBatch::Round& round) {
   states_.clear();
-  for (const SequenceRows& sequence : batch.fixed) {
-    for (const auto& [page, offset] : pieces) {
-      states_.push_back(reinterpret_cast<float*>(
-          pool_ + sequence.pages[page] * layout_.page_bytes + offset));
+  for (size_t i = 0; i < round.runs.size(); ++i) {
+    for (const PageLayout::Piece& piece : pieces) {
+      const auto in = [&](std::span<const int32_t> pages) {
+        return pages.empty()
+                   ? nullptr
+                   : reinterpret_cast<float*>(
+                         pool_ + pages[piece.page] * layout_.page_bytes +
+                         piece.offset);
+      };
+      states_.push_back({in(round.from[i]), in(round.to[i])});
     }
   }
   return states_;

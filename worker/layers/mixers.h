@@ -25,6 +25,8 @@ class Mixers {
   // Stores what the layer's cross-attention needs of the encoder's output.
   void StoreSource(const StepBatch& source, Tensor<const float> encoded);
 
+  int groups() const { return static_cast<int>(layout_.groups.size()); }
+
  private:
   void Mix(const AttentionSpec& spec, const StepBatch& batch);
   void Mix(const LatentAttentionSpec& spec, const StepBatch& batch);
@@ -33,18 +35,19 @@ class Mixers {
   // Attends with the queries in their buffer.
   Tensor<float> Attend(const AttentionSpec& spec, const SequenceBatch& batch,
                        int rows);
+  const PageLayout::Layer& place() const { return layout_.layers[ops_.layer]; }
   KvPages Pages(int kv_heads, int head_dim, int latent_dim = 0) const;
   // These two are valid until their next call.
   std::span<const Matrix> Matrices(std::span<const WeightRef> heads);
-  std::span<float* const> States(std::span<const PageLayout::Piece> pieces,
-                                 const StepBatch& batch);
+  std::span<const StateUpdate> States(std::span<const PageLayout::Piece> pieces,
+                                      const StepBatch::Round& round);
 
   const LayerOps& ops_;
   Positions& positions_;
   const PageLayout layout_;
   std::byte* const pool_;
   std::vector<Matrix> matrices_;
-  std::vector<float*> states_;
+  std::vector<StateUpdate> states_;
 };
 
 }  // namespace amoeba

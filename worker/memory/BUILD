@@ -12,6 +12,7 @@ cc_library(
     deps = [
         "//base:sizes",
         "//base:tensor",
+        "//model/spec:model_spec",
         "@conda//:abseil",
     ],
 )

@@ -27,6 +27,9 @@ constexpr int kOffloadBatchTokens = 4096;
 constexpr int kUsefulContext = 4096;
 constexpr int kBatchSize = 64;
 constexpr int kMostPages = 1 << 24;
+// Host memory becomes resident as it is used, so old prefixes get only one of
+// this many parts of the budget, and leave the rest to other programs.
+constexpr int kPrefixShares = 8;
 // Enough to keep a disk's queue filled.
 constexpr int kReaderThreads = 4;
 // When the device holds every expert, each passes through the host only once.
@@ -97,6 +100,11 @@ class Planner {
            all_fit ? std::min(kTransitSlots, footprint_.experts)
                    : footprint_.experts,
            1);
+    } else if (request_.kv_pages == 0) {
+      const int64_t share =
+          request_.budget_bytes / kPrefixShares / footprint_.kv_page;
+      const int64_t pages = std::max<int64_t>(share, PagesFor(useful));
+      if (pages < plan_.kv_pages) plan_.prefix_pages = static_cast<int>(pages);
     }
 
     plan_.max_seq_length = Greatest(1, longest, [&](int tokens) {
@@ -109,8 +117,12 @@ class Planner {
  private:
   // What one sequence with a context of `tokens` may hold.
   int PagesFor(int tokens) const {
-    const auto pages = static_cast<int>(CeilDiv(int64_t{tokens}, kPageTokens));
-    return (footprint_.has_encoder ? 2 : 1) * pages + footprint_.state_pages;
+    return footprint_.layout.SequencePages(tokens,
+                                           footprint_.has_encoder ? tokens : 0);
+  }
+
+  int groups() const {
+    return static_cast<int>(footprint_.layout.groups.size());
   }
 
   absl::Status CheckRequest() const {
@@ -120,7 +132,7 @@ class Planner {
           "--max-seq-length is %d, but the model has only %d positions.",
           context, footprint_.max_positions));
     }
-    const int pages = PagesFor(OrElse(context, 1));
+    const int pages = CeilDiv(PagesFor(OrElse(context, 1)), groups());
     if (OrElse(request_.kv_pages, pages) < pages) {
       return absl::InvalidArgumentError(absl::StrFormat(
           "%s needs %d KV pages, but --kv-pages is %d.",
@@ -143,7 +155,7 @@ class Planner {
         .max_batch_tokens = OrElse(
             request_.max_batch_tokens,
             std::max(kLeastBatchTokens, footprint_.has_encoder ? context : 0)),
-        .kv_pages = OrElse(request_.kv_pages, PagesFor(context)),
+        .kv_pages = OrElse(request_.kv_pages * groups(), PagesFor(context)),
         .expert_slots =
             std::max(1, std::min(request_.expert_slots, footprint_.experts)),
         .reader_threads = 1,
@@ -278,6 +290,16 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
                            std::min(count, footprint.experts),
                            footprint.experts);
   };
+  // In sequences of the greatest length, which matters for sliding windows.
+  const auto tokens = [&](int64_t pages) {
+    const int length = RoundUp(std::max(plan.max_seq_length, 1), kPageTokens);
+    return pages * length / footprint.layout.TokenPages(length);
+  };
+  const std::string prefixes =
+      plan.prefix_pages == 0
+          ? ""
+          : absl::StrFormat("; %s for old prefixes",
+                            FormatSize(plan.prefix_pages * footprint.kv_page));
   const MemoryUsage host = HostUsage(footprint, plan);
   const MemoryUsage usage =
       footprint.host ? DeviceUsage(footprint, plan) : host;
@@ -285,20 +307,19 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
       line("dense weights", usage.dense_weights) +
       line("expert cache", usage.experts, slots(plan.expert_slots)) +
       line("KV pages", usage.kv,
-           absl::StrFormat("%d tokens, at most %d in a sequence",
-                           int64_t{plan.kv_pages} * kPageTokens,
-                           plan.max_seq_length)) +
+           absl::StrFormat("%d tokens, at most %d in a sequence%s",
+                           tokens(plan.kv_pages), plan.max_seq_length,
+                           prefixes)) +
       line("scratch", usage.scratch,
            absl::StrFormat("%d tokens a step", plan.max_batch_tokens)) +
       line("runtime", usage.runtime);
   const std::string spill =
       plan.spill_slots == 0
           ? ""
-          : line(
-                "KV offload", plan.spill_slots * footprint.kv_page,
-                absl::StrFormat(
-                    "%d tokens, %s", int64_t{plan.spill_slots} * kPageTokens,
-                    footprint.host ? "part of the host runtime" : "in a file"));
+          : line("KV offload", plan.spill_slots * footprint.kv_page,
+                 absl::StrFormat("%d tokens, %s", tokens(plan.spill_slots),
+                                 footprint.host ? "part of the host runtime"
+                                                : "in a file"));
   if (!footprint.host) return parts + line("total", usage.total()) + spill;
   return parts + line("device total", usage.total()) +
          line("host cache", host.experts, slots(plan.host_slots)) +

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "model/spec/page_layout.h"
 
 namespace amoeba {
 
@@ -22,7 +23,7 @@ struct MemoryRequest {
   int max_seq_length = 0;
   int max_batch_size = 0;    // Sequences that should fit in the KV pool.
   int max_batch_tokens = 0;  // Rows in a step.
-  int kv_pages = 0;
+  int kv_pages = 0;          // For each group of layers.
   int expert_slots = 0;
   bool prefetch = true;
   // The most for KV pages that leave the pool: in host memory on a GPU, and
@@ -44,9 +45,8 @@ struct Footprint {
   int64_t runtime = 0;  // The program, its libraries and its bookkeeping.
   int64_t dense_weights = 0;
   int64_t expert_slot = 0;
-  int64_t kv_page = 0;  // Over all layers.
-  // The pages that a sequence holds besides those of its tokens.
-  int state_pages = 0;
+  int64_t kv_page = 0;
+  PageLayout layout;
   // A sequence also has pages for a source text of up to `max_seq_length`
   // tokens, which must fit in one step.
   bool has_encoder = false;
@@ -65,6 +65,7 @@ struct MemoryPlan {
   int host_slots = 1;    // Only on a GPU, between the files and `expert_slots`.
   bool prefetch = true;  // Whether likely experts may take slots early.
   int spill_slots = 0;   // For KV pages that leave the pool.
+  int prefix_pages = 0;  // Of `kv_pages`, for finished sequences; 0 is all.
 };
 
 // Keeps every choice of `request`, and makes the others. If a budget is too

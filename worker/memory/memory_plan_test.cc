@@ -127,8 +127,8 @@ TEST(MemoryPlan, ARefusalNamesTheLeastOfBothBudgets) {
 
 TEST(MemoryPlan, ASequenceAlsoNeedsPagesForItsStateAndItsSource) {
   Footprint footprint = Example();
-  footprint.state_pages = 3;
-  MemoryRequest request = {.budget_bytes = 8192 * kMiB, .kv_pages = 7};
+  footprint.layout.state_pages = 2;  // Before a step and after it.
+  MemoryRequest request = {.budget_bytes = 8192 * kMiB, .kv_pages = 8};
   EXPECT_EQ(PlanMemory(footprint, request).value().max_seq_length, 128);
   footprint.has_encoder = true;
   EXPECT_EQ(PlanMemory(footprint, request).value().max_seq_length, 64);
@@ -137,9 +137,29 @@ TEST(MemoryPlan, ASequenceAlsoNeedsPagesForItsStateAndItsSource) {
   request.max_seq_length = 51;
   EXPECT_THAT(PlanMemory(footprint, request).status().message(),
               HasSubstr("--max-batch-tokens"));
-  request = {.budget_bytes = 8192 * kMiB, .kv_pages = 4};
+  request = {.budget_bytes = 8192 * kMiB, .kv_pages = 5};
   EXPECT_THAT(PlanMemory(footprint, request).status().message(),
-              HasSubstr("needs 5 KV pages"));
+              HasSubstr("needs 6 KV pages"));
+}
+
+TEST(MemoryPlan, ASlidingWindowNeedsOnlyItsLatestPages) {
+  Footprint footprint = Example();
+  footprint.layout.groups = {{}, {.window = 128}};
+  MemoryRequest request = {.budget_bytes = 8192 * kMiB,
+                           .max_seq_length = 32768,
+                           .max_batch_size = 1};
+  EXPECT_EQ(PlanMemory(footprint, request).value().kv_pages, 1024 + 21);
+  request = {.budget_bytes = 8192 * kMiB, .kv_pages = 10};  // For each group.
+  EXPECT_EQ(PlanMemory(footprint, request).value().max_seq_length, 320);
+}
+
+TEST(MemoryPlan, OldPrefixesGetAnEighthOfAHostBudgetUnlessThePagesAreGiven) {
+  MemoryRequest request = {.budget_bytes = 16384 * kMiB,
+                           .device_budget_bytes = 16384 * kMiB};
+  EXPECT_EQ(PlanMemory(Example(), request).value().prefix_pages, 2048);
+  EXPECT_EQ(PlanMemory(OnAGpu(), request).value().prefix_pages, 0);
+  request.kv_pages = 5000;
+  EXPECT_EQ(PlanMemory(Example(), request).value().prefix_pages, 0);
 }
 
 TEST(MemoryPlan, AnyPlanFitsItsBudgetsAndKeepsTheRequest) {
@@ -156,7 +176,7 @@ TEST(MemoryPlan, AnyPlanFitsItsBudgetsAndKeepsTheRequest) {
   int planned = 0;
   for (int i = 0; i < 8000; ++i) {
     Footprint footprint = i % 2 == 0 ? Example() : OnAGpu();
-    footprint.state_pages = maybe(20);
+    footprint.layout.state_pages = maybe(20);
     footprint.has_encoder = i % 5 == 0;
     const MemoryRequest request = {.budget_bytes = budget(),
                                    .device_budget_bytes = budget(),
@@ -174,7 +194,8 @@ TEST(MemoryPlan, AnyPlanFitsItsBudgetsAndKeepsTheRequest) {
     const int source = footprint.has_encoder ? plan->max_seq_length : 0;
     ASSERT_LE(source, plan->max_batch_tokens);
     ASSERT_LE(CeilDiv(plan->max_seq_length, kPageTokens) +
-                  CeilDiv(source, kPageTokens) + footprint.state_pages,
+                  CeilDiv(source, kPageTokens) +
+                  2 * footprint.layout.state_pages,
               plan->kv_pages);
     ASSERT_GE(plan->expert_slots, 1);
     ASSERT_GE(plan->host_slots, 1);

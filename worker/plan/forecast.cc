@@ -150,10 +150,9 @@ class Forecaster {
     MemoryPlan used = out_.plan;
     used.max_batch_tokens = std::min(used.max_batch_tokens, out_.prompt_tokens);
     used.expert_slots = std::min(used.expert_slots, out_.shard);
-    used.kv_pages = std::min(
-        used.kv_pages,
-        footprint_.state_pages +
-            CeilDiv(out_.prompt_tokens + out_.new_tokens, kPageTokens));
+    used.kv_pages =
+        std::min(used.kv_pages, footprint_.layout.SequencePages(
+                                    out_.prompt_tokens + out_.new_tokens, 0));
     MemoryUsage usage = HostUsage(footprint_, used);
     // One stream needs one row of logits, and no copy of it.
     const int logit_rows =

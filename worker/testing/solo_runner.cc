@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <numeric>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -14,6 +15,7 @@ absl::StatusOr<SoloRunner> SoloRunner::Create(const ModelSpec& spec,
                                               Backend* miss_backend) {
   SoloRunner solo;
   solo.spec_ = &spec;
+  solo.max_seq_length_ = plan.max_seq_length;
   for (const LayerSpec& layer : spec.layers) {
     solo.placement_.owners.emplace_back(layer.ffn.experts.size(), 0);
   }
@@ -51,27 +53,43 @@ absl::StatusOr<SoloRunner::Logits> SoloRunner::Run(
   return all;
 }
 
-SequenceChunk ChunkOf(std::span<const int32_t> tokens, int first, int end,
-                      int first_page) {
+int SoloRunner::PagesEach(const ModelSpec& spec, int max_seq_length) {
+  PageLayout layout(spec);
+  for (PageLayout::Group& group : layout.groups) group.window = 0;
+  return layout.SequencePages(max_seq_length,
+                              spec.encoder ? max_seq_length : 0);
+}
+
+SequenceChunk SoloRunner::Chunk(std::span<const int32_t> tokens, int first,
+                                int end, std::span<const int32_t> source,
+                                int sequence) {
+  const PageLayout layout(*spec_);
+  int next_page = sequence * PagesEach(*spec_, max_seq_length_);
+  const auto take = [&](int count) {
+    std::vector<int32_t> pages(count);
+    std::iota(pages.begin(), pages.end(),
+              std::exchange(next_page, next_page + count));
+    return pages;
+  };
   SequenceChunk chunk = {
       .first_position = first,
       .tokens = {tokens.begin() + first, tokens.begin() + end}};
-  for (int i = 0; i < CeilDiv(end, kPageTokens); ++i) {
-    chunk.pages.push_back(first_page + i);
-  }
   for (int row = 0; row < end - first; ++row) chunk.logit_rows.push_back({row});
-  return chunk;
-}
-
-SequenceChunk WithFixedState(SequenceChunk chunk, const ModelSpec& spec,
-                             std::span<const int32_t> source, int first_page) {
-  if (spec.encoder) {
-    chunk.source_length = static_cast<int32_t>(source.size());
-    if (chunk.first_position == 0)
-      chunk.source.assign(source.begin(), source.end());
+  for (size_t group = 0; group < layout.groups.size(); ++group) {
+    chunk.pages.push_back(take(CeilDiv(max_seq_length_, kPageTokens)));
   }
-  const int pages = PageLayout(spec).FixedPages(chunk.source_length);
-  for (int i = 0; i < pages; ++i) chunk.fixed_pages.push_back(first_page + i);
+  if (spec_->encoder) {
+    chunk.source_length = static_cast<int32_t>(source.size());
+    chunk.source_pages = take(CeilDiv(chunk.source_length, kPageTokens));
+    if (first == 0) chunk.source.assign(source.begin(), source.end());
+  }
+  if (layout.state_pages > 0) {
+    const std::vector<int32_t> sets[] = {take(layout.state_pages),
+                                         take(layout.state_pages)};
+    const int turn = chunks_[sequence]++ % 2;
+    if (first > 0) chunk.state = sets[turn];
+    chunk.next_states = {{end - first, sets[1 - turn]}};
+  }
   return chunk;
 }
 

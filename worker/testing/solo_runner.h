@@ -1,6 +1,7 @@
 #ifndef AMOEBA_WORKER_TESTING_SOLO_RUNNER_H_
 #define AMOEBA_WORKER_TESTING_SOLO_RUNNER_H_
 
+#include <map>
 #include <memory>
 #include <span>
 #include <vector>
@@ -21,6 +22,15 @@ class SoloRunner {
                                            std::unique_ptr<Backend> backend,
                                            Backend* miss_backend = nullptr);
 
+  // What `Chunk` gives each sequence of the plan's KV pages.
+  static int PagesEach(const ModelSpec& spec, int max_seq_length);
+
+  // Positions `first` to `end` of `tokens`, with logits for each. A recurrent
+  // state goes on from the sequence's chunk before. Only an encoder reads
+  // `source`.
+  SequenceChunk Chunk(std::span<const int32_t> tokens, int first, int end,
+                      std::span<const int32_t> source = {}, int sequence = 0);
+
   // `observer` may be empty.
   absl::StatusOr<Logits> Run(std::vector<SequenceChunk> chunks,
                              const Observer& observer = {});
@@ -29,20 +39,13 @@ class SoloRunner {
 
  private:
   const ModelSpec* spec_ = nullptr;
+  int max_seq_length_ = 0;
+  std::map<int, int> chunks_;  // By sequence, how many it has had.
   Placement placement_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<WeightReader> reader_;
   std::unique_ptr<StepRunner> runner_;
 };
-
-// Positions `first` to `end` of `tokens`, with logits for each. The sequence
-// has consecutive pages from `first_page`.
-SequenceChunk ChunkOf(std::span<const int32_t> tokens, int first, int end,
-                      int first_page = 0);
-
-// Gives `chunk` its fixed pages, consecutive from `first_page`, and any source.
-SequenceChunk WithFixedState(SequenceChunk chunk, const ModelSpec& spec,
-                             std::span<const int32_t> source, int first_page);
 
 // Waits for `values` and copies them to the host.
 std::vector<float> Fetch(Tensor<const float> values, Stream& stream);

@@ -179,6 +179,7 @@ TinyModel::TinyModel(const Options& options) {
            .embedding = parts.Matrix(options.vocab_size),
            .final_norm = parts.Norm(options.hidden),
            .head = parts.Matrix(options.vocab_size)};
+  spec_.kv_type = options.kv_type;
   if (options.kind == Kind::kEncoderDecoder) {
     spec_.sinusoid_offset = 2;
     spec_.encoder = {.layers = 1, .final_norm = parts.Norm(options.hidden)};

@@ -28,6 +28,7 @@ class TinyModel {
     int experts_per_token = 2;
     int vocab_size = 100;
     int max_positions = 256;
+    KvType kv_type = KvType::kF16;
   };
 
   TinyModel() : TinyModel(Options{}) {}
