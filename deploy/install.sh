@@ -23,7 +23,6 @@ if [[ -e $hf || -L $hf ]] && ! grep -qsF "$python" "$hf"; then
 fi
 # conda-forge's Python finds its library from wherever it lies.
 hub_env=$("$root/tools/env.sh" hub)
-rm -rf "${1:?}/$python"
 mkdir -p "$1/$python/bin"
 install "$hub_env/bin/python3" "$1/$python/bin"
 cp -R "$hub_env/lib" "$1/$python"

@@ -14,11 +14,13 @@ bin=${1:?usage: deploy/stage.sh PREFIX [PACKAGE:PROGRAM...]}/bin
 # A folder of their own, so that they never shadow the system's libraries.
 lib=$1/lib/amoeba
 licenses=$1/share/licenses/amoeba
-mkdir -p "$bin" "$lib/ucx" "$licenses"
 targets=(client:amoeba coordinator:amoeba-coordinator worker:amoeba-worker "${@:2}")
 
 "$root/tools/bazel" build --show_result=0 "${targets[@]/#///}" >&2 </dev/null
 build_env=$("$root/tools/env.sh" build)
+# An older version's libraries would be loaded in place of the system's.
+rm -rf "$lib" "$licenses"
+mkdir -p "$bin" "$lib/ucx" "$licenses"
 programs=()
 for target in "${targets[@]}"; do programs+=("$root/bazel-bin/${target/://}"); done
 

@@ -13,11 +13,11 @@ prefix=$envs/$name-$(sha256sum <"$spec" | cut -c1-12)
 
 create() {
   if command -v micromamba >/dev/null; then
-    micromamba create --yes --quiet --prefix "$prefix" --file "$spec"
+    micromamba create --yes --prefix "$prefix" --file "$spec"
   elif command -v mamba >/dev/null; then
-    mamba env create --yes --quiet --prefix "$prefix" --file "$spec"
+    mamba env create --yes --prefix "$prefix" --file "$spec"
   elif command -v conda >/dev/null; then
-    conda env create --yes --quiet --prefix "$prefix" --file "$spec"
+    conda env create --yes --prefix "$prefix" --file "$spec"
   else
     echo "Amoeba takes its compiler and libraries from conda-forge, and needs" \
       "micromamba, mamba or conda on the PATH. To install micromamba, see" \
@@ -33,7 +33,15 @@ if [[ ! -e $prefix/.complete ]]; then
   if [[ ! -e $prefix/.complete ]]; then
     echo "Setting up the $name environment in $prefix" >&2
     rm -rf "$prefix" # What an interrupted attempt left.
-    create >&2 </dev/null
+    # Some failures are reported only amid the progress, so all of it is kept.
+    create >"$prefix.log" 2>&1 </dev/null || {
+      status=$?
+      tail -n 20 "$prefix.log"
+      echo "Could not set up the $name environment from $spec: the installer ended with status" \
+        "$status. Its output is in $prefix.log. Check that conda-forge can be reached and that" \
+        "$envs has a few GB free, and run this again. AMOEBA_CACHE names another folder."
+      exit 1
+    } >&2
     touch "$prefix/.complete"
   fi
 fi

@@ -49,6 +49,8 @@ cc_library(
         "hub.cc",
         "hub_files.cc",
         "hub_files.h",
+        "hub_snapshot.cc",
+        "hub_snapshot.h",
     ],
     hdrs = ["hub.h"],
     deps = [

@@ -12,9 +12,10 @@ namespace amoeba::client {
 enum class ModelFiles : uint8_t { kConfigOnly, kTextOnly, kWithWeights };
 
 // The folder or file that `model`, a path or a Hugging Face hub name, stands
-// for. NAME:TAG picks one of a repository's GGUF models. What the hub's cache
-// lacks of `files` is fetched with `hf download`, found through AMOEBA_HF or on
-// the PATH. If it lacks nothing, nothing is run.
+// for. NAME@REVISION picks a branch, tag or commit, and :TAG after either picks
+// one of a repository's GGUF models. What the hub's cache lacks of `files` is
+// fetched with `hf download`, found through AMOEBA_HF or on the PATH. If it
+// lacks nothing, nothing is run.
 absl::StatusOr<std::filesystem::path> ResolveModel(const std::string& model,
                                                    ModelFiles files);
 

@@ -1,12 +1,15 @@
 #include "client/command/hub_files.h"
 
+#include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "base/json.h"
 #include "model/formats/find_gguf.h"
@@ -34,6 +37,16 @@ bool HasTag(std::string_view file, std::string_view tag) {
   return tag.empty();
 }
 
+using Models = std::map<std::string, std::set<std::string>>;  // By first part.
+
+// Keeps the models whose names are `preferred`, if there are any.
+template <typename Predicate>
+void Prefer(Models& models, const Predicate& preferred) {
+  if (std::ranges::none_of(std::views::keys(models), preferred)) return;
+  std::erase_if(models,
+                [&](const auto& model) { return !preferred(model.first); });
+}
+
 }  // namespace
 
 absl::StatusOr<std::set<std::string>> ShardsIn(
@@ -59,7 +72,7 @@ absl::StatusOr<std::set<std::string>> ShardsIn(
 absl::StatusOr<std::set<std::string>> ChooseGguf(
     std::string_view repository, const std::set<std::string>& listing,
     std::string_view tag) {
-  std::map<std::string, std::set<std::string>> models;  // By first part.
+  Models models;
   for (const std::string& file : listing) {
     if (IsGgufModelName(file) && IsPlainName(file)) {
       models[GgufPartPath(file, 0).value_or(file)].insert(file);
@@ -72,6 +85,13 @@ absl::StatusOr<std::set<std::string>> ChooseGguf(
   }
   auto chosen = models;
   std::erase_if(chosen, [&](const auto& it) { return !HasTag(it.first, tag); });
+  Prefer(chosen, [&](const std::filesystem::path& file) {
+    return absl::EqualsIgnoreCase(file.string(), tag) ||
+           absl::EqualsIgnoreCase(file.stem().string(), tag) ||
+           absl::EqualsIgnoreCase(file.filename().string(), tag);
+  });
+  Prefer(chosen, IsGgufModel);
+  Prefer(models, IsGgufModel);
   if (chosen.size() == 1) return chosen.begin()->second;
   const std::string names =
       absl::StrJoin(chosen.empty() ? models : chosen, ", ",
@@ -83,6 +103,12 @@ absl::StatusOr<std::set<std::string>> ChooseGguf(
       chosen.empty() ? " has no GGUF model" : " has several GGUF models",
       tag.empty() ? "" : " tagged ", tag, ". Write ", repository,
       ":TAG with enough of one of these names: ", names));
+}
+
+bool IsWholeGguf(const std::set<std::string>& parts) {
+  const std::string& first = *parts.begin();
+  return !GgufPartPath(first, 0) ||
+         first.ends_with(absl::StrFormat("-of-%05d.gguf", parts.size()));
 }
 
 }  // namespace amoeba::client

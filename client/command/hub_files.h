@@ -19,11 +19,15 @@ absl::StatusOr<std::set<std::string>> ShardsIn(
     const std::filesystem::path& index, std::string_view extension);
 
 // The parts of the one GGUF model in `listing` that has `tag`, such as
-// "Q4_K_M", among the words of its name. Every model has the empty tag.
+// "Q4_K_M", among the words of its name. Every model has the empty tag. A whole
+// name wins, and a draft model or another side file loses.
 // `repository` starts the messages.
 absl::StatusOr<std::set<std::string>> ChooseGguf(
     std::string_view repository, const std::set<std::string>& listing,
     std::string_view tag);
+
+// Whether none of a model's `parts` is missing, by their names.
+bool IsWholeGguf(const std::set<std::string>& parts);
 
 }  // namespace amoeba::client
 

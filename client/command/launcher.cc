@@ -25,7 +25,10 @@ namespace {
 constexpr int kHopeless = 2;
 
 constexpr absl::Duration kLeastBackOff = absl::Milliseconds(100);
-constexpr absl::Duration kMostBackOff = absl::Seconds(30);
+// Well below the time that requests wait for a worker, even if the coordinator
+// cannot be asked whether any is left.
+constexpr absl::Duration kMostBackOff = absl::Seconds(10);
+constexpr absl::Duration kMostBackOffWithNoWorker = absl::Milliseconds(400);
 // A worker that ran for this long starts its back-off afresh.
 constexpr absl::Duration kSteadyRun = absl::Seconds(60);
 // How long a worker may stay stopped if the coordinator cannot be asked.
@@ -180,7 +183,7 @@ absl::Status Launcher::PollCoordinator() {
 absl::Status Launcher::PollWorker(Process& worker) {
   const absl::Time now = absl::Now();
   if (!worker.child) {
-    if (worker.retired || now < worker.start_time) return absl::OkStatus();
+    if (!IsDue(worker, now)) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(worker.child, Child::Start(worker.options));
     worker.start_time = worker.last_running = now;
   }
@@ -196,6 +199,15 @@ absl::Status Launcher::PollWorker(Process& worker) {
     worker.child->Signal(SIGKILL);
   }
   return absl::OkStatus();
+}
+
+bool Launcher::IsDue(const Process& worker, absl::Time now) const {
+  if (worker.retired) return false;
+  if (now >= worker.start_time) return true;
+  if (now < worker.start_time - worker.back_off + kMostBackOffWithNoWorker)
+    return false;
+  const absl::StatusOr<ServerStatus> status = client_.GetStatus(kStatusTimeout);
+  return status.ok() && status->workers.empty();
 }
 
 bool Launcher::IsEvicted(const Process& worker) const {
@@ -228,7 +240,10 @@ absl::Status Launcher::OnWorkerEnd(Process& worker) {
           : std::clamp(2 * worker.back_off, kLeastBackOff, kMostBackOff);
   worker.start_time = now + worker.back_off;
   LOG_IF(WARNING, !child->ExitedWith(0))
-      << what << "; restarting it in " << worker.back_off;
+      << what << "; restarting it in " << worker.back_off
+      << (worker.back_off > kMostBackOffWithNoWorker
+              ? ", or sooner if no worker is left"
+              : "");
   return absl::OkStatus();
 }
 

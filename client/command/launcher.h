@@ -75,6 +75,7 @@ class Launcher {
   absl::Status PollCoordinator();
   absl::Status PollWorker(Process& worker);
   absl::Status OnWorkerEnd(Process& worker);
+  bool IsDue(const Process& worker, absl::Time now) const;
   bool IsEvicted(const Process& worker) const;
   absl::Status PollStartUp();
 

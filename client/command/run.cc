@@ -1,3 +1,4 @@
+#include <poll.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -7,9 +8,12 @@
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/access.h"
+#include "base/file.h"
 #include "client/client.h"
 #include "client/command/launcher.h"
 #include "client/command/verbs.h"
@@ -17,6 +21,8 @@
 
 namespace amoeba::client {
 namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 absl::Status CheckUtf8(const std::string& text, std::string_view name) {
   if (ToValidUtf8(text) == text) return absl::OkStatus();
@@ -33,6 +39,26 @@ void PrintTimings(const Generation& last) {
       last.finish_reason == FinishReason::kLength
           ? ", cut off by --max-new-tokens or the end of the context"
           : "");
+}
+
+// What was piped in comes before the prompt. An editor's byte-order mark and
+// line endings make no difference.
+absl::StatusOr<std::string> WithPipedText(const std::string& prompt) {
+  if (isatty(STDIN_FILENO) != 0) return prompt;
+  if (pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+      poll(&input, 1, 1000) == 0) {
+    std::cerr << "Waiting for the text on standard input. To give none, add "
+                 "</dev/null.\n";
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string piped,
+                        ReadStandardInput(kMaxInputBytes));
+  ABSL_RETURN_IF_ERROR(CheckUtf8(piped, "standard input"));
+  const std::string text =
+      absl::StrReplaceAll(absl::StripTrailingAsciiWhitespace(
+                              absl::StripPrefix(piped, kByteOrderMark)),
+                          {{"\r\n", "\n"}});
+  return absl::StrCat(text, text.empty() || prompt.empty() ? "" : "\n\n",
+                      prompt);
 }
 
 // The turns so far. Without a chat template, each turn stands alone.
@@ -80,7 +106,7 @@ absl::Status ReadTurns(Conversation& conversation) {
   std::string line;
   while (std::cerr << (typed ? "> " : ""), std::getline(std::cin, line)) {
     const std::string turn(
-        absl::StripSuffix(absl::StripPrefix(line, "\xEF\xBB\xBF"), "\r"));
+        absl::StripSuffix(absl::StripPrefix(line, kByteOrderMark), "\r"));
     if (absl::StripAsciiWhitespace(turn).empty()) continue;
     const absl::Status status = conversation.Say(turn);
     // Someone at a terminal can try again without losing the chat.
@@ -110,7 +136,7 @@ absl::Status Converse(const Client& client, const RunOptions& options) {
 
 }  // namespace
 
-absl::Status Run(const RunOptions& options) {
+absl::Status Run(RunOptions options) {
   ABSL_RETURN_IF_ERROR(CheckUtf8(options.system.value_or(""), "--system"));
   ABSL_RETURN_IF_ERROR(
       CheckUtf8(options.params.source_language, "--source-language"));
@@ -118,6 +144,9 @@ absl::Status Run(const RunOptions& options) {
       CheckUtf8(options.params.target_language, "--target-language"));
   for (const std::string& stop : options.params.stop_strings) {
     ABSL_RETURN_IF_ERROR(CheckUtf8(stop, "--stop"));
+  }
+  if (options.prompt) {
+    ABSL_ASSIGN_OR_RETURN(options.prompt, WithPipedText(*options.prompt));
   }
   if (!options.server.empty()) {
     ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,

@@ -27,13 +27,14 @@ struct RunOptions {
   // If `server` is set, only the API key and `tls_ca` are used.
   LaunchOptions launch;
   std::string server;
-  // Without it, each line of standard input is a turn.
+  // It follows any text on standard input. Without it, each line of standard
+  // input is a turn.
   std::optional<std::string> prompt;
   std::optional<std::string> system;
   bool raw = false;
   GenerationParams params;
 };
-absl::Status Run(const RunOptions& options);
+absl::Status Run(RunOptions options);
 
 // Prints the path of the store, or of the checkpoint if there is none.
 absl::Status Prepare(const LaunchOptions& options);

@@ -248,7 +248,7 @@ void Coordinator::BeginServing() {
   // Only now is it known who died in the step, and what the others said of it.
   scheduler_.Drop(std::exchange(trouble_, ""));
   blind_retries_ = 0;
-  served_at_ = environment_.Now();
+  staffed_at_ = environment_.Now();
 
   std::vector<Shareholder> shareholders;
   speeds_.clear();
@@ -321,9 +321,9 @@ void Coordinator::Tick() {
   }
   CheckWorkers(now);
   CheckProgress(now);
-  if (epoch_.phase() == Phase::kFormed) served_at_ = now;
+  if (!roster_.members().empty()) staffed_at_ = now;
   if (roster_.members().empty() && scheduler_.waiting() > 0 &&
-      now - served_at_ > options_.worker_wait) {
+      now - staffed_at_ > options_.worker_wait) {
     scheduler_.FailAll(absl::UnavailableError(absl::StrCat(
         "No worker is left, and none has joined within ",
         absl::FormatDuration(options_.worker_wait), ": ", trouble_)));

@@ -139,7 +139,7 @@ class Coordinator {
 
   absl::Time ticked_at_;
   absl::Time waiting_since_;  // For the answers of this phase or step.
-  absl::Time served_at_;      // When an epoch was last seen to be formed.
+  absl::Time staffed_at_;     // When a worker was last seen to serve or load.
   std::string trouble_;       // Why the server is recovering.
   bool draining_ = false;
   std::optional<absl::Status> closed_;  // An error if the start failed.

@@ -124,7 +124,8 @@ void Add(const SchedulerCounts& counts, const Snapshot& to) {
 void Add(const ServerStatus& status, const Snapshot& to) {
   to.Gauge("amoeba_ready", "Whether the server is ready.",
            status.state == ServerState::kReady);
-  to.Gauge("amoeba_epoch", "Grows when a worker joins or a step fails.",
+  to.Gauge("amoeba_epoch",
+           "Grows when a worker joins, or a step fails or is interrupted.",
            status.epoch);
   to.Gauge("amoeba_running_sequences", "Sequences in the batch.",
            status.running_sequences);

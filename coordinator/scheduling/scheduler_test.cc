@@ -233,14 +233,14 @@ TEST(KvOffload, TheRestoresOfADroppedStepAreComputedInstead) {
 TEST(KvOffload, APreemptedRecurrentSequenceRunsNoRowTwice) {
   Scheduler scheduler({.max_batch_size = 8}, Layout(/*state_pages=*/2));
   scheduler.AddHome(1, /*kv_pages=*/11, /*spill_slots=*/8);
-  for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 30, 100));
+  for (const SequenceId id : {1, 2}) scheduler.Add(Request(id, 30, 190));
   int rows = 0;
   while (scheduler.running() + scheduler.waiting() > 0) {
     rows += Step(scheduler, 64)[0].rank_rows[0];
   }
   EXPECT_EQ(scheduler.counts().preemptions, 1);
   EXPECT_EQ(scheduler.counts().restored_pages, 3);
-  EXPECT_EQ(rows, 2 * 129);
+  EXPECT_EQ(rows, 2 * 219);
 }
 
 TEST(SpillGate, PausesWhileMovingIsDearerThanComputing) {

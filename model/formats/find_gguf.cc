@@ -1,5 +1,6 @@
 #include "model/formats/find_gguf.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 #include <string_view>
@@ -31,11 +32,26 @@ absl::StatusOr<std::optional<fs::path>> FindGguf(const fs::path& path) {
     }
   }
   if (error) return absl::ErrnoToStatus(error.value(), path.string());
+  if (std::ranges::any_of(models, IsGgufModel)) {
+    std::erase_if(models, [](const auto& name) { return !IsGgufModel(name); });
+  }
   if (models.empty()) return std::nullopt;
   if (models.size() == 1) return path / *models.begin();
   return absl::InvalidArgumentError(
       absl::StrCat(path.string(), " holds several GGUF models: ",
                    absl::StrJoin(models, ", "), ". Name one of them."));
+}
+
+bool IsGgufModel(std::string_view path) {
+  // As in llama.cpp, a mark counts anywhere in the name, but only in lower
+  // case: `X-MTP-Q8_0.gguf` is a whole model that keeps its prediction layer.
+  constexpr std::string_view kMarks[] = {"mmproj",  "imatrix", "mtp-",
+                                         "dflash-", "eagle3-", "dspark-"};
+  const std::string name = fs::path(path).filename();
+  return name.ends_with(".gguf") &&
+         std::ranges::none_of(kMarks, [&](std::string_view mark) {
+           return absl::StrContains(name, mark);
+         });
 }
 
 bool IsGgufModelName(std::string_view name) {

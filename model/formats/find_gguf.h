@@ -15,7 +15,11 @@ namespace amoeba {
 absl::StatusOr<std::optional<std::filesystem::path>> FindGguf(
     const std::filesystem::path& path);
 
-// Whether `name` is that of a model's GGUF file, or of a part of one.
+// Whether `path` is named as a model's GGUF file or a part of one, and not as a
+// side file: a vision tower, a draft model or an importance matrix.
+bool IsGgufModel(std::string_view path);
+// Whether it may be one all the same, as `x-imatrix-Q4_0.gguf` is. Such files
+// count only where `IsGgufModel` leaves none.
 bool IsGgufModelName(std::string_view name);
 
 // The path of part `index`, from 0, of the split file that has a part at

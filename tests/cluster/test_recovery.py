@@ -78,6 +78,15 @@ def test_restarts_back_off(tiny_moe):
         assert re.findall(r"restarting it in (\w+)", server.log()) == ["100ms", "200ms", "400ms"]
 
 
+def test_requests_wait_for_a_lone_worker_however_often_it_is_killed(tiny_moe):
+    with serve(tiny_moe, "--workers", 1, "--worker-wait", 5) as server:
+        pid = None
+        for _ in range(11):
+            pid = ready_workers(server, 1, without=pid)[0].pid
+            os.kill(pid, signal.SIGKILL)
+            assert server.generate(["Hello"], max_new_tokens=1)[0].usage.completion_tokens == 1
+
+
 def test_requests_fail_clearly_if_no_worker_can_come_back(tiny_moe, tmp_path):
     model = shutil.copytree(tiny_moe, tmp_path / "model")
     with serve(model, "--workers", 1, "--worker-wait", 1) as server:

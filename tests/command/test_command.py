@@ -107,6 +107,15 @@ def test_a_chat_remembers_its_turns(plain_server, typed):
     assert (result.returncode, result.stdout) == (0, first + answer(plain_server, turns))
 
 
+@pytest.mark.parametrize("piped", ["one\ntwo\n", "\ufeffone\r\ntwo\r\n\r\n", "one\ntwo"])
+def test_piped_text_comes_before_the_prompt(plain_server, piped):
+    result = amoeba(
+        "run", "--server", plain_server.address, "--prompt", "Why?", *SHORT, stdin=piped
+    )
+    assert result.stdout == answer(plain_server, [user("one\ntwo\n\nWhy?")])
+    assert result.stdout != answer(plain_server, [user("Why?")])
+
+
 def test_a_terminal_shows_progress_and_survives_a_turn_that_is_too_long(tiny_moe, plain_server):
     terminal, device = pty.openpty()
     os.write(terminal, b"x" * 2000 + b"\nHi\n\x04")

@@ -20,13 +20,16 @@ flags = dict(word.split("=", 1) for word in rest if word.startswith("--"))
 with open(here / "calls", "a") as calls:
     print(name, file=calls)
 source = here / "hub" / name
+if os.environ.get("HF_HUB_OFFLINE") == "1":
+    sys.exit("Error: offline")
 if not source.is_dir():
     sys.exit("Error: repository not found")
 cache = pathlib.Path(flags["--cache-dir"], "models--" + name.replace("/", "--"))
 files = sorted(str(path.relative_to(source)) for path in source.rglob("*") if path.is_file())
 for folder in ("refs", "trees", "snapshots/c0ffee"):
     (cache / folder).mkdir(parents=True, exist_ok=True)
-(cache / "refs/main").write_text("c0ffee")
+if flags.get("--revision") != "c0ffee":
+    (cache / "refs" / flags.get("--revision", "main")).write_text("c0ffee")
 (cache / "trees/c0ffee.json").write_text(json.dumps({"files": {file: {} for file in files}}))
 for file in files:
     if any(fnmatch.fnmatch(file, pattern) for pattern in [*rest, flags.get("--include", "")]):
@@ -67,7 +70,9 @@ class Hub:
         """The command's result, and how often it ran `hf`."""
         (self.folder / "calls").write_text("")
         env = {"PATH": self.folder, "AMOEBA_HF": "", "HF_HUB_CACHE": self.cache.parent, **env}
-        result = amoeba(*arguments, stdin="the", env=env, cwd=self.folder)
+        result = amoeba(
+            *arguments, stdin="" if "run" in arguments else "the", env=env, cwd=self.folder
+        )
         return result, len((self.folder / "calls").read_text().splitlines())
 
     def run(self, name=NAME, **env):
@@ -82,6 +87,7 @@ def hub(tmp_path, sharded):
 def test_only_the_needed_files_are_fetched_and_only_once(hub, sharded):
     first, _ = hub.run()
     assert first.returncode == 0
+    assert first.stderr.count("Downloading") == 1
     assert files_in(hub.snapshot) == files_in(sharded)
     again, calls = hub.run()
     assert (again.returncode, again.stdout, calls) == (0, first.stdout, 0)
@@ -135,8 +141,34 @@ def test_a_cache_without_file_lists_is_used_too(hub):
     assert (result.returncode, calls) == (0, 0)
 
 
+@pytest.mark.parametrize("revision", ["v1.0", "c0ffee"])
+def test_a_revision_can_be_named_and_starts_offline_with_its_name_or_without(hub, revision):
+    first, _ = hub.run(f"{NAME}@{revision}")
+    assert first.returncode == 0
+    assert not (hub.cache / "refs" / "main").exists()
+    for name in (f"{NAME}@{revision}", f"{NAME}@c0ffee", NAME):
+        again, calls = hub.run(name, HF_HUB_OFFLINE="1")
+        assert (again.stdout, calls) == (first.stdout, 0)
+
+    (hub.cache / "snapshots" / "decade").mkdir()
+    assert f"write {NAME}@ and one of c0ffee, decade" in hub.run(HF_HUB_OFFLINE="1")[0].stderr
+
+
 @pytest.mark.parametrize(
-    "path", ["./tiny", "/no/such", "a/b/c", "tiny.gguf", "hub/typo", "my model", "~/x", "a;b", "x/"]
+    "path",
+    [
+        "./tiny",
+        "/no/such",
+        "a/b/c",
+        "tiny.gguf",
+        "hub/typo",
+        "my model",
+        "~/x",
+        "a;b",
+        "x/",
+        "a/b@",
+        "a/b@../c",
+    ],
 )
 def test_a_mistyped_path_is_not_sent_to_the_hub(hub, path):
     result, calls = hub.amoeba("tokenize", path)
@@ -183,6 +215,10 @@ def test_pytorch_shards_are_fetched_where_there_are_no_safetensors(hub, sharded)
 SPLIT = [f"Q4_K_M/tiny-Q4_K_M-0000{part}-of-00002.gguf" for part in (1, 2)]
 GGUF_FILES = [*SPLIT, "tiny-Q4_K.gguf", "tiny.f16.gguf", "tiny-BF16.gguf", "mmproj-F16.gguf"]
 GGUF_FILES += ["tiny-Q8_0.gguf", "tiny-UD-Q8_0.gguf", "--token=x-Q2_K.gguf"]
+SIDE_FILES = [f"{kind}-tiny-Q8_0.gguf" for kind in ("mtp", "dflash", "eagle3")] + [
+    "tiny.imatrix.gguf"
+]
+GGUF_FILES += [*SIDE_FILES, "big-tiny-Q8_0.gguf"]
 
 
 @pytest.fixture
@@ -215,7 +251,7 @@ def test_a_tag_fetches_one_gguf_model(gguf_hub, tag, fetched):
     ("suffix", "message"),
     [
         ("", "has several GGUF models. Write some-lab/tiny-1.5:TAG"),
-        (":Q8_0", "one of these names: tiny-Q8_0.gguf, tiny-UD-Q8_0.gguf\n"),
+        (":Q8_0", "one of these names: big-tiny-Q8_0.gguf, tiny-Q8_0.gguf, tiny-UD-Q8_0.gguf\n"),
         (":Q2_K", "has no GGUF model tagged Q2_K"),
     ],
 )
@@ -233,9 +269,22 @@ def test_a_lone_gguf_model_needs_no_tag_and_starts_offline(gguf_hub, sharded):
     for file in list(gguf_hub.source.rglob("*.gguf")):
         file.unlink()
     write_gguf(sharded, gguf_hub.source / "tiny-F32.gguf")
+    for name in SIDE_FILES:
+        (gguf_hub.source / name).touch()
     first, _ = gguf_hub.run()
-    again, calls = gguf_hub.run(NAME + ":F32")
-    assert (first.returncode, again.stdout, calls) == (0, first.stdout, 0)
+    assert first.returncode == 0
+    for _ in ("with its listing", "without"):
+        for name in (NAME, NAME + ":F32"):
+            again, calls = gguf_hub.run(name, HF_HUB_OFFLINE="1")
+            assert (again.stdout, calls) == (first.stdout, 0)
+        shutil.rmtree(gguf_hub.cache / "trees", ignore_errors=True)
+
+
+def test_an_unlisted_gguf_model_that_lacks_a_part_is_completed(gguf_hub):
+    gguf_hub.run(f"{NAME}:Q4_K_M", FAIL_AT=SPLIT[1])
+    shutil.rmtree(gguf_hub.cache / "trees")
+    gguf_hub.run(f"{NAME}:Q4_K_M")
+    assert files_in(gguf_hub.snapshot) == set(SPLIT)
 
 
 @pytest.mark.parametrize("name", ["--token=x.safetensors", "../x.safetensors", "*.safetensors", 7])

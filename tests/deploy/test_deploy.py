@@ -1,5 +1,6 @@
 """The scripts in deploy/, and the page on installing."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -32,6 +33,17 @@ def test_launch_becomes_the_server_so_that_signals_reach_it(tiny_moe):
         assert len(server.status().workers) == 2
         assert psutil.Process(server.process.pid).name() == "amoeba"
         assert server.stop() == 0
+
+
+@pytest.mark.parametrize("says", ["", "echo no space left"])
+def test_a_failed_set_up_names_the_step_the_cause_and_the_way_out(tmp_path, says):
+    (tmp_path / "micromamba").write_text(f"#!/bin/sh\n{says}\nexit 7\n")
+    (tmp_path / "micromamba").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "AMOEBA_CACHE": tmp_path / "cache"}
+    result = amoeba(*ASK, program=DEPLOY / "launch.sh", env=env)
+    assert (result.returncode, result.stdout) == (1, "")
+    for part in ("set up the bazel environment", "status 7", says[5:], "run this again"):
+        assert part in result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -106,11 +118,18 @@ def test_a_stranger_gets_an_answer_from_what_a_clone_installed(model, answer, tm
     git(*origin, "add", "--all")
     git(*origin, "commit", "--quiet", "--message=Everything")
     git("clone", "--quiet", (tmp_path / "origin").as_uri(), "clone")
+    stale = [tmp_path / "first place/lib/amoeba" / name for name in ("libold.so.1", "ucx/old.so")]
+    stale[1].parent.mkdir(parents=True)
+    for file in stale:
+        file.touch()
+    for folder in (tmp_path / "first place").glob("**/"):
+        folder.chmod(0o755)
     try:
         install = ["clone/deploy/install.sh", "first place"]
         subprocess.run(install, cwd=tmp_path, check=True, umask=0o077)
     finally:
         subprocess.run([tmp_path / "clone/tools/bazel", "clean", "--expunge"], check=True)
+    assert not any(file.exists() for file in stale)
     prefix = (tmp_path / "first place").rename(tmp_path / "moved")
 
     def installed(*arguments):
