@@ -18,6 +18,7 @@ SHARED_DATA = Path(os.environ.get("AMOEBA_SHARED_DATA", ROOT.parent / "shared" /
 
 REAL_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 REAL_DENSE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REAL_ENCODER_DECODERS = ["google-t5/t5-small", "google/flan-t5-small"]
 
 needs_shared_data = pytest.mark.skipif(
     not SHARED_DATA.is_dir(), reason=f"the public test data is not at {SHARED_DATA}"

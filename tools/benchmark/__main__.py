@@ -15,6 +15,7 @@ import psutil  # type: ignore[import-untyped]
 from tools.benchmark import (
     backlog,
     memory,
+    neighbours,
     overlap,
     oversize,
     plan,
@@ -135,6 +136,11 @@ def make_parser() -> argparse.ArgumentParser:
     add_flags(verb)
 
     add_verb(backlog.backlog, backlog.backlog.__doc__, streams=16, queued=1000, rounds=3, seconds=3)
+
+    verb = add_verb(
+        neighbours.neighbours, neighbours.neighbours.__doc__, prompt_tokens=8000, rounds=1
+    )
+    add_flags(verb)
     return parser
 
 
