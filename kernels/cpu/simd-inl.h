@@ -45,8 +45,15 @@ inline constexpr int kPanelRows = 2 * kLanes;
 inline constexpr int kFloatRows = 6;
 
 HWY_INLINE F32 LoadHalves(const void* halves) {
-  return hn::PromoteTo(
+  const F32 values = hn::PromoteTo(
       kF32, hn::LoadU(kF16, static_cast<const hwy::float16_t*>(halves)));
+#if HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128
+  // Highway's emulation reads infinities and NaNs as numbers from 2^16 on.
+  return hn::Or(values, hn::VecFromMask(kF32, hn::Ge(hn::Abs(values),
+                                                     hn::Set(kF32, 0x1p16f))));
+#else
+  return values;
+#endif
 }
 
 // Unlike `hn::Clamp`, it keeps a NaN: given one, x86's minimum and maximum are

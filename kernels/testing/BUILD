@@ -31,6 +31,17 @@ cc_library(
 )
 
 cc_library(
+    name = "test_device",
+    srcs = ["test_device.cc"],
+    hdrs = ["test_device.h"],
+    deps = [
+        ":random_weights",
+        "//kernels:backend",
+        "@conda//:glog",
+    ],
+)
+
+cc_library(
     name = "conformance",
     testonly = True,
     srcs = [
@@ -38,14 +49,13 @@ cc_library(
         "products_test.cc",
         "rows_test.cc",
         "sequences_test.cc",
-        "test_device.cc",
     ],
     hdrs = [
         "conformance.h",
-        "test_device.h",
     ],
     deps = [
         ":random_weights",
+        ":test_device",
         "//kernels:packing",
         "//kernels/reference:backend",
         "@conda//:glog",

@@ -12,7 +12,7 @@
 namespace amoeba {
 
 absl::StatusOr<Buffer> GuardedMemory::Allocate(int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (used_ + bytes > capacity_) {
     return absl::ResourceExhaustedError(
         absl::StrCat("out of memory: ", bytes, " bytes wanted, ",
@@ -24,7 +24,7 @@ absl::StatusOr<Buffer> GuardedMemory::Allocate(int64_t bytes) {
   Protect(buffer.get(), bytes);
   return Buffer(buffer.release(),
                 [this, bytes, unmap = buffer.get_deleter()](std::byte* data) {
-                  const std::lock_guard lock(mutex_);
+                  const absl::MutexLock lock(mutex_);
                   used_ -= bytes;
                   buffers_.erase(data);
                   unmap(data);
@@ -32,13 +32,13 @@ absl::StatusOr<Buffer> GuardedMemory::Allocate(int64_t bytes) {
 }
 
 DeviceMemory GuardedMemory::usage() const {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   return {.total = capacity_, .free = capacity_ - used_};
 }
 
 bool GuardedMemory::Holds(const void* data, int64_t bytes) const {
   const auto* first = static_cast<const std::byte*>(data);
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const auto after = buffers_.upper_bound(first);
   if (after == buffers_.begin()) return false;
   const auto& [start, size] = *std::prev(after);
@@ -46,7 +46,7 @@ bool GuardedMemory::Holds(const void* data, int64_t bytes) const {
 }
 
 void GuardedMemory::AddUsers(int count) {
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   const bool was_open = users_ > 0;
   users_ += count;
   if (was_open == (users_ > 0)) return;

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "kernels/backend.h"
 
 namespace amoeba {
@@ -45,7 +45,7 @@ class GuardedMemory {
   void Protect(std::byte* data, int64_t bytes) const;
 
   const int64_t capacity_;
-  mutable std::mutex mutex_;
+  mutable absl::Mutex mutex_;
   std::map<std::byte*, int64_t, std::less<>> buffers_;  // Their sizes.
   int64_t used_ = 0;
   int users_ = 0;

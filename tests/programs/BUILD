@@ -143,3 +143,17 @@ cc_library(
         "@conda//:glog",
     ],
 )
+
+cc_binary(
+    name = "run_op",
+    testonly = True,
+    srcs = ["run_op.cc"],
+    copts = ["-O0"],
+    deps = [
+        ":named_backend",
+        "//kernels/cuda:emulated_backend",
+        "//kernels/testing:test_device",
+        "//worker:sampler",
+        "@conda//:json",
+    ],
+)
