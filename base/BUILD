@@ -49,6 +49,7 @@ cc_library(
         "half.h",
         "round.h",
         "routing.h",
+        "sampling_params.h",
         "tensor.h",
         "weight_type.h",
     ],
@@ -183,4 +184,9 @@ cc_library(
 cc_library(
     name = "members",
     hdrs = ["members.h"],
+)
+
+cc_library(
+    name = "cache_counters",
+    hdrs = ["cache_counters.h"],
 )

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/sampling_params.h"
 #include "base/tensor.h"
 
 namespace amoeba {
@@ -159,10 +160,7 @@ struct SampleRequest {
   static constexpr int32_t kNone = -1;
 
   std::span<const LogitEdit> edits;  // Of distinct tokens.
-  float temperature = 1;             // 0 is greedy.
-  int32_t top_k = 0;                 // 0 is off.
-  float top_p = 1;
-  float min_p = 0;
+  AMOEBA_SAMPLING_FILTERS(AMOEBA_DECLARE_PARAM)
   double uniform = 0;
   int32_t forced_token = kNone;  // Taken instead of sampling.
   // If set, report the token's log-probability and this many alternatives.

@@ -1,7 +1,6 @@
 #include "worker/check_plan.h"
 
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <string_view>
 
@@ -91,23 +90,19 @@ absl::Status CheckStates(const SequenceChunk& chunk, const PageLayout& layout,
 
 // Others could leave the sampler with NaNs, or with no token to pick.
 absl::Status CheckSampling(const SamplingParams& params) {
-  constexpr float kHuge = std::numeric_limits<float>::max();
   constexpr float kMostAddend = 1e9f;  // No sum of these overflows.
   absl::Status status;
-  const auto check = [&](std::string_view what, float value, float least,
-                         float most) {
+  const auto check = [&](std::string_view what, double value, double least,
+                         double most) {
     if (value >= least && value <= most) return;
     status.Update(absl::InvalidArgumentError(
         absl::StrFormat("the coordinator sent %s %g, outside %g to %g", what,
                         value, least, most)));
   };
-  check("temperature", params.temperature, 0, kHuge);
-  check("top_p", params.top_p, 0, 1);
-  check("min_p", params.min_p, 0, 1);
-  check("repetition_penalty", params.repetition_penalty, 0, kHuge);
-  check("presence_penalty", params.presence_penalty, -kMostAddend, kMostAddend);
-  check("frequency_penalty", params.frequency_penalty, -kMostAddend,
-        kMostAddend);
+#define AMOEBA_CHECK(type, name, usual, least, most, ...) \
+  check(#name, params.name, least, most);
+  AMOEBA_SAMPLING_PARAMS(AMOEBA_CHECK)
+#undef AMOEBA_CHECK
   for (const LogitBias& entry : params.logit_bias) {
     check("logit_bias", entry.bias, -kMostAddend, kMostAddend);
   }

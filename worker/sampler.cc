@@ -57,13 +57,13 @@ SampleRequest Sampler::Request(const SequenceChunk& chunk, const LogitRow& row,
     edit(token).addend += bias;
   for (const LogitEdit& each : edits) edit_of_[each.token] = kUnedited;
 
-  return {.edits = edits,
-          .temperature = params.temperature,
-          .top_k = params.top_k,
-          .top_p = params.top_p,
-          .min_p = params.min_p,
-          .uniform = Uniform(params.seed, chunk.first_position + row.row),
-          .logprobs = params.logprobs.value_or(SampleRequest::kNone)};
+  SampleRequest to = {
+      .edits = edits,
+      .uniform = Uniform(params.seed, chunk.first_position + row.row),
+      .logprobs = params.logprobs.value_or(SampleRequest::kNone)};
+  const SamplingParams& from = params;
+  AMOEBA_SAMPLING_FILTERS(AMOEBA_COPY_PARAM)
+  return to;
 }
 
 SampledToken Sampler::Read(const SampleRequest& request,

@@ -21,11 +21,13 @@ constexpr float kNoScore = -1e30f;
 constexpr float kWeightScale = 0x1p14f;
 constexpr float kLargestHalf = 65504;
 
-__device__ std::byte* HeadInPage(const KvPages& kv, int page, int kv_head,
-                                 bool values) {
+__device__ std::byte* HeadInPage(const KvPages& kv, KvType type, int page,
+                                 int kv_head, bool values) {
+  const auto block_bytes =
+      static_cast<int>(KeyPageBytes(1, kKvBlockValues, type));
   return kv.data + page * kv.page_stride +
-         KeyPageBytes((values ? kv.kv_heads : 0) + kv_head, kv.head_dim,
-                      kv.type);
+         ((values ? kv.kv_heads : 0) + kv_head) *
+             (PaddedDim(kv) / kKvBlockValues) * block_bytes;
 }
 
 // Of value `i` of a quantised head.
@@ -69,7 +71,7 @@ __global__ void __launch_bounds__(kStoreThreads)
     if (fabsf(value) > kLargestHalf) {
       value = isfinite(value) ? copysignf(kLargestHalf, value) : NAN;
     }
-    std::byte* to = HeadInPage(kv, slot / kPageTokens, head, values);
+    std::byte* to = HeadInPage(kv, kv.type, slot / kPageTokens, head, values);
     const int i = slot % kPageTokens * PaddedDim(kv) + dim;
     if (kv.type == KvType::kQ8) return StoreQ8(kv, to, i, value);
     reinterpret_cast<uint16_t*>(to)[i] =
@@ -190,6 +192,7 @@ __device__ uint4 Widen(const KvPages& kv, std::byte* head, int i) {
 
 // Starts to copy the tile's part of a page. The other positions may hold NaNs,
 // which a weight of zero would not hide, so they become zeros.
+template <KvType kType>
 __device__ void LoadPage(const AttendArgs& args, const AttentionTile& tile,
                          int page, uint16_t* stage) {
   const KvPages& kv = args.shape.kv;
@@ -199,12 +202,12 @@ __device__ void LoadPage(const AttendArgs& args, const AttentionTile& tile,
   for (int row = Thread() / 8; row < rows; row += Threads() / 8) {
     const int key = page * kPageTokens + row % kPageTokens;
     const bool seen = key >= tile.first_key && key <= tile.last_key;
-    std::byte* head = HeadInPage(kv, id, blockIdx.y, row >= kPageTokens);
+    std::byte* head = HeadInPage(kv, kType, id, blockIdx.y, row >= kPageTokens);
     const int first = row % kPageTokens * PaddedDim(kv);
 #pragma unroll 1
     for (int i = Thread() % 8 * 8; i < PaddedDim(kv); i += 64) {
       uint16_t* to = stage + row * StageRowHalves(kv) + i;
-      if (kv.type == KvType::kQ8) {
+      if constexpr (kType == KvType::kQ8) {
         *reinterpret_cast<uint4*>(to) =
             seen ? Widen(kv, head, first + i) : uint4{};
       } else {
@@ -365,8 +368,10 @@ __device__ void EndSplit(const AttentionShape& shape, const AttentionTile& tile,
   });
 }
 
-template <int kBands>
-__global__ void __launch_bounds__(kMaxAttendThreads, 16 / kBands)
+// Widening needs more registers, so fewer such blocks share a multiprocessor.
+template <int kBands, KvType kType>
+__global__ void __launch_bounds__(kMaxAttendThreads,
+                                  kType == KvType::kQ8 ? 1 : 16 / kBands)
     Attend(const __grid_constant__ AttendArgs args) {
   constexpr int kSplitPages = kSplitKeys / kPageTokens;
   const AttentionShape& shape = args.shape;
@@ -388,7 +393,7 @@ __global__ void __launch_bounds__(kMaxAttendThreads, 16 / kBands)
     return reinterpret_cast<uint16_t*>(shared + (page & (args.stages - 1)) *
                                                     StageBytes(kv));
   };
-  LoadPage(args, tile, first_page, stage(first_page));
+  LoadPage<kType>(args, tile, first_page, stage(first_page));
 
   // A warp with no queries only helps to load.
   const int first_query = Warp() * kWarpQueries;
@@ -415,7 +420,7 @@ __global__ void __launch_bounds__(kMaxAttendThreads, 16 / kBands)
     AwaitCopies<0>();
     __syncthreads();  // This page is there, and the one before is done with.
     if (more && args.stages == 2)
-      LoadPage(args, tile, page + 1, stage(page + 1));
+      LoadPage<kType>(args, tile, page + 1, stage(page + 1));
     if (working) {
       const uint16_t* keys = stage(page);
       PageScores scores = {};
@@ -427,7 +432,7 @@ __global__ void __launch_bounds__(kMaxAttendThreads, 16 / kBands)
     }
     if (more && args.stages == 1) {
       __syncthreads();
-      LoadPage(args, tile, page + 1, stage(page + 1));
+      LoadPage<kType>(args, tile, page + 1, stage(page + 1));
     }
     if (working && (!more || (page + 1) % kSplitPages == 0)) {
       const int index = page / kSplitPages - tile.first_split();
@@ -463,9 +468,12 @@ __global__ void __launch_bounds__(kMergeThreads)
 
 Kernel<StoreKvArgs> StoreKvKernel() { return {StoreKv, kStoreThreads}; }
 
-Kernel<AttendArgs> AttendKernel(int value_dim) {
-  if (value_dim <= kSliceValues / 2) return {Attend<kSliceValues / 32>};
-  return {Attend<kSliceValues / 16>};
+Kernel<AttendArgs> AttendKernel(int value_dim, KvType type) {
+  using enum KvType;
+  constexpr int kMost = kSliceValues / 16;
+  if (value_dim <= kSliceValues / 2)
+    return {type == kQ8 ? Attend<kMost / 2, kQ8> : Attend<kMost / 2, kF16>};
+  return {type == kQ8 ? Attend<kMost, kQ8> : Attend<kMost, kF16>};
 }
 
 Kernel<AttentionShape> MergeKernel() { return {Merge, kMergeThreads}; }

@@ -99,7 +99,7 @@ struct AttendArgs {
   int stages;  // With two, a page loads while the one before it is in use.
   List<int32_t, 512> pages;
 };
-Kernel<AttendArgs> AttendKernel(int value_dim);
+Kernel<AttendArgs> AttendKernel(int value_dim, KvType type);
 
 // The grid is [tile][KV head][query].
 Kernel<AttentionShape> MergeKernel();

@@ -17,7 +17,11 @@ constexpr int kLeastWarps = 4;
 }  // namespace
 
 std::vector<AnyKernel> AttentionRunner::Kernels() {
-  return {StoreKvKernel(), AttendKernel(1), AttendKernel(kMaxHeadDim),
+  return {StoreKvKernel(),
+          AttendKernel(1, KvType::kF16),
+          AttendKernel(kMaxHeadDim, KvType::kF16),
+          AttendKernel(1, KvType::kQ8),
+          AttendKernel(kMaxHeadDim, KvType::kQ8),
           MergeKernel()};
 }
 
@@ -147,7 +151,7 @@ void AttentionRunner::LaunchTiles(std::span<const AttentionTile> tiles,
   }
   const KvPages& kv = args_.shape.kv;
   const int warps = CeilDiv(queries, kWarpQueries);
-  Kernel<AttendArgs> kernel = AttendKernel(kv.value_dim());
+  Kernel<AttendArgs> kernel = AttendKernel(kv.value_dim(), kv.type);
   kernel.threads = std::max(warps, kLeastWarps) * kWarpLanes;
   kernel.shared_bytes =
       args_.stages * StageBytes(kv) + warps * WarpQueryBytes(kv);

@@ -25,13 +25,10 @@ Kernel<RouteArgs> RouteKernel();
 struct SampleRow {
   LogitEdit* edits;
   int32_t edit_count;
-  float temperature;
-  int32_t top_k;
-  float top_p;
-  float min_p;
   double uniform;
   int32_t forced_token;
   int32_t logprobs;
+  AMOEBA_SAMPLING_FILTERS(AMOEBA_DECLARE_PARAM)
 };
 
 struct SampleArgs {

@@ -205,13 +205,14 @@ class CudaStream final : public Stream {
     for (int first = 0; first < logits.rows; first += sample_rows_.size()) {
       sample_rows_.clear();
       edits_.clear();
-      for (const SampleRequest& it : requests.subspan(first)) {
-        if (!sample_rows_.empty() && !CanJoinLaunch(it)) break;
-        sample_rows_.push_back({room + edits_.size(),
-                                static_cast<int32_t>(it.edits.size()),
-                                it.temperature, it.top_k, it.top_p, it.min_p,
-                                it.uniform, it.forced_token, it.logprobs});
-        edits_.insert(edits_.end(), it.edits.begin(), it.edits.end());
+      for (const SampleRequest& from : requests.subspan(first)) {
+        if (!sample_rows_.empty() && !CanJoinLaunch(from)) break;
+        SampleRow to = {room + edits_.size(),
+                        static_cast<int32_t>(from.edits.size()), from.uniform,
+                        from.forced_token, from.logprobs};
+        AMOEBA_SAMPLING_FILTERS(AMOEBA_COPY_PARAM)
+        sample_rows_.push_back(to);
+        edits_.insert(edits_.end(), from.edits.begin(), from.edits.end());
       }
       const int count = static_cast<int>(sample_rows_.size());
       launcher_->Upload(std::as_bytes(std::span(edits_)), room);

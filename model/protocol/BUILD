@@ -16,6 +16,7 @@ cc_library(
         "step_plan.h",
     ],
     deps = [
+        "//base:cache_counters",
         "//base:tensor",
         "@conda//:abseil",
     ],

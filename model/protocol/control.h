@@ -24,6 +24,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "base/cache_counters.h"
 #include "base/tensor.h"
 #include "model/protocol/placement.h"
 #include "model/protocol/step_plan.h"
@@ -121,27 +122,12 @@ struct Formation {
 using Command =
     std::variant<Welcome, Dismissal, Regroup, Formation, Placement, StepPlan>;
 
-// Counts since the worker started.
 struct CacheStats {
-  int64_t slots = 0;
-  int64_t resident = 0;  // Slots that hold an expert now.
-  int64_t leased = 0;    // Slots that are pinned now.
-  int64_t hits = 0;
-  int64_t misses = 0;
-  int64_t evictions = 0;
-  int64_t bytes_read = 0;
-  int64_t stall_micros = 0;  // Spent waiting for loads with nothing to run.
-  // The parts of `bytes_read` that were read on a right and on a wrong guess.
-  int64_t prefetch_useful_bytes = 0;
-  int64_t prefetch_wasted_bytes = 0;
-  // On a GPU the figures above are those of the device's slots, but for
-  // `bytes_read`, and these are those of the host's slots behind them.
-  int64_t host_slots = 0;
-  int64_t host_resident = 0;
-  int64_t host_hits = 0;
-  int64_t host_misses = 0;
-  int64_t host_stall_micros = 0;  // The part of `stall_micros` due to files.
-  int64_t bytes_copied = 0;       // To the device.
+#define AMOEBA_COUNT(name) int64_t name = 0;
+#define AMOEBA_TIME(name) int64_t name##_micros = 0;
+  AMOEBA_CACHE_COUNTERS(AMOEBA_COUNT, AMOEBA_TIME)
+#undef AMOEBA_COUNT
+#undef AMOEBA_TIME
 };
 
 struct Heartbeat {

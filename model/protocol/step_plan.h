@@ -10,6 +10,8 @@
 #include <optional>
 #include <vector>
 
+#include "base/sampling_params.h"
+
 namespace amoeba {
 
 inline constexpr int kMaxTopLogprobs = 20;
@@ -20,13 +22,7 @@ struct LogitBias {
 };
 
 struct SamplingParams {
-  float temperature = 1;  // 0 is greedy.
-  int top_k = 0;          // 0 is off.
-  float top_p = 1;
-  float min_p = 0;
-  float repetition_penalty = 1;       // Over the prompt and the output.
-  float presence_penalty = 0;         // Over the output.
-  float frequency_penalty = 0;        // Over the output.
+  AMOEBA_SAMPLING_PARAMS(AMOEBA_DECLARE_PARAM)
   std::vector<LogitBias> logit_bias;  // Added after the penalties.
   uint64_t seed = 0;
   // If set, report the token's log-probability and this many alternatives.
@@ -34,8 +30,9 @@ struct SamplingParams {
   bool logits_digest = false;
 
   bool has_penalties() const {
-    return repetition_penalty != 1 || presence_penalty != 0 ||
-           frequency_penalty != 0;
+#define AMOEBA_IS_SET(type, name, usual, ...) name != (usual) ||
+    return AMOEBA_SAMPLING_PENALTIES(AMOEBA_IS_SET) false;
+#undef AMOEBA_IS_SET
   }
 };
 
