@@ -8,20 +8,13 @@
 
 namespace amoeba {
 
-// Templates disagree with the OpenAI API, and with each other, on how a
-// conversation is spelled. This is what one of them takes and teaches.
+// What a chat template teaches its model.
 struct ChatDialect {
   ReplyFormat reply;
-  bool has_developer_role = false;  // Otherwise that is "system".
-  // Of an earlier turn with tool calls.
-  bool arguments_as_text = false;  // Otherwise they are an object.
-  bool null_content = false;       // Otherwise no content is "".
-  bool calls_in_content = false;   // The template ignores "tool_calls".
 };
 
 // A model may have one template for chats with tools, and one for the others.
 struct ChatDialects {
-  // Finds out by trying the templates.
   static ChatDialects Of(const ChatFormat& format);
 
   const ChatDialect& For(const Chat& chat) const {
@@ -32,8 +25,9 @@ struct ChatDialects {
   ChatDialect with_tools;
 };
 
-// Reads the members of an OpenAI request that reach the template.
-Chat ReadChat(const Field& request, const ChatDialects& dialects);
+// Reads the members of an OpenAI request that reach the template. The result is
+// the same for every template: `ChatFormat` adapts it.
+Chat ReadChat(const Field& request, const ChatDialects& /*unused*/ = {});
 
 }  // namespace amoeba
 

@@ -20,7 +20,9 @@ cc_library(
     deps = [
         "//base:file",
         "//base:json",
+        "//coordinator/text:marked_text",
         "//coordinator/text:tokenizer",
+        "//coordinator/text:unicode",
         "//coordinator/text/jinja:template",
         "//coordinator/text/reply",
         "@conda//:abseil",

@@ -9,16 +9,15 @@
 
 #include "absl/status/statusor.h"
 #include "coordinator/prompt/prompt.h"
+#include "coordinator/text/marked_text.h"
 #include "coordinator/text/tokenizer.h"
 
 namespace amoeba {
 
-namespace jinja {
-class Template;
-}  // namespace jinja
+class ChatTemplate;
 
-// Writes a conversation as the text that a model was trained on. `Render` is
-// safe to call from any thread.
+// Writes a conversation as the text that a model was trained on. Rendering is
+// safe from any thread.
 class ChatFormat {
  public:
   // A template that does not parse gives its error to the chats that need it,
@@ -28,6 +27,9 @@ class ChatFormat {
   // Uses this file's template in place of all the model's own.
   absl::Status Override(const std::filesystem::path& file);
 
+  // Nothing that the chat's sender wrote is trusted in the result.
+  absl::StatusOr<MarkedText> RenderMarked(const Chat& chat) const;
+  // The same text, to read. To tokenize it would make markup of the messages.
   absl::StatusOr<std::string> Render(const Chat& chat) const;
 
   bool has_template() const { return !templates_.empty(); }
@@ -37,9 +39,10 @@ class ChatFormat {
  private:
   struct Entry {
     std::string source;
-    absl::StatusOr<std::shared_ptr<const jinja::Template>> parsed;
+    absl::StatusOr<std::shared_ptr<const ChatTemplate>> parsed;
   };
 
+  Entry Parse(const std::string& source, std::string_view title) const;
   const Entry* Choose(bool has_tools) const;
 
   std::map<std::string, Entry> templates_;

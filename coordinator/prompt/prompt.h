@@ -22,6 +22,10 @@ struct Chat {
   std::vector<ChatMessage> messages;
   std::string tools_json;
   std::string template_variables_json;
+  // Whether the messages are in an API's own form, with a call's arguments as
+  // JSON text, and so are always translated to the template's. Otherwise that
+  // happens only if the template cannot show them as they are.
+  bool needs_translation = false;
 };
 
 using Prompt = std::variant<std::string, Chat, std::vector<int32_t>>;

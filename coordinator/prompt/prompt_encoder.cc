@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "coordinator/prompt/request_error.h"
 
 namespace amoeba {
@@ -44,31 +46,45 @@ absl::Status CheckMessageCount(size_t messages) {
                  " messages, but must have from 1 to ", kMaxChatMessages);
 }
 
+PromptEncoder::PromptEncoder(std::unique_ptr<Tokenizer> tokenizer,
+                             ChatFormat chat_format)
+    : tokenizer_(std::move(tokenizer)), chat_format_(std::move(chat_format)) {
+  if (tokenizer_ == nullptr) return;
+  control_tokens_ = tokenizer_->FindControlTokens(
+      absl::StrCat(chat_format_.Source(/*has_tools=*/false),
+                   chat_format_.Source(/*has_tools=*/true)));
+}
+
 absl::StatusOr<std::vector<int32_t>> PromptEncoder::Tokenize(
     const Prompt& prompt, bool add_special_tokens, int max_seq_length,
     bool must_fit) const {
   if (const auto* ids = std::get_if<std::vector<int32_t>>(&prompt)) return *ids;
   if (!tokenizer_) return NoTokenizer("text");
   const auto* chat = std::get_if<Chat>(&prompt);
-  std::string rendered;
+  MarkedText rendered;
   if (chat != nullptr) {
     ABSL_RETURN_IF_ERROR(CheckMessageCount(chat->messages.size()));
-    ABSL_ASSIGN_OR_RETURN(rendered, chat_format_.Render(*chat));
+    ABSL_ASSIGN_OR_RETURN(rendered, chat_format_.RenderMarked(*chat));
   }
-  const std::string& text = chat ? rendered : std::get<std::string>(prompt);
-  if (text.size() <= kShortTextBytes) {
-    return tokenizer_->Encode(text, add_special_tokens);
-  }
+  const std::string& text =
+      chat ? rendered.text() : std::get<std::string>(prompt);
+  const auto encode = [&] {
+    return chat ? tokenizer_->EncodeChat(rendered, control_tokens_,
+                                         add_special_tokens)
+                : tokenizer_->Encode(text, add_special_tokens);
+  };
+  if (text.size() <= kShortTextBytes) return encode();
   const int64_t most = std::max(int64_t{1} << 20, int64_t{16} * max_seq_length);
   if (std::ssize(text) > most) {
-    return Invalid("The prompt has ", text.size(), " bytes, but the limit is ",
-                   most, " bytes and ", max_seq_length, " tokens");
+    return PromptTooLong("The prompt has ", text.size(),
+                         " bytes, but the limit is ", most, " bytes and ",
+                         max_seq_length, " tokens");
   }
   const absl::MutexLock turn(*long_text_turn_);
   if (must_fit && max_seq_length > 0) {
     ABSL_RETURN_IF_ERROR(CheckMayFit(*tokenizer_, text, max_seq_length));
   }
-  return tokenizer_->Encode(text, add_special_tokens);
+  return encode();
 }
 
 }  // namespace amoeba

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -22,10 +21,11 @@ absl::Status CheckMessageCount(size_t messages);
 class PromptEncoder {
  public:
   // Without a tokenizer, only prompts of token ids are accepted.
-  PromptEncoder(std::unique_ptr<Tokenizer> tokenizer, ChatFormat chat_format)
-      : tokenizer_(std::move(tokenizer)),
-        chat_format_(std::move(chat_format)) {}
+  PromptEncoder(std::unique_ptr<Tokenizer> tokenizer, ChatFormat chat_format);
 
+  // A text may spell any token, but in a chat only the template writes control
+  // tokens.
+  //
   // Refuses a text past the limit in bytes. If it `must_fit`, a text that is
   // far longer than the context is refused too, at little cost. While the model
   // loads, `max_seq_length` is 0.
@@ -40,6 +40,7 @@ class PromptEncoder {
  private:
   std::unique_ptr<Tokenizer> tokenizer_;
   ChatFormat chat_format_;
+  ControlTokens control_tokens_;
   // Long texts take turns, so that their memory does not add up.
   std::unique_ptr<absl::Mutex> long_text_turn_ =
       std::make_unique<absl::Mutex>();

@@ -4,8 +4,16 @@ cc_library(
     name = "unicode",
     srcs = ["unicode.cc"],
     hdrs = ["unicode.h"],
-    visibility = ["//coordinator/text:__subpackages__"],
+    visibility = ["//coordinator:__subpackages__"],
     deps = ["@conda//:utf8proc"],
+)
+
+cc_library(
+    name = "marked_text",
+    srcs = ["marked_text.cc"],
+    hdrs = ["marked_text.h"],
+    visibility = ["//coordinator:__subpackages__"],
+    deps = ["@conda//:abseil"],
 )
 
 cc_library(
@@ -40,6 +48,7 @@ cc_library(
         "vocabulary.h",
     ],
     deps = [
+        ":marked_text",
         ":unicode",
         "@conda//:abseil",
         "@conda//:glog",
@@ -78,6 +87,7 @@ cc_library(
         "//tests:__subpackages__",
     ],
     deps = [
+        ":marked_text",
         ":pipeline",
         ":unicode",
         "//base:file",

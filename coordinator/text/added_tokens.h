@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "coordinator/text/stages.h"
 #include "coordinator/text/trie.h"
@@ -23,15 +25,29 @@ struct AddedToken {
   bool verbatim = false;     // It decodes as `content`, whatever the decoder.
 };
 
+// Whether `token` gives a chat its structure, for a model whose chat templates
+// have this source. Many such tokens are not special, so that decoding keeps
+// them. Other added tokens are ordinary text: words, runs of spaces, HTML tags.
+bool IsControlToken(const AddedToken& token, std::string_view templates);
+
 // Finds added tokens in text: the leftmost first, and there the longest.
 class AddedTokenFinder {
  public:
+  // Whether a token that is spelled from this offset on counts.
+  using Filter = absl::FunctionRef<bool(const AddedToken&, size_t)>;
+
   // `token.content` is UTF-8.
   void Add(AddedToken token);
+  bool empty() const { return tokens_.empty(); }
+
+  // The longest token that starts at `at`, or null.
+  const AddedToken* Match(std::string_view text, size_t at,
+                          Filter counts) const;
 
   // In the order of the text, appends the tokens in `word` to `ids` and gives
   // what lies between them to `gap`.
-  absl::Status Split(Word word, std::vector<int32_t>& ids, WordSink gap) const;
+  absl::Status Split(Word word, Filter counts, std::vector<int32_t>& ids,
+                     WordSink gap) const;
 
  private:
   std::vector<AddedToken> tokens_;

@@ -63,6 +63,16 @@ class CleaningTokenizer final : public Tokenizer {
     return inner_->Encode(text, add_special_tokens);
   }
 
+  ControlTokens FindControlTokens(std::string_view templates) const override {
+    return inner_->FindControlTokens(templates);
+  }
+
+  absl::StatusOr<std::vector<int32_t>> EncodeChat(
+      const MarkedText& chat, const ControlTokens& control,
+      bool add_special_tokens) const override {
+    return inner_->EncodeChat(chat, control, add_special_tokens);
+  }
+
   std::unique_ptr<Detokenizer> NewDetokenizer(
       std::span<const int32_t> context,
       bool skip_special_tokens) const override {

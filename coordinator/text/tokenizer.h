@@ -10,7 +10,9 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
+#include "coordinator/text/marked_text.h"
 
 namespace amoeba {
 
@@ -27,6 +29,9 @@ class Detokenizer {
   virtual std::string Flush() = 0;
 };
 
+// The ids of the tokens that give a chat its structure.
+using ControlTokens = absl::flat_hash_set<int32_t>;
+
 // A model's vocabulary and its rules. Safe to use from any thread.
 class Tokenizer {
  public:
@@ -37,6 +42,22 @@ class Tokenizer {
   // not UTF-8.
   virtual absl::StatusOr<std::vector<int32_t>> Encode(
       std::string_view text, bool add_special_tokens) const = 0;
+
+  // The special tokens, and the other added tokens that are markup. `templates`
+  // is the source of the model's chat templates. A tokenizer with added tokens
+  // overrides this and `EncodeChat`.
+  virtual ControlTokens FindControlTokens(
+      std::string_view /*templates*/) const {
+    return {};
+  }
+
+  // As `Encode`, but a `control` token needs all of its spelling to be trusted.
+  // Elsewhere its characters are encoded like any others.
+  virtual absl::StatusOr<std::vector<int32_t>> EncodeChat(
+      const MarkedText& chat, const ControlTokens& /*control*/,
+      bool add_special_tokens) const {
+    return Encode(chat.text(), add_special_tokens);
+  }
 
   // Decodes what follows `context`, which only decides whether the first token
   // keeps its leading space. The tokenizer outlives the result.

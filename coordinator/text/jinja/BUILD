@@ -35,6 +35,7 @@ cc_library(
     ],
     copts = ["-O1"],
     deps = [
+        "//coordinator/text:marked_text",
         "//coordinator/text:unicode",
         "@conda//:abseil",
         "@conda//:utf8proc",
@@ -60,7 +61,10 @@ cc_library(
         "template.cc",
         "token_stream.h",
     ],
-    hdrs = ["template.h"],
+    hdrs = [
+        "template.h",
+        "thread_time.h",
+    ],
     copts = ["-O1"],
     visibility = [
         "//client:__subpackages__",
@@ -70,6 +74,7 @@ cc_library(
     deps = [
         ":runtime",
         "//base:json",
+        "//coordinator/text:marked_text",
         "//coordinator/text:unicode",
         "@conda//:abseil",
     ],

@@ -103,7 +103,7 @@ std::optional<Value> FindItem(const Value& value, const Value& key) {
   const int64_t index = key.integer() + (key.integer() < 0 ? length : 0);
   if (index < 0 || index >= length) return std::nullopt;
   if (value.HasItems()) return value.items()[index];
-  return Value(Substring(value.text(), index, index + 1), value.kind());
+  return value.Part(Substring(value.text(), index, index + 1));
 }
 
 Value Missing(const Value& value, const Value& key) {
@@ -156,7 +156,7 @@ Value GetSlice(const Value& value, const Value& start, const Value& stop,
     return picked;
   };
   if (value.HasItems()) return {pick(value.items()), value.kind()};
-  if (stride == 1) return {Substring(value.text(), begin, end), value.kind()};
+  if (stride == 1) return value.Part(Substring(value.text(), begin, end));
   std::u32string characters;
   for (std::string_view rest = value.text(); !rest.empty();) {
     characters += PopFront(rest);

@@ -1,7 +1,6 @@
 #include "coordinator/text/jinja/evaluator.h"
 
 #include <algorithm>
-#include <ctime>
 #include <span>
 #include <utility>
 
@@ -9,17 +8,12 @@
 #include "coordinator/text/jinja/expression_parser.h"
 #include "coordinator/text/jinja/objects.h"
 #include "coordinator/text/jinja/operators.h"
+#include "coordinator/text/jinja/thread_time.h"
 
 namespace amoeba::jinja {
 namespace {
 
 constexpr int64_t kStepsBetweenClockReads = 4096;
-
-absl::Duration ThreadTime() {
-  timespec time = {};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return absl::DurationFromTimespec(time);
-}
 
 }  // namespace
 

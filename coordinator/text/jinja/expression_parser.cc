@@ -212,7 +212,7 @@ Expression ExpressionParser::ParsePrimary() {
     while (tokens_.Peek().literal.IsString()) {
       text += tokens_.Take().literal.text();
     }
-    return Literal(position, std::move(text));
+    return Literal(position, MarkedText::Trusted(std::move(text)));
   }
   if (tokens_.At("[")) return ParseCollection(kList, "]");
   if (tokens_.At("{")) return ParseCollection(kDict, "}");

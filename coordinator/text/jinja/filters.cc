@@ -29,21 +29,21 @@ Value Attr(const Value& self, const Value& name) {
   return GetAttributeOnly(self, name.text());
 }
 
-Value Safe(const Value& self) { return {Str(self), Kind::kMarkup}; }
+Value Safe(const Value& self) {
+  return {ToString(self).marked(), Kind::kMarkup};
+}
 
-Value ForceEscape(const Value& self) { return Escape(Str(self)); }
+Value ForceEscape(const Value& self) { return Escape(ToPlainString(self)); }
 
 template <std::string (*Convert)(std::string_view)>
 Value Recase(const Value& self) {
-  const Value text = ToString(self);
-  return {Convert(text.text()), text.kind()};
+  return WithCase(ToString(self), Convert);
 }
 
 // Unlike the method, the filter starts words only after spaces, hyphens and
 // opening brackets.
-Value TitleWords(const Value& self) {
+std::string TitleWords(std::string_view text) {
   static constexpr std::u32string_view kOpeners = U"-({[<";
-  const std::string text = Str(self);
   std::string out;
   std::string word;
   for (std::string_view rest = text; !rest.empty();) {
@@ -56,6 +56,10 @@ Value TitleWords(const Value& self) {
     }
   }
   return out;
+}
+
+Value TitleFilter(const Value& self) {
+  return WithCase(ToPlainString(self), TitleWords);
 }
 
 Value Trim(const Value& self, const Arguments& arguments) {
@@ -71,8 +75,8 @@ Value Replace(const Value& self, const Arguments& arguments) {
   const auto [old_text, new_text, count] =
       arguments.Bind({{"old"}, {"new"}, {"count", Value::None()}});
   return CallStringMethod(
-      "replace", Str(self),
-      {Str(old_text), Str(new_text), count.IsNone() ? -1 : count});
+      "replace", ToPlainString(self),
+      {Str(old_text), ToPlainString(new_text), count.IsNone() ? -1 : count});
 }
 
 Value Format(const Value& self, const Arguments& arguments) {
@@ -90,14 +94,14 @@ Value Indent(const Value& self, const Arguments& arguments) {
       arguments.Bind({{"width", 4}, {"first", false}, {"blank", false}});
   const std::string indent =
       width.IsString() ? width.text() : Repeat(" ", width.integer());
-  const Value lines = CallStringMethod("splitlines", self.text() + "\n");
-  std::string out = first.Truthy() ? indent : "";
+  const Value lines = CallStringMethod("splitlines", Add(self.marked(), "\n"));
+  MarkedText out(first.Truthy() ? indent : "");
   for (const Value& line : lines.items()) {
     if (&line != lines.items().data()) {
-      out += '\n';
-      if (line.Truthy() || blank.Truthy()) out += indent;
+      out.Append("\n");
+      if (line.Truthy() || blank.Truthy()) out.Append(indent);
     }
-    Append(out, line.text());
+    Append(out, line.marked());
   }
   return {std::move(out), self.kind()};
 }
@@ -115,7 +119,7 @@ Value Shorten(const Value& self, const Arguments& arguments) {
   }
   std::string_view text = Substring(self.text(), 0, kept.integer());
   if (!kill_words.Truthy()) text = text.substr(0, text.rfind(' '));
-  return Add(Value(text, self.kind()), end);
+  return Add(self.Part(text), end);
 }
 
 Value WordCount(const Value& self) {
@@ -263,7 +267,7 @@ constexpr NamedBuiltin kFilters[] = {
     {"round", Round},
     {"safe", NoArguments<Safe>},
     {"string", NoArguments<ToString>},
-    {"title", NoArguments<TitleWords>},
+    {"title", NoArguments<TitleFilter>},
     {"tojson", ToJson},
     {"trim", Trim},
     {"truncate", Shorten},

@@ -65,9 +65,11 @@ std::string Pad(std::string_view prefix, std::string_view body,
                       Repeat(spec.fill, room - left));
 }
 
-std::string FormatText(std::string_view text, const Spec& spec) {
+MarkedText FormatText(const Value& value, const Spec& spec) {
+  std::string_view text = value.text();
   if (spec.precision.has_value()) text = Substring(text, 0, *spec.precision);
-  return Pad("", text, spec, '<');
+  if (spec.width == 0) return value.marked().Part(text);
+  return MarkedText(Pad("", text, spec, '<'));
 }
 
 std::string IntegerDigits(int64_t value, char type) {
@@ -92,7 +94,7 @@ std::string FloatDigits(double size, char type, std::optional<int> precision) {
   return text;
 }
 
-std::string FormatNumber(const Value& value, const Spec& spec) {
+MarkedText FormatNumber(const Value& value, const Spec& spec) {
   const char type = absl::ascii_tolower(spec.type);
   std::string prefix;
   if (std::signbit(value.real()) && !std::isnan(value.real())) {
@@ -115,7 +117,9 @@ std::string FormatNumber(const Value& value, const Spec& spec) {
     while (at > 3) body.insert(at -= 3, 1, spec.grouping);
   }
   if (type != spec.type) absl::AsciiStrToUpper(&body);
-  return Pad(prefix, body, spec, '>');
+  // As in `ToString`. A fill could be any character of a client's.
+  if (spec.width == 0) return MarkedText::Trusted(prefix + body);
+  return MarkedText(Pad(prefix, body, spec, '>'));
 }
 
 // Reads what follows a percent sign and its key.
@@ -178,19 +182,20 @@ Value KeyOrIndex(std::string_view name) {
 // The fields of one call of `str.format`.
 class Fields {
  public:
-  Fields(const Arguments& arguments, bool escape)
-      : arguments_(arguments), escape_(escape) {}
+  Fields(const Value& pattern, const Arguments& arguments)
+      : pattern_(pattern), arguments_(arguments) {}
 
-  // Fields nest once, in a format such as `{:{width}}`.
-  std::string Expand(std::string_view rest, int level = 0) {
+  // `rest` is a view into the pattern. Fields nest once, in a format such as
+  // `{:{width}}`.
+  MarkedText Expand(std::string_view rest, int level = 0) {
     if (level > 2) Fail("format fields nest too deeply");
-    std::string out;
+    MarkedText out;
     while (!rest.empty()) {
-      out += TakeUntil(rest, "{}");
+      out.Append(pattern_.marked(), TakeUntil(rest, "{}"));
       if (absl::ConsumePrefix(&rest, "{{")) {
-        out += '{';
+        out.Append("{");
       } else if (absl::ConsumePrefix(&rest, "}}")) {
-        out += '}';
+        out.Append("}");
       } else if (!rest.empty()) {
         Append(out, Format(TakeField(rest), level));
       }
@@ -232,29 +237,30 @@ class Fields {
     return value;
   }
 
-  std::string Format(std::string_view field, int level) {
+  MarkedText Format(std::string_view field, int level) {
     Value value = TakeValue(field);
     if (absl::ConsumePrefix(&field, "!r")) {
       value = Repr(value);
     } else if (absl::ConsumePrefix(&field, "!s")) {
-      value = Str(value);
+      value = ToPlainString(value);
     }
     if (!field.empty() && !absl::ConsumePrefix(&field, ":")) {
       Fail("unexpected '", field, "' in a format field");
     }
-    std::string text;
+    MarkedText text;
     if (field.empty()) {
-      text = Str(value);
+      text = ToString(value).marked();
     } else {
-      const Spec spec = ParseBraceSpec(Expand(field, level + 1), value);
+      const Spec spec = ParseBraceSpec(Expand(field, level + 1).text(), value);
       text = value.IsNumber() ? FormatNumber(value, spec)
-                              : FormatText(value.text(), spec);
+                              : FormatText(value, spec);
     }
-    return escape_ && !value.IsMarkup() ? Escape(text).text() : text;
+    return pattern_.IsMarkup() && !value.IsMarkup() ? Escape(text).marked()
+                                                    : text;
   }
 
+  const Value& pattern_;
   const Arguments& arguments_;
-  bool escape_;
   int next_ = 0;
 };
 
@@ -264,13 +270,13 @@ Value PercentFormat(const Value& pattern, const Value& operand) {
   const bool tuple = operand.kind() == Kind::kTuple;
   const Values values = tuple ? operand.items() : Values{operand};
   size_t used = 0;
-  std::string out;
+  MarkedText out;
   std::string_view rest = pattern.text();
   while (true) {
-    out += TakeUntil(rest, "%");
+    out.Append(pattern.marked(), TakeUntil(rest, "%"));
     if (!absl::ConsumePrefix(&rest, "%")) break;
     if (absl::ConsumePrefix(&rest, "%")) {
-      out += '%';
+      out.Append("%");
       continue;
     }
     const Value* value = nullptr;
@@ -284,8 +290,7 @@ Value PercentFormat(const Value& pattern, const Value& operand) {
     const Spec spec = TakePercentSpec(rest);
     if (IsOneOf(spec.type, "sr")) {
       const Value text = spec.type == 'r' ? Repr(*value) : ToString(*value);
-      Append(out, FormatText((pattern.IsMarkup() ? Escape(text) : text).text(),
-                             spec));
+      Append(out, FormatText(pattern.IsMarkup() ? Escape(text) : text, spec));
     } else if (spec.type == 'd' && !value->IsInteger()) {
       Append(out, FormatNumber(Truncate(value->real()), spec));
     } else {
@@ -300,8 +305,7 @@ Value PercentFormat(const Value& pattern, const Value& operand) {
 }
 
 Value BraceFormat(const Value& pattern, const Arguments& arguments) {
-  return {Fields(arguments, pattern.IsMarkup()).Expand(pattern.text()),
-          pattern.kind()};
+  return {Fields(pattern, arguments).Expand(pattern.text()), pattern.kind()};
 }
 
 }  // namespace amoeba::jinja

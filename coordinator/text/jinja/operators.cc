@@ -49,9 +49,20 @@ T FlooredRemainder(T truncated, T divisor) {
              : truncated;
 }
 
+MarkedText Joined(const Value& a, const Value& b) {
+  MarkedText text = a.marked();
+  Append(text, b.marked());
+  return text;
+}
+
 Value RepeatSequence(const Value& sequence, int64_t count) {
   if (sequence.IsString()) {
-    return {Repeat(sequence.text(), count), sequence.kind()};
+    const MarkedText& once = sequence.marked();
+    MarkedText text(Repeat(once.text(), count));
+    if (once.IsTrusted(0, once.text().size())) {
+      text = MarkedText::Trusted(std::move(text).TakeText());
+    }
+    return {std::move(text), sequence.kind()};
   }
   Values out;
   for (; count > 0 && sequence.Truthy(); --count) {
@@ -64,8 +75,8 @@ Value RepeatSequence(const Value& sequence, int64_t count) {
 
 Value Add(const Value& a, const Value& b) {
   if (a.IsString() && b.IsString()) {
-    if (!a.IsMarkup() && !b.IsMarkup()) return a.text() + b.text();
-    return {Escape(a).text() + Escape(b).text(), Kind::kMarkup};
+    if (!a.IsMarkup() && !b.IsMarkup()) return Joined(a, b);
+    return {Joined(Escape(a), Escape(b)), Kind::kMarkup};
   }
   if (a.IsListOrTuple() && a.kind() == b.kind()) {
     Values out = a.items();
@@ -126,7 +137,9 @@ Value Power(const Value& a, const Value& b) {
   return result;
 }
 
-Value Concatenate(const Value& a, const Value& b) { return Str(a) + Str(b); }
+Value Concatenate(const Value& a, const Value& b) {
+  return Joined(ToString(a), ToString(b));
+}
 
 Value Negate(const Value& value) {
   if (value.IsInteger()) return Narrow(-Wide(value));

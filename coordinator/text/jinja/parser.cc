@@ -36,8 +36,9 @@ class Parser {
       const Token& token = tokens_.Take();
       Statement statement = {Statement::kPrint, token.position};
       if (token.type == Token::kText) {
-        statement.value = {.position = token.position,
-                           .literal = token.literal};
+        statement.value = {
+            .position = token.position,
+            .literal = MarkedText::Trusted(token.literal.text())};
       } else if (token.type == Token::kPrintBegin) {
         statement.value = expressions_.ParseTuple();
         tokens_.ExpectClose(Token::kPrintEnd);

@@ -26,12 +26,11 @@ std::string FloatRepr(double value) {
   return text;
 }
 
-// Writes `text` in quotes. `escape` spells the characters that Python and JSON
-// treat differently, or returns nothing to keep them.
+// `text` as it stands between quotes. `escape` spells the characters that
+// Python and JSON treat differently, or returns nothing to keep them.
 template <typename Escaper>
-void WriteQuoted(std::string_view text, char quote, Escaper escape,
-                 std::string& out) {
-  out += quote;
+std::string Quotable(std::string_view text, char quote, Escaper escape) {
+  std::string out;
   while (!text.empty()) {
     const char32_t c = PopFront(text);
     if (c == static_cast<char32_t>(quote) || c == '\\') {
@@ -50,15 +49,18 @@ void WriteQuoted(std::string_view text, char quote, Escaper escape,
     }
     CheckTextSize(out.size());
   }
-  out += quote;
+  return out;
 }
 
 void WriteStringRepr(std::string_view text, std::string& out) {
   const bool use_double =
       text.find('\'') != text.npos && text.find('"') == text.npos;
-  WriteQuoted(
-      text, use_double ? '"' : '\'',
-      [](char32_t c) { return IsPrintable(c) ? "" : PythonEscape(c); }, out);
+  const char quote = use_double ? '"' : '\'';
+  out += quote;
+  Append(out, Quotable(text, quote, [](char32_t c) {
+           return IsPrintable(c) ? "" : PythonEscape(c);
+         }));
+  out += quote;
 }
 
 void WriteRepr(const Value& value, std::string& out) {
@@ -116,7 +118,7 @@ class JsonWriter {
 
   void Write(const Value& value, int level) {
     if (value.IsString()) {
-      WriteString(value.text());
+      WriteString(value.marked());
     } else if (value.IsListOrTuple()) {
       WriteAll('[', value.items(), ']', level,
                [&](const Value& item) { Write(item, level + 1); });
@@ -124,16 +126,16 @@ class JsonWriter {
       Values keys = Iterate(value);
       if (sort_keys_) keys = SortedBy(keys, keys, /*reverse=*/false);
       WriteAll('{', keys, '}', level, [&](const Value& key) {
-        WriteString(key.IsString() ? key.text() : Scalar(key));
-        Append(out_, key_separator_);
+        WriteString(key.IsString() ? key.marked() : MarkedText(Scalar(key)));
+        Put(key_separator_);
         Write(*value.dict().Find(key), level + 1);
       });
     } else {
-      out_ += Scalar(value);
+      Put(Scalar(value));
     }
   }
 
-  std::string Take() { return std::move(out_); }
+  MarkedText Take() { return std::move(out_); }
 
  private:
   static std::string Scalar(const Value& value) {
@@ -150,7 +152,12 @@ class JsonWriter {
     return Str(value);
   }
 
-  void WriteString(std::string_view text) {
+  void Put(std::string_view text) {
+    CheckTextSize(out_.text().size() + text.size());
+    out_.Append(text);
+  }
+
+  void WriteString(const MarkedText& text) {
     const auto unit = [](uint32_t code) {
       return absl::StrCat("\\u", absl::Hex(code, absl::kZeroPad4));
     };
@@ -161,24 +168,28 @@ class JsonWriter {
       if (c <= 0xFFFF) return unit(c);
       return unit(0xD800 + ((c - 0x10000) >> 10)) + unit(0xDC00 + (c & 0x3FF));
     };
-    WriteQuoted(text, '"', escape, out_);
+    Put("\"");
+    Append(out_, text.MapRuns([&](std::string_view run) {
+      return Quotable(run, '"', escape);
+    }));
+    Put("\"");
   }
 
   template <typename WriteItem>
   void WriteAll(char open, const Values& items, char close, int level,
                 WriteItem write) {
-    out_ += open;
+    Put({&open, 1});
     for (const Value& item : items) {
-      if (&item != items.data()) Append(out_, item_separator_);
+      if (&item != items.data()) Put(item_separator_);
       BreakLine(level + 1);
       write(item);
     }
     if (!items.empty()) BreakLine(level);
-    out_ += close;
+    Put({&close, 1});
   }
 
   void BreakLine(int level) {
-    if (indent_.has_value()) Append(out_, "\n" + Repeat(*indent_, level));
+    if (indent_.has_value()) Put("\n" + Repeat(*indent_, level));
   }
 
   bool ensure_ascii_;
@@ -186,7 +197,7 @@ class JsonWriter {
   std::optional<std::string> indent_;
   std::string item_separator_ = ", ";
   std::string key_separator_ = ": ";
-  std::string out_;
+  MarkedText out_;
 };
 
 }  // namespace
@@ -220,7 +231,21 @@ std::string Repr(const Value& value) {
 }
 
 Value ToString(const Value& value) {
+  // A template may number its tokens, as in <extra_id_0>.
+  if (value.IsInteger()) return MarkedText::Trusted(Str(value));
   return value.IsString() ? value : Str(value);
+}
+
+Value ToPlainString(const Value& value) {
+  return value.IsMarkup() ? Value(value.marked()) : ToString(value);
+}
+
+Value WithCase(const Value& text, std::string (*convert)(std::string_view)) {
+  MarkedText whole(convert(text.text()));
+  if (text.marked().trusted().empty()) return {std::move(whole), text.kind()};
+  // A letter's case can depend on the letters of another run.
+  MarkedText runs = text.marked().MapRuns(convert);
+  return {std::move(runs.text() == whole.text() ? runs : whole), text.kind()};
 }
 
 Value Escape(const Value& value) {
@@ -228,13 +253,16 @@ Value Escape(const Value& value) {
   static constexpr std::string_view kSpecial = "&<>'\"";
   static constexpr std::string_view kEntities[] = {"&amp;", "&lt;", "&gt;",
                                                    "&#39;", "&#34;"};
-  std::string out;
-  for (const char& c : Str(value)) {
-    const size_t found = kSpecial.find(c);
-    Append(out,
-           found == kSpecial.npos ? std::string_view(&c, 1) : kEntities[found]);
-  }
-  return {std::move(out), Kind::kMarkup};
+  const auto escape = [](std::string_view run) {
+    std::string out;
+    for (const char& c : run) {
+      const size_t found = kSpecial.find(c);
+      Append(out, found == kSpecial.npos ? std::string_view(&c, 1)
+                                         : kEntities[found]);
+    }
+    return out;
+  };
+  return {ToString(value).marked().MapRuns(escape), Kind::kMarkup};
 }
 
 Value ToJson(const Value& value, const Arguments& arguments) {

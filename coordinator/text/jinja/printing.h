@@ -2,6 +2,7 @@
 #define AMOEBA_COORDINATOR_TEXT_JINJA_PRINTING_H_
 
 #include <string>
+#include <string_view>
 
 #include "coordinator/text/jinja/arguments.h"
 #include "coordinator/text/jinja/value.h"
@@ -14,6 +15,10 @@ std::string Repr(const Value& value);
 
 // A string as it is, markup included, and anything else as `Str` gives it.
 Value ToString(const Value& value);
+// As `ToString`, but markup becomes a plain string.
+Value ToPlainString(const Value& value);
+// A string in another case, as `convert` gives it.
+Value WithCase(const Value& text, std::string (*convert)(std::string_view));
 // Markup as it is, and anything else with HTML's special characters escaped.
 Value Escape(const Value& value);
 

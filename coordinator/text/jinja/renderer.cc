@@ -30,7 +30,7 @@ class Renderer {
 
   explicit Renderer(absl::Duration time_limit) : evaluator_(time_limit) {}
 
-  Flow Run(const Body& body, const ScopePtr& scope, std::string& out) {
+  Flow Run(const Body& body, const ScopePtr& scope, MarkedText& out) {
     for (const Statement& statement : body) {
       const DepthGuard guard = evaluator_.Nest(statement.position);
       try {
@@ -47,13 +47,13 @@ class Renderer {
 
  private:
   Flow Execute(const Statement& statement, const ScopePtr& scope,
-               std::string& out) {
+               MarkedText& out) {
     const auto value = [&] {
       return evaluator_.Evaluate(statement.value, *scope);
     };
     switch (statement.type) {
       case Statement::kPrint:
-        Print(Str(value()), out);
+        Print(ToString(value()), out);
         break;
       case Statement::kIf:
         return Run(ChooseBranch(statement, *scope), scope, out);
@@ -83,9 +83,9 @@ class Renderer {
     return Flow::kNext;
   }
 
-  void Print(std::string_view text, std::string& out) {
-    evaluator_.Spend(std::ssize(text) / kBytesPerStep);
-    Append(out, text);
+  void Print(const Value& text, MarkedText& out) {
+    evaluator_.Spend(std::ssize(text.text()) / kBytesPerStep);
+    Append(out, text.marked());
   }
 
   // A new scope in which the statement's target is `value`.
@@ -104,12 +104,12 @@ class Renderer {
   }
 
   Flow RunLoop(const Statement& statement, const Value& subject, int level,
-               const ScopePtr& scope, std::string& out) {
+               const ScopePtr& scope, MarkedText& out) {
     Callback recurse;
     if (statement.recursive) {
       recurse = [this, &statement, level,
                  home = std::weak_ptr(scope)](const Arguments& arguments) {
-        std::string text;
+        MarkedText text;
         RunLoop(statement, arguments.Only(), level + 1, Lock(home), text);
         return Value(std::move(text));
       };
@@ -140,9 +140,9 @@ class Renderer {
   }
 
   Flow RunCapture(const Statement& statement, const ScopePtr& scope,
-                  std::string& out) {
+                  MarkedText& out) {
     const ScopePtr inner = Inside(scope);
-    std::string text;
+    MarkedText text;
     const Flow flow = Run(statement.body, inner, text);
     if (flow != Flow::kNext) return flow;
     inner->variables.Set(kBlockText, std::move(text));
@@ -150,18 +150,18 @@ class Renderer {
     if (statement.target.has_value()) {
       evaluator_.Assign(*statement.target, filtered, *scope);
     } else {
-      Print(filtered.text(), out);
+      Print(filtered, out);
     }
     return Flow::kNext;
   }
 
   void RunCall(const Statement& statement, const ScopePtr& scope,
-               std::string& out) {
+               MarkedText& out) {
     const Value macro =
         evaluator_.Evaluate(statement.value.operands[0], *scope);
     Arguments arguments = evaluator_.EvaluateArguments(statement.value, *scope);
     arguments.keywords.Set("caller", MakeMacro(statement, scope));
-    Print(macro.object().Call(arguments).text(), out);
+    Print(macro.object().Call(arguments), out);
   }
 
   Value MakeMacro(const Statement& statement, const ScopePtr& scope) {
@@ -169,7 +169,7 @@ class Renderer {
                             const Arguments& arguments) {
       const ScopePtr inner = Inside(Lock(home));
       BindParameters(statement.signature, arguments, *inner);
-      std::string text;
+      MarkedText text;
       Run(statement.body, inner, text);
       return Value(std::move(text));
     });
@@ -239,9 +239,9 @@ class Renderer {
 
 }  // namespace
 
-std::string RenderBody(const Body& body, Dict variables,
-                       absl::Duration time_limit) {
-  std::string out;
+MarkedText RenderBody(const Body& body, Dict variables,
+                      absl::Duration time_limit) {
+  MarkedText out;
   Renderer(time_limit)
       .Run(body, std::make_shared<Scope>(nullptr, std::move(variables)), out);
   return out;

@@ -1,8 +1,6 @@
 #ifndef AMOEBA_COORDINATOR_TEXT_JINJA_RENDERER_H_
 #define AMOEBA_COORDINATOR_TEXT_JINJA_RENDERER_H_
 
-#include <string>
-
 #include "absl/time/time.h"
 #include "coordinator/text/jinja/syntax.h"
 #include "coordinator/text/jinja/value.h"
@@ -10,8 +8,8 @@
 namespace amoeba::jinja {
 
 // Runs a template's statements. Throws `Error` if it raises or fails.
-std::string RenderBody(const Body& body, Dict variables,
-                       absl::Duration time_limit);
+MarkedText RenderBody(const Body& body, Dict variables,
+                      absl::Duration time_limit);
 
 }  // namespace amoeba::jinja
 

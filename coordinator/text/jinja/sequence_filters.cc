@@ -74,7 +74,7 @@ Value Join(const Value& self, const Arguments& arguments) {
       arguments.Bind({{"d", ""}, {"attribute", Value::None()}});
   Values parts = Iterate(self);
   for (Value& part : parts) part = ToString(Follow(part, attribute));
-  return CallStringMethod("join", Str(separator), {std::move(parts)});
+  return CallStringMethod("join", ToPlainString(separator), {std::move(parts)});
 }
 
 Value Sum(const Value& self, const Arguments& arguments) {

@@ -17,17 +17,13 @@ constexpr size_t kNotFound = std::string_view::npos;
 enum class Side : uint8_t { kLeft, kRight, kBoth };
 
 // The methods of markup return markup, and escape the text that they insert.
-Value Like(const Value& self, std::string_view text) {
-  return {text, self.kind()};
-}
-
-std::string Inserted(const Value& self, const Value& value) {
-  return self.IsMarkup() ? Escape(value).text() : value.text();
+MarkedText Inserted(const Value& self, const Value& value) {
+  return self.IsMarkup() ? Escape(value).marked() : value.marked();
 }
 
 template <std::string (*Convert)(std::string_view)>
 Value ChangeCase(const Value& self) {
-  return Like(self, Convert(self.text()));
+  return WithCase(self, Convert);
 }
 
 template <bool (*Predicate)(char32_t)>
@@ -63,7 +59,7 @@ Value Strip(const Value& self, const Arguments& arguments) {
   if (kSide != Side::kLeft) {
     text = set.IsNone() ? StripRight(text) : StripRight(text, set.text());
   }
-  return Like(self, text);
+  return self.Part(text);
 }
 
 // The arguments of the methods that look for something in a part of a string.
@@ -174,10 +170,10 @@ Value Split(const Value& self, const Arguments& arguments) {
     const std::string_view before = rest.substr(0, at);
     const std::string_view after =
         on_space ? StripLeft(rest.substr(at)) : rest.substr(at + mark.size());
-    Append(parts, Like(self, kSide == Side::kLeft ? before : after));
+    Append(parts, self.Part(kSide == Side::kLeft ? before : after));
     rest = kSide == Side::kLeft ? after : before;
   }
-  if (!on_space || !rest.empty()) parts.push_back(Like(self, rest));
+  if (!on_space || !rest.empty()) parts.push_back(self.Part(rest));
   if (kSide == Side::kRight) std::ranges::reverse(parts);
   return parts;
 }
@@ -196,7 +192,7 @@ Value SplitLines(const Value& self, const Arguments& arguments) {
     }
     if (line.substr(size).starts_with("\r\n")) rest.remove_prefix(1);
     if (keep_ends.Truthy()) size = line.size() - rest.size();
-    Append(lines, Like(self, line.substr(0, size)));
+    Append(lines, self.Part(line.substr(0, size)));
   }
   return lines;
 }
@@ -207,17 +203,17 @@ Value Partition(const Value& self, const Value& separator) {
   size_t at = Locate<kSide>(text, Separator(separator));
   const size_t size = at == kNotFound ? 0 : separator.text().size();
   if (at == kNotFound) at = kSide == Side::kLeft ? text.size() : 0;
-  return Value::Tuple({Like(self, text.substr(0, at)),
-                       Like(self, text.substr(at, size)),
-                       Like(self, text.substr(at + size))});
+  return Value::Tuple({self.Part(text.substr(0, at)),
+                       self.Part(text.substr(at, size)),
+                       self.Part(text.substr(at + size))});
 }
 
 Value Replace(const Value& self, const Arguments& arguments) {
   const auto [old_value, new_value, limit] =
       arguments.Bind({{"old"}, {"new"}, {"count", -1}});
   const std::string& old_text = old_value.text();
-  const std::string new_text = Inserted(self, new_value);
-  std::string out;
+  const MarkedText new_text = Inserted(self, new_value);
+  MarkedText out;
   std::string_view rest = self.text();
   for (int64_t done = 0; done != limit.integer(); ++done) {
     // The empty string matches before every character and at the end.
@@ -226,33 +222,34 @@ Value Replace(const Value& self, const Arguments& arguments) {
       at = rest.empty() ? kNotFound : Substring(rest, 0, 1).size();
     }
     if (at == kNotFound) break;
-    out += rest.substr(0, at);
+    out.Append(self.marked(), rest.substr(0, at));
     Append(out, new_text);
     rest.remove_prefix(at + old_text.size());
   }
-  return Like(self, out.append(rest));
+  out.Append(self.marked(), rest);
+  return {std::move(out), self.kind()};
 }
 
 Value Join(const Value& self, const Value& items) {
-  std::string out;
+  MarkedText out;
   std::string_view separator;
   for (const Value& item : Iterate(items)) {
-    out += std::exchange(separator, self.text());
+    out.Append(self.marked(), std::exchange(separator, self.text()));
     Append(out, Inserted(self, item));
   }
-  return Like(self, out);
+  return {std::move(out), self.kind()};
 }
 
 Value RemovePrefix(const Value& self, const Value& prefix) {
   std::string_view text = self.text();
   if (text.starts_with(prefix.text())) text.remove_prefix(prefix.text().size());
-  return Like(self, text);
+  return self.Part(text);
 }
 
 Value RemoveSuffix(const Value& self, const Value& suffix) {
   std::string_view text = self.text();
   if (text.ends_with(suffix.text())) text.remove_suffix(suffix.text().size());
-  return Like(self, text);
+  return self.Part(text);
 }
 
 int64_t Shortfall(const Value& self, const Value& width) {
@@ -268,15 +265,17 @@ Value Justify(const Value& self, const Arguments& arguments) {
   const int64_t room = Shortfall(self, width);
   int64_t left = kSide == Side::kLeft ? 0 : room;
   if (kSide == Side::kBoth) left = room / 2 + (room & width.integer() & 1);
-  return Like(self, Repeat(fill.text(), left) + self.text() +
-                        Repeat(fill.text(), room - left));
+  MarkedText out(Repeat(fill.text(), left));
+  out.Append(self.marked());
+  out.Append(Repeat(fill.text(), room - left));
+  return {std::move(out), self.kind()};
 }
 
 Value ZeroFill(const Value& self, const Value& width) {
   std::string text = self.text();
   const bool has_sign = text.starts_with('+') || text.starts_with('-');
-  return Like(
-      self, text.insert(has_sign ? 1 : 0, Repeat("0", Shortfall(self, width))));
+  text.insert(has_sign ? 1 : 0, Repeat("0", Shortfall(self, width)));
+  return {std::move(text), self.kind()};
 }
 
 constexpr NamedBuiltin kMethods[] = {

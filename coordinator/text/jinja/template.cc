@@ -1,9 +1,13 @@
 #include "coordinator/text/jinja/template.h"
 
+#include <algorithm>
+#include <iterator>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/status_macros.h"
 #include "coordinator/text/jinja/error.h"
 #include "coordinator/text/jinja/limits.h"
 #include "coordinator/text/jinja/parser.h"
@@ -14,9 +18,26 @@
 namespace amoeba::jinja {
 namespace {
 
+// In a `MarkedVariable`, runs of untrusted and trusted text alternate, with a
+// byte between them that UTF-8 never has.
+constexpr uint8_t kRunEnd = 0xFF;
+
+MarkedText FromRuns(const std::vector<uint8_t>& bytes) {
+  MarkedText text;
+  bool trusted = false;
+  for (auto begin = bytes.begin(); begin != bytes.end(); trusted = !trusted) {
+    const auto end = std::find(begin, bytes.end(), kRunEnd);
+    const std::string run(begin, end);
+    trusted ? text.AppendTrusted(run) : text.Append(run);
+    begin = end == bytes.end() ? end : end + 1;
+  }
+  return text;
+}
+
 Value FromJson(const OrderedJson& json, int& depth) {
   const DepthGuard guard(depth, kMaxValueDepth, {});
   if (json.is_string()) return json.get_ref<const std::string&>();
+  if (json.is_binary()) return FromRuns(json.get_binary());
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_array()) {
     Values items;
@@ -53,8 +74,8 @@ class ParsedTemplate : public Template {
   ParsedTemplate(Body body, std::string_view name)
       : body_(std::move(body)), name_(name) {}
 
-  absl::StatusOr<std::string> Render(const OrderedJson& variables,
-                                     absl::Duration time_limit) const override {
+  absl::StatusOr<MarkedText> RenderMarked(
+      const OrderedJson& variables, absl::Duration time_limit) const override {
     try {
       if (!variables.is_object()) Fail("the variables must be a JSON object");
       int depth = 0;
@@ -78,6 +99,33 @@ absl::StatusOr<std::unique_ptr<Template>> Template::Parse(
   } catch (const Error& error) {
     return ToStatus(error, name);
   }
+}
+
+absl::StatusOr<std::string> Template::Render(const OrderedJson& variables,
+                                             absl::Duration time_limit) const {
+  ABSL_ASSIGN_OR_RETURN(MarkedText text, RenderMarked(variables, time_limit));
+  return std::move(text).TakeText();
+}
+
+OrderedJson MarkedVariable(const MarkedText& text) {
+  if (text.trusted().empty()) return text.text();
+  std::vector<uint8_t> bytes;
+  const std::string_view whole = text.text();
+  size_t done = 0;
+  const auto add_run = [&](size_t end) {
+    const std::string_view run = whole.substr(done, end - done);
+    // A stray byte must not end a run.
+    std::ranges::replace_copy(run, std::back_inserter(bytes),
+                              static_cast<char>(kRunEnd), '?');
+    bytes.push_back(kRunEnd);
+    done = end;
+  };
+  for (const auto& [begin, end] : text.trusted()) {
+    add_run(begin);
+    add_run(end);
+  }
+  add_run(whole.size());
+  return OrderedJson::binary(std::move(bytes));
 }
 
 }  // namespace amoeba::jinja

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/json.h"
+#include "coordinator/text/marked_text.h"
 
 namespace amoeba::jinja {
 
@@ -24,10 +25,19 @@ class Template {
   // `variables` is an object. A template that raises or fails on them gives
   // `kInvalidArgument` with its message, as does one that computes for longer
   // than `time_limit`. Time in which the thread does not run is not counted.
-  virtual absl::StatusOr<std::string> Render(
+  absl::StatusOr<std::string> Render(
       const OrderedJson& variables,
-      absl::Duration time_limit = absl::InfiniteDuration()) const = 0;
+      absl::Duration time_limit = absl::InfiniteDuration()) const;
+
+  // The same text, in which what the template itself wrote is trusted. The
+  // strings and keys of `variables` are not, except through `MarkedVariable`.
+  virtual absl::StatusOr<MarkedText> RenderMarked(
+      const OrderedJson& variables, absl::Duration time_limit) const = 0;
 };
+
+// What a template sees as this string, marks included. It is a binary value,
+// which no JSON text can spell.
+OrderedJson MarkedVariable(const MarkedText& text);
 
 }  // namespace amoeba::jinja
 

@@ -18,11 +18,14 @@ void CheckDepth(int depth) {
 
 }  // namespace
 
-Value::Value(std::string text, Kind kind) : kind_(kind) {
-  CheckTextSize(text.size());
-  weight_ += static_cast<int32_t>(text.size() / kBytesPerStep);
-  contents_ = std::make_shared<std::string>(std::move(text));
+Value::Value(MarkedText text, Kind kind) : kind_(kind) {
+  CheckTextSize(text.text().size());
+  weight_ += static_cast<int32_t>(text.text().size() / kBytesPerStep);
+  contents_ = std::make_shared<MarkedText>(std::move(text));
 }
+
+Value::Value(std::string text, Kind kind)
+    : Value(MarkedText(std::move(text)), kind) {}
 
 Value::Value(std::string_view text, Kind kind)
     : Value(std::string(text), kind) {}
@@ -69,7 +72,7 @@ void Value::Hold(const Value& part) {
 void Value::CheckDefined() const {
   if (!IsUndefined()) return;
   if (contents_ == nullptr) Fail("a value is undefined");
-  Fail(*static_cast<const std::string*>(contents_.get()));
+  Fail(static_cast<const MarkedText*>(contents_.get())->text());
 }
 
 void Value::Expect(bool matches, std::string_view wanted) const {
@@ -88,9 +91,9 @@ double Value::real() const {
   return IsInteger() ? static_cast<double>(integer_) : real_;
 }
 
-const std::string& Value::text() const {
+const MarkedText& Value::marked() const {
   Expect(IsString(), "a string");
-  return *static_cast<const std::string*>(contents_.get());
+  return *static_cast<const MarkedText*>(contents_.get());
 }
 
 const Values& Value::items() const {
@@ -187,6 +190,11 @@ void CheckWeight(int64_t weight) {
 void Append(std::string& out, std::string_view text) {
   CheckTextSize(out.size() + text.size());
   out += text;
+}
+
+void Append(MarkedText& out, const MarkedText& text) {
+  CheckTextSize(out.text().size() + text.text().size());
+  out.Append(text);
 }
 
 void Append(Values& out, Value item) {

@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "coordinator/text/marked_text.h"
+
 namespace amoeba::jinja {
 
 struct Arguments;
@@ -41,6 +43,9 @@ enum class Kind : uint8_t {
 
 // A value of the language. Copies are cheap and share their contents, which
 // only objects ever change. Nothing past the limits of size can be built.
+//
+// A string knows which of its bytes the template wrote. An operation that moves
+// text passes those marks on; one that builds a plain C++ string drops them.
 class Value {
  public:
   // NOLINTBEGIN(google-explicit-constructor): built-ins return plain C++.
@@ -51,6 +56,7 @@ class Value {
   Value(double value) : kind_(Kind::kFloat), real_(value) {}
   Value(std::string text, Kind kind = Kind::kString);
   Value(std::string_view text, Kind kind = Kind::kString);
+  Value(MarkedText text, Kind kind = Kind::kString);
   Value(const char* text);
   Value(Values items, Kind kind = Kind::kList);
   Value(Dict dict);
@@ -91,10 +97,16 @@ class Value {
   // Each fails on a value of another type.
   int64_t integer() const;
   double real() const;
-  const std::string& text() const;
+  const std::string& text() const { return marked().text(); }
+  const MarkedText& marked() const;
   const Values& items() const;
   const Dict& dict() const;
   Object& object() const;
+
+  // A string of this one's kind. `part` is a view into `text()`.
+  Value Part(std::string_view part) const {
+    return {marked().Part(part), kind_};
+  }
 
   // Null unless this is an object of class `T`.
   template <typename T>
@@ -164,6 +176,7 @@ class Object {
 void CheckTextSize(size_t bytes);
 void CheckWeight(int64_t weight);
 void Append(std::string& out, std::string_view text);
+void Append(MarkedText& out, const MarkedText& text);
 void Append(Values& out, Value item);
 // `text`, `count` times over.
 std::string Repeat(std::string_view text, int64_t count);
