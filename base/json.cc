@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <algorithm>
+#include <limits>
 #include <string>
 
 #include "absl/status/status_macros.h"
@@ -48,6 +50,52 @@ absl::StatusOr<T> Parse(std::string_view text, std::string_view name) {
   }
 }
 
+// Python writes these floats as bare words, which JSON lacks. transformers 5
+// writes {"__float__": "WORD"} instead.
+constexpr std::string_view kFloatTag = "__float__";
+struct SpecialFloat {
+  std::string_view word;
+  double value;
+};
+constexpr SpecialFloat kSpecialFloats[] = {
+    {"Infinity", std::numeric_limits<double>::infinity()},
+    {"-Infinity", -std::numeric_limits<double>::infinity()},
+    {"NaN", std::numeric_limits<double>::quiet_NaN()},
+};
+
+std::string TagSpecialFloats(std::string_view text) {
+  std::string tagged;
+  size_t copied = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      i += text[i] == '\\' ? 1 : 0;
+    } else if (i >= copied) {
+      for (const auto& [word, value] : kSpecialFloats) {
+        if (!text.substr(i).starts_with(word)) continue;
+        absl::StrAppend(&tagged, text.substr(copied, i - copied), "{\"",
+                        kFloatTag, "\":\"", word, "\"}");
+        copied = i + word.size();
+      }
+    }
+  }
+  absl::StrAppend(&tagged, text.substr(copied));
+  return tagged;
+}
+
+void RestoreSpecialFloats(Json& json) {
+  if (!json.is_structured()) return;
+  for (Json& member : json) RestoreSpecialFloats(member);
+  if (json.size() != 1 || !json.contains(kFloatTag)) return;
+  const auto* tag = json.front().get_ptr<const std::string*>();
+  if (tag == nullptr) return;
+  const auto* special = std::ranges::find(
+      kSpecialFloats, std::string_view(*tag), &SpecialFloat::word);
+  if (special != std::end(kSpecialFloats)) json = special->value;
+}
+
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text, std::string_view name) {
@@ -62,7 +110,10 @@ absl::StatusOr<OrderedJson> ParseOrderedJson(std::string_view text,
 absl::StatusOr<Json> ReadJsonFile(const std::filesystem::path& path) {
   ABSL_ASSIGN_OR_RETURN(const std::string text,
                         ReadFile(path, kMaxJsonFileBytes));
-  return ParseJson(text, path.string());
+  ABSL_ASSIGN_OR_RETURN(Json json,
+                        ParseJson(TagSpecialFloats(text), path.string()));
+  RestoreSpecialFloats(json);
+  return json;
 }
 
 }  // namespace amoeba

@@ -6,12 +6,15 @@
 #include <string>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "model/families/decoder_names.h"
+#include "model/families/common/decoder_names.h"
+#include "model/families/common/ffn.h"
+#include "model/families/common/gguf_keys.h"
+#include "model/families/common/parts.h"
 #include "model/families/family.h"
-#include "model/families/parts.h"
 #include "model/formats/binary_reader.h"
 #include "model/formats/find_gguf.h"
 #include "model/formats/gguf_file.h"
@@ -21,20 +24,36 @@
 namespace amoeba {
 namespace {
 
-// `file` must outlive the result.
-Settings MetadataOf(const GgufFile& file, std::string section) {
-  return {file.path(), std::move(section),
-          [&file](std::string_view key) -> std::optional<Settings::Value> {
-            if (!file.Has(key)) return std::nullopt;
-            if (const auto value = file.Int(key); value.ok()) return *value;
-            if (const auto value = file.Float(key); value.ok()) return *value;
-            if (const auto value = file.Bool(key); value.ok()) return *value;
-            if (const auto value = file.String(key); value.ok()) {
-              return std::string(*value);
-            }
-            if (const auto list = file.Ints(key); list.ok()) return *list;
-            if (const auto list = file.Bools(key); list.ok()) return *list;
-            return Settings::Compound{};
+std::optional<Settings::Value> LookUp(const GgufFile& file,
+                                      std::string_view key) {
+  if (!file.Has(key)) return std::nullopt;
+  if (const auto value = file.Int(key); value.ok()) return *value;
+  if (const auto value = file.Float(key); value.ok()) return *value;
+  if (const auto value = file.Bool(key); value.ok()) return *value;
+  if (const auto value = file.String(key); value.ok()) {
+    return std::string(*value);
+  }
+  if (const auto list = file.Ints(key); list.ok()) return *list;
+  if (const auto list = file.Bools(key); list.ok()) return *list;
+  return Settings::Compound{};
+}
+
+// The settings of an architecture. A key leaves `unread` when it is looked up.
+// All the arguments must outlive the result.
+Settings MetadataOf(const GgufFile& file, const TensorTable& tensors,
+                    std::string_view architecture,
+                    std::vector<std::string_view>& unread) {
+  const std::string gating = absl::StrCat(architecture, ".expert_gating_func");
+  // The converter writes that key only if the config had one. Every router with
+  // a choice bias takes sigmoids, which transformers does not ask the config.
+  const bool implies_sigmoid = file.Int(gating, 0).value_or(1) == 0 &&
+                               tensors.HasNameEndingIn(".exp_probs_b.bias");
+  return {file.path(), std::string(architecture),
+          [&file, &unread, gating, implies_sigmoid](
+              std::string_view key) -> std::optional<Settings::Value> {
+            std::erase(unread, key);
+            if (implies_sigmoid && key == gating) return kGgufSigmoid;
+            return LookUp(file, key);
           }};
 }
 
@@ -129,12 +148,21 @@ absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
 
 absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
                                        TensorTable& tensors) {
-  Settings top = MetadataOf(file, "");
+  Settings top(file.path(), "",
+               [&file](std::string_view key) { return LookUp(file, key); });
+  if (top.Name("general.type", "") == "adapter") {
+    return absl::InvalidArgumentError(absl::StrCat(
+        file.path(),
+        " is an adapter, not a model. Merge it into its model with "
+        "llama-export-lora."));
+  }
   ABSL_ASSIGN_OR_RETURN(const Family* family, FamilyOfGguf(top));
   ABSL_ASSIGN_OR_RETURN(const int vocab_size,
                         tensors.Rows("token_embd.weight", kMaxVocabSize));
 
-  Settings metadata = MetadataOf(file, std::string(family->gguf_architecture));
+  std::vector<std::string_view> unread = file.Keys();
+  Settings metadata =
+      MetadataOf(file, tensors, family->gguf_architecture, unread);
   ModelSpec spec = family->from_gguf(metadata);
   spec.family = family->model_type;
   spec.files = tensors.files();
@@ -148,7 +176,14 @@ absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
   const int prediction_layers =
       metadata.CountOrZero("nextn_predict_layers", kMaxLayers);
   ABSL_RETURN_IF_ERROR(metadata.status());
+  RefuseUnreadKeys(top, family->gguf_architecture, unread);
+  ABSL_RETURN_IF_ERROR(top.status());
 
+  tensors.UseMatrixScales();
+  // These serve only to round inputs, keys and values to FP8.
+  for (const char* suffix : {".input_scale", ".k_scale", ".v_scale"}) {
+    tensors.IgnoreAll("", suffix);
+  }
   absl::Status status;
   const Placer place(tensors, status);
   if (family->place_gguf != nullptr) {

@@ -18,10 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 constexpr uint32_t kQ4_0 = 2;
 constexpr uint32_t kQ4_K = 12;
 constexpr uint32_t kIq2Xs = 17;
+constexpr uint32_t kFp8 = 43;
 
 // Starts from a one-layer Mixtral with stacked experts.
 class GgufTest : public testing::Test {
@@ -135,6 +137,7 @@ TEST_F(GgufTest, GptOssStopsAfterAToolCall) {
     if (key.starts_with("llama.")) metadata_["gpt-oss" + key.substr(5)] = value;
   }
   metadata_["general.architecture"] = GgufString("gpt-oss");
+  metadata_["gpt-oss.attention.sliding_window"] = GgufInt(8);
   tensors_["blk.0.attn_sinks.weight"] = {{4}};
   tensors_["blk.0.ffn_gate_inp.bias"] = {{2}};
   for (const std::string role : {"gate", "up", "down"}) {
@@ -167,6 +170,11 @@ TEST_F(GgufTest, NamesEachBadSetting) {
       {"llama.rope.dimension_count", GgufInt(3), "is 3, but must be even"},
       {"llama.rope.scaling.type", GgufString("longrope"), "kind \"longrope\""},
       {"llama.rope.freq_base", GgufString("big"), "must be a number"},
+      {"llama.attention.causal", BytesOf(7) + BytesOf(false), "later tokens"},
+      {"llama.final_logit_softcapping", GgufFloat(30),
+       "(llama.final_logit_softcapping) is not supported"},
+      {"prism.hadamard.version", GgufInt(1), "a Hadamard rotation"},
+      {"general.type", GgufString("adapter"), "is an adapter"},
       {"split.count", GgufInt(2), "is the first of 2 parts"},
       {"nested", BytesOf(9) + BytesOf(9) + BytesOf(0L), "values of type 9"},
       {"endless", BytesOf(9) + BytesOf(10) + BytesOf(1L << 61), "truncated"},
@@ -178,6 +186,33 @@ TEST_F(GgufTest, NamesEachBadSetting) {
   }
 }
 
+TEST_F(GgufTest, AcceptsKeysThatChangeNothing) {
+  metadata_["llama.vocab_size"] = GgufInt(10);
+  metadata_["llama.expert_group_count"] = GgufInt(1);
+  metadata_["llama.expert_group_used_count"] = GgufInt(1);
+  metadata_["llama.attention.clamp_kqv"] = GgufFloat(0);
+  metadata_["llama.vision.block_count"] = GgufInt(3);
+  metadata_["llamafile.version"] = GgufInt(3);
+  metadata_["quantize.imatrix.file"] = GgufString("imatrix.gguf");
+  EXPECT_EQ(Error(), "loaded");
+}
+
+TEST_F(GgufTest, NeverAdvisesTheTypeThatItRefuses) {
+  int refused = 0;
+  for (uint32_t type = 0; type < 50; ++type) {
+    tensors_["blk.0.attn_v.weight"].gguf_type = type;
+    const std::string error = Error();
+    const size_t advice = error.find("is one of");
+    if (advice == std::string::npos) continue;
+    ++refused;
+    const std::string name = GgufFile::Open(path_)->tensors().at(4).type;
+    EXPECT_THAT(error, HasSubstr("has the type " + name));
+    EXPECT_EQ(name.starts_with("number"), type > kFp8);
+    EXPECT_THAT(error.substr(advice), Not(HasSubstr(" " + name)));
+  }
+  EXPECT_EQ(refused, 50 - std::ssize(kBlockFormats));
+}
+
 TEST_F(GgufTest, NamesEachBadTensor) {
   const FakeTensors intact = tensors_;
   const std::tuple<std::string, FakeTensor, std::string> cases[] = {
@@ -186,6 +221,7 @@ TEST_F(GgufTest, NamesEachBadTensor) {
       {"blk.0.attn_k.weight", {{8, 32}, 999}, "type number 999"},
       {"blk.0.attn_norm.bias", {{32}}, "attn_norm.bias has no place"},
       {"blk.0.ffn_up_shexp.weight", {{32, 32}}, "shexp.weight has no place"},
+      {"blk.0.attn_k.scale", {{1}}, "attn_k.scale has no place"},
       {"output_norm.weight", {{32}, kQ4_0}, "is one of F32, F16, BF16"},
       {"rope_freqs.weight", {{4}}, "must hold positive F32 numbers"},
   };
@@ -235,6 +271,20 @@ TEST_F(GgufTest, FindsASplitModelByAnyPartOrItsFolder) {
     EXPECT_EQ(spec.layers.at(0).ffn.experts.at(1).up.file, 1);
     EXPECT_EQ(spec.fingerprint, fingerprint);
   }
+}
+
+TEST_F(GgufTest, PassesOverTheSideFilesInAFolder) {
+  WriteGguf(folder_ / "m-imatrix-Q4_0.gguf", metadata_, tensors_);
+  EXPECT_EQ(LoadError(folder_), "loaded");
+  WriteGguf(path_, metadata_, tensors_);
+  for (const char* name :
+       {"mtp-m.gguf", "dflash-m.gguf", "eagle3-m.gguf", "dspark-m.gguf",
+        "mmproj-F16.gguf", "imatrix.gguf", "m.imatrix.gguf"}) {
+    WriteBytes(folder_ / name, "");
+  }
+  EXPECT_THAT(LoadSpec(folder_).value().files, ElementsAre(path_.string()));
+  WriteBytes(folder_ / "m-MTP-Q8_0.gguf", "");
+  EXPECT_THAT(LoadError(folder_), HasSubstr("models: m-MTP-Q8_0.gguf, m.gguf"));
 }
 
 TEST_F(GgufTest, NamesAMissingOrMisplacedPart) {

@@ -1,19 +1,17 @@
 #include "model/checkpoint/hf_checkpoint.h"
 
-#include <algorithm>
-#include <optional>
 #include <string>
+#include <system_error>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "base/json.h"
-#include "model/families/decoder_names.h"
-#include "model/families/parts.h"
+#include "model/families/common/decoder_names.h"
+#include "model/families/common/parts.h"
 #include "model/formats/folder_tensors.h"
+#include "model/formats/json_settings.h"
+#include "model/formats/quantization.h"
 #include "model/formats/settings.h"
 
 namespace amoeba {
@@ -21,76 +19,98 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<Settings::Value> LookUp(const Json& root, std::string_view key) {
-  const Json* node = &root;
-  for (const std::string_view part : absl::StrSplit(key, '.')) {
-    size_t index = 0;
-    if (const auto member = node->find(part); member != node->end()) {
-      node = &*member;
-    } else if (node->is_array() && absl::SimpleAtoi(part, &index) &&
-               index < node->size()) {
-      node = &(*node)[index];
-    } else {
-      return std::nullopt;
-    }
-  }
-  if (node->empty()) return Settings::Null{};
-  if (node->is_boolean()) return node->get<bool>();
-  if (node->is_number_integer()) return node->get<int64_t>();
-  if (node->is_number()) return node->get<double>();
-  if (node->is_string()) return node->get<std::string>();
-  if (node->is_array() &&
-      std::ranges::all_of(*node, &Json::is_number_integer)) {
-    return node->get<std::vector<int64_t>>();
-  }
-  return Settings::Compound{};
+constexpr const char* kGenerationConfig = "generation_config.json";
+
+bool Exists(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(path, error);
 }
 
-// Reads under `section`, if the file has it.
-absl::StatusOr<Settings> ReadSettings(const fs::path& path,
-                                      const std::string& section) {
-  ABSL_ASSIGN_OR_RETURN(Json json, ReadJsonFile(path));
-  const bool nested = json.contains(section);
-  return Settings(path.string(), nested ? section : "",
-                  [json = std::move(json)](std::string_view key) {
-                    return LookUp(json, key);
-                  });
+// Refuses the files that change what the weights beside them stand for.
+absl::Status CheckSideFiles(const fs::path& folder) {
+  if (const fs::path path = folder / "hadamard_packing.json"; Exists(path)) {
+    return absl::UnimplementedError(absl::StrCat(
+        path.string(),
+        ": a Hadamard rotation of the weights is not supported. Use the model "
+        "that this one was made from."));
+  }
+  if (const fs::path path = folder / "adapter_config.json"; Exists(path)) {
+    return absl::UnimplementedError(absl::StrCat(
+        path.string(),
+        ": adapters are not supported. Merge this one into the weights with "
+        "PEFT's merge_and_unload, or remove this file to run without it."));
+  }
+  return absl::OkStatus();
+}
+
+// transformers obeys these in every family.
+void RefuseGeneralFeatures(Settings& config) {
+  if (config.Has("per_layer_config")) {
+    config.Refuse("per_layer_config", "a config for each layer");
+  }
+  if (config.Has("configuration_files")) {
+    config.Refuse("configuration_files", "a config in another file");
+  }
+  const std::string weights = config.Name("transformers_weights", "");
+  if (!weights.empty() && weights != "model.safetensors" &&
+      weights != "model.safetensors.index.json") {
+    config.Refuse("transformers_weights", "another name for the weights' file");
+  }
+}
+
+// `config` reads from `json`.
+void AddDefaults(const Family& family, const fs::path& folder,
+                 const Settings& config, Json& json) {
+  Json defaults = Json::parse(family.config_defaults);
+  // With that file, transformers takes no end token from the config's class.
+  if (Exists(folder / kGenerationConfig)) defaults.erase("eos_token_id");
+  for (const auto& [key, value] : defaults.items()) {
+    if (!config.Has(key) && !config.IsNull(key)) json[key] = value;
+  }
 }
 
 absl::Status AddEosTokensOf(const fs::path& path, ModelSpec& spec) {
-  absl::StatusOr<Settings> settings = ReadSettings(path, "");
-  if (absl::IsNotFound(settings.status())) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(settings.status());
-  AddEosTokens(settings->Ints("eos_token_id"), spec);
-  return settings->status();
+  const absl::StatusOr<Json> json = ReadJsonFile(path);
+  if (absl::IsNotFound(json.status())) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(json.status());
+  Settings settings = SettingsOf(*json, path);
+  AddEosTokens(settings.Ints("eos_token_id"), spec);
+  return settings.status();
 }
 
 }  // namespace
 
 absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
+  ABSL_RETURN_IF_ERROR(CheckSideFiles(folder));
   const fs::path path = folder / "config.json";
-  absl::StatusOr<Settings> config = ReadSettings(path, "text_config");
-  if (absl::IsNotFound(config.status())) {
+  absl::StatusOr<Json> json = ReadJsonFile(path);
+  if (absl::IsNotFound(json.status())) {
     return absl::NotFoundError(absl::StrCat(
         folder.string(),
         " is not a model: it has no config.json and no GGUF file"));
   }
-  ABSL_RETURN_IF_ERROR(config.status());
+  ABSL_RETURN_IF_ERROR(json.status());
+  Settings config = SettingsOf(*json, path, "text_config");
 
   HfOutline outline;
-  ABSL_ASSIGN_OR_RETURN(outline.family, FamilyOfConfig(*config));
-  outline.dtype = config->Name("dtype", config->Name("torch_dtype", ""));
-  outline.quantization = config->Name("quantization_config.quant_method", "");
-  outline.fp8_block = ReadQuantization(*config);
+  ABSL_ASSIGN_OR_RETURN(outline.family, FamilyOfConfig(config));
+  ABSL_ASSIGN_OR_RETURN(const Quantization quantization,
+                        ReadQuantization(folder, *json));
+  outline.quantization = quantization.method;
+  outline.fp8_block = quantization.fp8_block;
+  outline.dtype = config.Name("dtype", config.Name("torch_dtype", ""));
+  RefuseGeneralFeatures(config);
+  AddDefaults(*outline.family, folder, config, *json);
   outline.prediction_layers =
-      config->CountOrZero("num_nextn_predict_layers", kMaxLayers);
-  ModelSpec& spec = outline.spec = outline.family->from_config(*config);
+      config.CountOrZero("num_nextn_predict_layers", kMaxLayers,
+                         config.CountOrZero("num_mtp_layers", kMaxLayers));
+  ModelSpec& spec = outline.spec = outline.family->from_config(config);
   spec.family = outline.family->model_type;
-  AddEosTokens(config->Ints("eos_token_id"), spec);
-  ABSL_RETURN_IF_ERROR(config->status());
+  AddEosTokens(config.Ints("eos_token_id"), spec);
+  ABSL_RETURN_IF_ERROR(config.status());
   // A nested config may list others at its top.
   ABSL_RETURN_IF_ERROR(AddEosTokensOf(path, spec));
-  ABSL_RETURN_IF_ERROR(AddEosTokensOf(folder / "generation_config.json", spec));
+  ABSL_RETURN_IF_ERROR(AddEosTokensOf(folder / kGenerationConfig, spec));
   return outline;
 }
 
@@ -98,7 +118,10 @@ absl::StatusOr<ModelSpec> LoadHfCheckpoint(const fs::path& folder) {
   ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(folder));
   ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
                         ReadFolderTensors(folder, outline.fp8_block));
-  return PlaceHfOutline(std::move(outline), tensors);
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec,
+                        PlaceHfOutline(std::move(outline), tensors));
+  ABSL_RETURN_IF_ERROR(tensors.CheckCopies());
+  return spec;
 }
 
 absl::StatusOr<ModelSpec> PlaceHfOutline(HfOutline outline,

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -11,8 +12,8 @@
 #include "base/json.h"
 #include "base/shared_data.h"
 #include "model/checkpoint/load_spec.h"
-#include "model/families/parts.h"
-#include "model/families/placer.h"
+#include "model/families/common/parts.h"
+#include "model/families/common/placer.h"
 #include "model/formats/tensor_table.h"
 #include "model/spec/dense_visitor.h"
 #include "model/testing/fake_files.h"
@@ -75,6 +76,31 @@ TEST_F(HfCheckpointTest, StopsAtTheEndTokensOfBothConfigs) {
   EXPECT_THAT(Error(), HasSubstr("generation_config.json is not valid JSON"));
 }
 
+TEST_F(HfCheckpointTest, TakesTheFamilysEndTokenOnlyIfNoFileMayHaveOne) {
+  EXPECT_THAT(Load().eos_tokens, ElementsAre(2));
+  WriteBytes(folder_ / "generation_config.json", R"({"eos_token_id": 5})");
+  EXPECT_THAT(Load().eos_tokens, ElementsAre(5));
+}
+
+TEST_F(HfCheckpointTest,
+       ReadsPythonsWordsForFloatsOnlyInFilesAndOutsideStrings) {
+  const fs::path path = folder_ / "words.json";
+  const char* text =
+      R"([Infinity,-Infinity, NaN, "\" NaN\\", {"__float__": "-Infinity"}])";
+  WriteBytes(path, text);
+  const Json json = ReadJsonFile(path).value();
+  EXPECT_EQ(json.at(0).get<double>(), HUGE_VAL);
+  EXPECT_EQ(json.at(1).get<double>(), -HUGE_VAL);
+  EXPECT_TRUE(std::isnan(json.at(2).get<double>()));
+  EXPECT_EQ(json.at(3).get<std::string>(), "\" NaN\\");
+  EXPECT_EQ(json.at(4).get<double>(), -HUGE_VAL);
+  EXPECT_FALSE(ParseJson(text, "a request").ok());
+  for (const char* wrong : {"[NaNs]", "[-NaN]", "[1Infinity]", "{NaN: 1}"}) {
+    WriteBytes(path, wrong);
+    EXPECT_FALSE(ReadJsonFile(path).ok()) << wrong;
+  }
+}
+
 TEST_F(HfCheckpointTest, NeedsAHeadOnlyIfUntied) {
   config_["tie_word_embeddings"] = true;
   EXPECT_TRUE(Load().head.has_value());
@@ -112,6 +138,8 @@ TEST_F(HfCheckpointTest, NamesEachBadSetting) {
       {R"({"hidden_size": "8"})", "hidden_size must be an integer"},
       {R"({"num_attention_heads": 0})", "num_attention_heads is 0"},
       {R"({"num_hidden_layers": 4294967297})", "must be from 1 to 512"},
+      {R"({"head_dim": 4.5})", "head_dim must be an integer"},
+      {R"({"rope_theta": {"__float__": "NaN"}})", "rope_theta is nan"},
       {R"({"head_dim": 3})", "head_dim is 3, but must be even"},
       {R"({"rms_norm_eps": -1})", "rms_norm_eps is -1"},
       {R"({"eos_token_id": ["</s>"]})", "must be a list of integers"},

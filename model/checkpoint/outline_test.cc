@@ -88,7 +88,12 @@ TEST_F(OutlineTest, NamesWhatIsMissingOrWrong) {
       {"Qwen3.5-35B-A3B", R"({"text_config": {"head_dim": 100}})",
        "must leave whole pairs"},
       {"gpt-oss-20b", R"({"layer_types": ["chunked"]})", "kind \"chunked\""},
-      {"gpt-oss-20b", R"({"rope_scaling": null})", "rope_scaling is missing"},
+      {"gpt-oss-20b", R"({"rope_scaling": null, "rope_parameters": {}})",
+       "rope_parameters is empty"},
+      {"Kimi-K2.5", R"({"text_config": {"model_type": "deepseek_v3"}})",
+       "text_config.quantization_config names the quantisation "
+       "\"compressed-tensors\""},
+      {"Qwen3.6-35B-A3B-NVFP4", "{}", "\"modelopt MIXED_PRECISION\""},
       {"Mixtral-8x7B-v0.1", R"({"model_type": "olmoe", "clip_qkv": 8})",
        "clipping queries"},
   };

@@ -1,9 +1,9 @@
 // DeciLM is Llama with a number of KV heads for each layer.
 #include <string_view>
 
-#include "model/families/decoder.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {

@@ -1,8 +1,8 @@
 // deepseek-moe-16b, which has Llama's attention.
-#include "model/families/decoder.h"
-#include "model/families/deepseek_ffn.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/deepseek_ffn.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {

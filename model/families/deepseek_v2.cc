@@ -5,14 +5,32 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/decoder.h"
-#include "model/families/deepseek_ffn.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/deepseek_ffn.h"
+#include "model/families/common/ffn.h"
+#include "model/families/common/rope.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
-#include "model/families/rope.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kV2Defaults = R"({
+    "vocab_size": 102400, "hidden_size": 4096, "intermediate_size": 11008,
+    "num_hidden_layers": 32, "num_attention_heads": 32,
+    "max_position_embeddings": 2048, "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128,
+    "n_routed_experts": 64, "moe_intermediate_size": 1407,
+    "n_shared_experts": 2, "eos_token_id": 2})";
+
+constexpr std::string_view kV3Defaults = R"({
+    "vocab_size": 129280, "hidden_size": 7168, "intermediate_size": 18432,
+    "num_hidden_layers": 61, "num_attention_heads": 128,
+    "max_position_embeddings": 4096, "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128,
+    "n_routed_experts": 256, "num_experts_per_tok": 8,
+    "moe_intermediate_size": 2048, "n_shared_experts": 1, "n_group": 8,
+    "topk_group": 4, "norm_topk_prob": true, "num_mtp_layers": 1,
+    "eos_token_id": 1})";
 
 struct Sizes {
   int heads;
@@ -83,14 +101,7 @@ ModelSpec FromConfig(Settings& config, const DeepseekDefaults& defaults) {
       .value = config.Count("v_head_dim", kMaxHeadDim)};
   RopeSpec rope = RopeFromConfig(config, rotated, {}, spec.max_positions);
   rope.adjacent_pairs = config.Flag("rope_interleave", true);
-
-  const std::string section = RopeSection(config);
-  const double magnitude =
-      config.IsSet(section + "mscale_all_dim")
-          ? YarnAmplitude(config.Positive(section + "factor"),
-                          config.Positive(section + "mscale_all_dim"))
-          : 1;
-  AddAttention(sizes, rope, magnitude, spec);
+  AddAttention(sizes, rope, MagnitudeFromConfig(config), spec);
   SetDeepseekFfns(config, defaults, spec);
   return spec;
 }
@@ -100,7 +111,6 @@ ModelSpec V2FromConfig(Settings& config) { return FromConfig(config, {}); }
 ModelSpec V3FromConfig(Settings& config) {
   return FromConfig(config, {.scoring = "sigmoid",
                              .method = "noaux_tc",
-                             .normalize = true,
                              .scale = 2.5,
                              .dense_layers = 3});
 }
@@ -136,9 +146,9 @@ ModelSpec FromGguf(Settings& metadata) {
   double magnitude = 1;
   if (metadata.IsSet("rope.scaling.yarn_log_multiplier")) {
     magnitude = YarnAmplitude(
-        metadata.Positive("rope.scaling.factor"),
+        metadata.Positive("rope.scaling.factor", 1),
         10 * metadata.Positive("rope.scaling.yarn_log_multiplier"));
-    rope.amplitude = 1;
+    if (!metadata.Has("rope.scaling.yarn_attn_factor")) rope.amplitude = 1;
   }
   AddAttention(sizes, rope, magnitude, spec);
   SetFfnsFromGguf(metadata, spec, {.normalize = false});
@@ -149,6 +159,7 @@ ModelSpec FromGguf(Settings& metadata) {
 
 constexpr Family kDeepseekV2 = {
     .model_type = "deepseek_v2",
+    .config_defaults = kV2Defaults,
     .from_config = V2FromConfig,
     .gguf_architecture = "deepseek2",
     .from_gguf = FromGguf,
@@ -156,6 +167,7 @@ constexpr Family kDeepseekV2 = {
 
 constexpr Family kDeepseekV3 = {
     .model_type = "deepseek_v3",
+    .config_defaults = kV3Defaults,
     .from_config = V3FromConfig,
 };
 

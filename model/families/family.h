@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "model/families/placer.h"
+#include "model/families/common/placer.h"
 #include "model/formats/settings.h"
 #include "model/spec/model_spec.h"
 
@@ -27,6 +27,10 @@ struct Family {
   std::string_view model_type;  // In config.json.
   // Other values of `model_type`, and classes under `architectures`.
   std::span<const std::string_view> aliases = {};
+  // A JSON object with transformers' values for the keys that a config leaves
+  // out, as nested ones often do. The number of a decoder's experts goes under
+  // `n_routed_experts`, which yields to its other names.
+  std::string_view config_defaults = "{}";
   ModelSpec (*from_config)(Settings& config);
   // In a Hugging Face folder, if not the usual ones. The published form first.
   std::span<const MoeNames> moe_names = {};

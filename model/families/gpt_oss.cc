@@ -1,12 +1,21 @@
 #include <string_view>
 
-#include "model/families/decoder.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
+#include "model/families/common/rope.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
-#include "model/families/rope.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 201088, "hidden_size": 2880, "intermediate_size": 2880,
+    "num_hidden_layers": 36, "num_attention_heads": 64,
+    "num_key_value_heads": 8, "max_position_embeddings": 131072,
+    "head_dim": 64, "sliding_window": 128, "n_routed_experts": 128,
+    "num_experts_per_tok": 4,
+    "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false,
+                        "original_max_position_embeddings": 4096}})";
 
 constexpr MoeNames kMoeNames[] = {
     {.router = "mlp.router",
@@ -37,18 +46,16 @@ void AddSinksAndFfns(FfnSpec ffn, double limit, ModelSpec& spec) {
 }
 
 ModelSpec FromConfig(Settings& config) {
-  // Left out, it would stand for YaRN rather than for plain rope.
+  // Null would stand for YaRN rather than for plain rope.
   if (!config.Has("rope_scaling") && !config.Has("rope_parameters")) {
-    config.Reject("rope_scaling", "is missing");
+    config.Reject("rope_parameters", "is empty");
   }
-  ModelSpec spec = DecoderFromConfig(config, {.rope_theta = 150000,
-                                              .norm_epsilon = 1e-5,
-                                              .kv_heads = 8,
-                                              .head_dim = 64});
+  ModelSpec spec =
+      DecoderFromConfig(config, {.rope_theta = 150000, .norm_epsilon = 1e-5});
   if (config.Flag("attention_bias", true)) {
     AddAttentionBiases(spec, /*output_too=*/true);
   }
-  AddWindows(config, WindowFromConfig(config, 128), Slides, spec);
+  AddWindows(config, WindowFromConfig(config), Slides, spec);
   AddSinksAndFfns(RoutedFfn(config, spec.hidden),
                   config.Positive("swiglu_limit", kSwigluLimit), spec);
   return spec;
@@ -60,10 +67,15 @@ ModelSpec FromGguf(Settings& metadata) {
   const RopeSpec rope =
       RopeFromGguf(metadata, AttentionOf(spec.layers.front()).head_dim,
                    spec.max_positions, /*default_truncate=*/false);
+  const double base = metadata.Positive("rope.freq_base", 10000);
+  if (metadata.Positive("rope.freq_base_swa", base) != base) {
+    metadata.Refuse("rope.freq_base_swa", "a rope for each kind of layer");
+  }
+  const int window = metadata.Count("attention.sliding_window", kMaxPositions);
   for (int i = 0; i < std::ssize(spec.layers); ++i) {
     AttentionSpec& attention = AttentionOf(spec.layers[i]);
     attention.rope = rope;
-    if (!Slides(i)) attention.window = 0;
+    attention.window = Slides(i) ? window : 0;
   }
   AddSinksAndFfns(RoutedFfnFromGguf(metadata, spec.hidden), kSwigluLimit, spec);
   return spec;
@@ -73,6 +85,7 @@ ModelSpec FromGguf(Settings& metadata) {
 
 constexpr Family kGptOss = {
     .model_type = "gpt_oss",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .moe_names = kMoeNames,
     .gguf_architecture = "gpt-oss",

@@ -2,12 +2,18 @@
 // rescaling their shares of the full softmax.
 #include <string_view>
 
-#include "model/families/decoder.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 11008,
+    "num_hidden_layers": 32, "num_attention_heads": 32,
+    "max_position_embeddings": 2048, "n_routed_experts": 8,
+    "num_experts_per_tok": 2, "eos_token_id": 2})";
 
 constexpr MoeNames kMoeNames[] = {
     {.router = "block_sparse_moe.router.layer",
@@ -52,6 +58,7 @@ ModelSpec FromGguf(Settings& metadata) {
 
 constexpr Family kGraniteMoe = {
     .model_type = "granitemoe",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .moe_names = kMoeNames,
     .gguf_architecture = "granitemoe",

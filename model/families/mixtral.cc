@@ -1,9 +1,17 @@
-#include "model/families/decoder.h"
+#include <string_view>
+
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 32000, "hidden_size": 4096, "intermediate_size": 14336,
+    "num_hidden_layers": 32, "num_attention_heads": 32,
+    "num_key_value_heads": 8, "max_position_embeddings": 131072,
+    "n_routed_experts": 8, "num_experts_per_tok": 2, "eos_token_id": 2})";
 
 constexpr MoeNames kMoeNames[] = {
     {.router = "block_sparse_moe.gate",
@@ -13,10 +21,9 @@ constexpr MoeNames kMoeNames[] = {
 };
 
 ModelSpec FromConfig(Settings& config) {
-  ModelSpec spec = DecoderFromConfig(
-      config, {.rope_theta = 1e6, .norm_epsilon = 1e-5, .kv_heads = 8});
-  AddWindows(
-      config, WindowFromConfig(config, 0), [](int) { return true; }, spec);
+  ModelSpec spec =
+      DecoderFromConfig(config, {.rope_theta = 1e6, .norm_epsilon = 1e-5});
+  AddWindows(WindowFromConfig(config), spec);
   SetFfns(RoutedFfn(config, spec.hidden), spec);
   return spec;
 }
@@ -25,6 +32,7 @@ ModelSpec FromConfig(Settings& config) {
 
 constexpr Family kMixtral = {
     .model_type = "mixtral",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .moe_names = kMoeNames,
 };

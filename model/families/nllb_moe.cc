@@ -5,12 +5,18 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/encoder_decoder.h"
+#include "model/families/common/encoder_decoder.h"
+#include "model/families/common/parts.h"
 #include "model/families/family.h"
-#include "model/families/parts.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 128112, "d_model": 1024, "encoder_layers": 12,
+    "encoder_ffn_dim": 4096, "encoder_attention_heads": 16,
+    "decoder_layers": 12, "decoder_ffn_dim": 4096,
+    "decoder_attention_heads": 16, "num_experts": 128, "eos_token_id": 2})";
 
 NormSpec LayerNorm(int width) {
   return {.weight = Unplaced(1, width), .bias = Unplaced(1, width)};
@@ -145,8 +151,7 @@ void PlaceHf(const Placer& place, ModelSpec& spec) {
   const std::string_view root =
       place.Has("encoder.layer_norm.weight") ? "" : "model.";
   const Placer model = place.Under(root);
-  place.Vocabulary(absl::StrCat(root, SharedEmbedding(model)), "lm_head.weight",
-                   spec);
+  PlaceSharedVocabulary(place, root, spec);
   PlaceStack(model.Under("encoder."), EncoderLayers(spec),
              spec.encoder->final_norm);
   PlaceStack(model.Under("decoder."), DecoderLayers(spec), spec.final_norm);
@@ -156,6 +161,7 @@ void PlaceHf(const Placer& place, ModelSpec& spec) {
 
 constexpr Family kNllbMoe = {
     .model_type = "nllb-moe",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .place_hf = PlaceHf,
 };

@@ -1,9 +1,17 @@
-#include "model/families/decoder.h"
+#include <string_view>
+
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 50304, "hidden_size": 2048, "intermediate_size": 2048,
+    "num_hidden_layers": 16, "num_attention_heads": 16,
+    "max_position_embeddings": 4096, "n_routed_experts": 64,
+    "num_experts_per_tok": 8, "eos_token_id": 50279})";
 
 // They span all heads, unlike those of other families.
 void AddQueryAndKeyNorms(ModelSpec& spec) {
@@ -40,6 +48,7 @@ ModelSpec FromGguf(Settings& metadata) {
 
 constexpr Family kOlmoe = {
     .model_type = "olmoe",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .gguf_architecture = "olmoe",
     .from_gguf = FromGguf,

@@ -2,19 +2,46 @@
 // queries, keys and values, and the third has norms on their heads instead.
 #include <algorithm>
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
-#include "model/families/decoder.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
 
+constexpr std::string_view kQwen2Defaults = R"({
+    "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
+    "num_hidden_layers": 32, "num_attention_heads": 32,
+    "num_key_value_heads": 32, "max_position_embeddings": 32768,
+    "sliding_window": 4096})";
+
+constexpr std::string_view kQwen2MoeDefaults = R"({
+    "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
+    "num_hidden_layers": 24, "num_attention_heads": 16,
+    "num_key_value_heads": 16, "max_position_embeddings": 32768,
+    "sliding_window": 4096, "n_routed_experts": 60,
+    "num_experts_per_tok": 4, "moe_intermediate_size": 1408,
+    "shared_expert_intermediate_size": 5632})";
+
+constexpr std::string_view kQwen3Defaults = R"({
+    "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
+    "num_hidden_layers": 32, "num_attention_heads": 32,
+    "num_key_value_heads": 32, "max_position_embeddings": 32768,
+    "head_dim": 128, "sliding_window": 4096})";
+
+constexpr std::string_view kQwen3MoeDefaults = R"({
+    "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
+    "num_hidden_layers": 24, "num_attention_heads": 32,
+    "num_key_value_heads": 4, "max_position_embeddings": 32768,
+    "sliding_window": 4096, "n_routed_experts": 128,
+    "num_experts_per_tok": 8, "moe_intermediate_size": 768})";
+
 int Window(Settings& config) {
-  return config.Flag("use_sliding_window", false)
-             ? WindowFromConfig(config, 4096)
-             : 0;
+  return config.Flag("use_sliding_window", false) ? WindowFromConfig(config)
+                                                  : 0;
 }
 
 int WindowLayers(Settings& config) {
@@ -41,13 +68,13 @@ void SetSparseFfns(Settings& config, FfnSpec routed, ModelSpec& spec) {
 }
 
 ModelSpec Qwen2(Settings& config) {
-  ModelSpec spec = Dense(config, DecoderFromConfig(config, {.kv_heads = 32}));
+  ModelSpec spec = Dense(config, DecoderFromConfig(config));
   AddAttentionBiases(spec, /*output_too=*/false);
   return spec;
 }
 
 ModelSpec Qwen2Moe(Settings& config) {
-  ModelSpec spec = DecoderFromConfig(config, {.kv_heads = 16});
+  ModelSpec spec = DecoderFromConfig(config);
   if (config.Flag("qkv_bias", true)) {
     AddAttentionBiases(spec, /*output_too=*/false);
   }
@@ -63,8 +90,8 @@ ModelSpec Qwen2Moe(Settings& config) {
   return spec;
 }
 
-ModelSpec Qwen3Attention(Settings& config, const ConfigDefaults& defaults) {
-  ModelSpec spec = DecoderFromConfig(config, defaults);
+ModelSpec Qwen3Attention(Settings& config) {
+  ModelSpec spec = DecoderFromConfig(config);
   AddHeadNorms(spec);
   if (config.Flag("attention_bias", false)) {
     AddAttentionBiases(spec, /*output_too=*/true);
@@ -73,13 +100,12 @@ ModelSpec Qwen3Attention(Settings& config, const ConfigDefaults& defaults) {
 }
 
 ModelSpec Qwen3(Settings& config) {
-  return Dense(config,
-               Qwen3Attention(config, {.kv_heads = 32, .head_dim = 128}));
+  return Dense(config, Qwen3Attention(config));
 }
 
 ModelSpec Qwen3Moe(Settings& config) {
-  ModelSpec spec = Qwen3Attention(config, {.kv_heads = 4});
-  AddWindows(config, Window(config), [](int) { return true; }, spec);
+  ModelSpec spec = Qwen3Attention(config);
+  AddWindows(Window(config), spec);
   SetSparseFfns(config, RoutedFfn(config, spec.hidden, "moe_intermediate_size"),
                 spec);
   return spec;
@@ -117,6 +143,7 @@ ModelSpec Qwen3FromGguf(Settings& metadata) {
 
 constexpr Family kQwen2 = {
     .model_type = "qwen2",
+    .config_defaults = kQwen2Defaults,
     .from_config = Qwen2,
     .gguf_architecture = "qwen2",
     .from_gguf = Qwen2FromGguf,
@@ -124,6 +151,7 @@ constexpr Family kQwen2 = {
 
 constexpr Family kQwen2Moe = {
     .model_type = "qwen2_moe",
+    .config_defaults = kQwen2MoeDefaults,
     .from_config = Qwen2Moe,
     .gguf_architecture = "qwen2moe",
     .from_gguf = Qwen2MoeFromGguf,
@@ -131,6 +159,7 @@ constexpr Family kQwen2Moe = {
 
 constexpr Family kQwen3 = {
     .model_type = "qwen3",
+    .config_defaults = kQwen3Defaults,
     .from_config = Qwen3,
     .gguf_architecture = "qwen3",
     .from_gguf = Qwen3FromGguf,
@@ -138,6 +167,7 @@ constexpr Family kQwen3 = {
 
 constexpr Family kQwen3Moe = {
     .model_type = "qwen3_moe",
+    .config_defaults = kQwen3MoeDefaults,
     .from_config = Qwen3Moe,
     .gguf_architecture = "qwen3moe",
     .from_gguf = Qwen3FromGguf,

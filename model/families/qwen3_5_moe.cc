@@ -6,12 +6,22 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/decoder.h"
+#include "model/families/common/decoder.h"
+#include "model/families/common/ffn.h"
 #include "model/families/family.h"
-#include "model/families/ffn.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40,
+    "num_attention_heads": 16, "num_key_value_heads": 2,
+    "max_position_embeddings": 32768, "head_dim": 256,
+    "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32, "n_routed_experts": 256,
+    "num_experts_per_tok": 8, "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512})";
 
 constexpr int kMaxTaps = 16;
 
@@ -84,8 +94,7 @@ void MarkStoredForms(ModelSpec& spec) {
 }
 
 ModelSpec FromConfig(Settings& config) {
-  ModelSpec spec = DecoderFromConfig(
-      config, {.kv_heads = 2, .head_dim = 256, .rotated_share = 0.25});
+  ModelSpec spec = DecoderFromConfig(config, {.rotated_share = 0.25});
   AddGatesAndHeadNorms(spec);
   if (config.Flag("attention_bias", false)) {
     AddAttentionBiases(spec, /*output_too=*/true);
@@ -144,6 +153,7 @@ ModelSpec FromGguf(Settings& metadata) {
 
 constexpr Family kQwen35Moe = {
     .model_type = "qwen3_5_moe_text",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .gguf_architecture = "qwen35moe",
     .from_gguf = FromGguf,

@@ -4,13 +4,18 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/encoder_decoder.h"
+#include "model/families/common/encoder_decoder.h"
+#include "model/families/common/parts.h"
 #include "model/families/family.h"
-#include "model/families/parts.h"
 #include "model/families/t5.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 32128, "d_model": 768, "d_kv": 64, "d_ff": 2048,
+    "num_layers": 12, "num_decoder_layers": 12, "num_heads": 12,
+    "num_experts": 8, "eos_token_id": 1})";
 
 void AddRouters(Settings& config, std::string_view stack_name,
                 const std::optional<CapacitySpec>& capacity,
@@ -47,6 +52,7 @@ void PlaceHf(const Placer& place, ModelSpec& spec) {
 
 constexpr Family kSwitchTransformers = {
     .model_type = "switch_transformers",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .place_hf = PlaceHf,
 };

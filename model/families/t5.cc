@@ -5,16 +5,21 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "model/families/encoder_decoder.h"
+#include "model/families/common/encoder_decoder.h"
+#include "model/families/common/parts.h"
 #include "model/families/family.h"
-#include "model/families/parts.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kDefaults = R"({
+    "vocab_size": 32128, "d_model": 512, "d_kv": 64, "d_ff": 2048,
+    "num_layers": 6, "num_heads": 8, "eos_token_id": 1})";
 
 constexpr int kUsualPositions = 512;
 constexpr int kUsualReach = 128;
@@ -147,6 +152,7 @@ void PlaceHfStack(const Placer& place, std::string_view ffn_module,
     }
   }
   place.Norm("final_layer_norm", final_norm);
+  place.Under("final_layer_norm.").CheckAllTaken();
   place.Under("block.").CheckAllTaken();
 }
 
@@ -239,7 +245,7 @@ ModelSpec T5FromConfig(Settings& config, std::string_view default_activation) {
 
 void PlaceT5(const Placer& place, std::string_view ffn_module,
              ModelSpec& spec) {
-  place.Vocabulary(SharedEmbedding(place), "lm_head.weight", spec);
+  PlaceSharedVocabulary(place, "", spec);
   PlaceHfStack(place.Under("encoder."), ffn_module, EncoderLayers(spec),
                spec.encoder->final_norm);
   PlaceHfStack(place.Under("decoder."), ffn_module, DecoderLayers(spec),
@@ -248,6 +254,7 @@ void PlaceT5(const Placer& place, std::string_view ffn_module,
 
 constexpr Family kT5 = {
     .model_type = "t5",
+    .config_defaults = kDefaults,
     .from_config = FromConfig,
     .place_hf = PlaceHf,
     .gguf_architecture = "t5",

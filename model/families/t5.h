@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "model/families/placer.h"
+#include "model/families/common/placer.h"
 #include "model/formats/settings.h"
 #include "model/spec/model_spec.h"
 

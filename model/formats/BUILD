@@ -82,12 +82,18 @@ cc_library(
     name = "folder_tensors",
     srcs = [
         "folder_tensors.cc",
+        "json_settings.cc",
+        "quantization.cc",
         "safetensors.cc",
         "safetensors.h",
         "torch_archive.cc",
         "torch_archive.h",
     ],
-    hdrs = ["folder_tensors.h"],
+    hdrs = [
+        "folder_tensors.h",
+        "json_settings.h",
+        "quantization.h",
+    ],
     deps = [
         ":binary_reader",
         ":settings",

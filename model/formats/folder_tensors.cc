@@ -81,29 +81,6 @@ absl::Status AddShards(const Format& format, const fs::path& folder,
 
 }  // namespace
 
-ScaleBlock ReadQuantization(Settings& config) {
-  if (!config.Has("quantization_config")) return {};
-  const std::string method =
-      config.Name("quantization_config.quant_method", "unnamed");
-  if (method == "mxfp4") return {};
-  if (method != "fp8") {
-    config.Reject("quantization_config",
-                  absl::StrCat("names the quantisation \"", method,
-                               "\", which is not supported. Use the model in "
-                               "floats, block FP8, MXFP4 or GGUF."));
-    return {};
-  }
-  constexpr std::string_view kFormat = "quantization_config.fmt";
-  if (const std::string name = config.Name(kFormat, "e4m3"); name != "e4m3") {
-    config.Refuse(kFormat, absl::StrCat("the FP8 format \"", name, "\""));
-  }
-  const std::string block = "quantization_config.weight_block_size";
-  if (!config.Has(block)) config.Refuse(block, "FP8 without blocks");
-  constexpr int kMaxSide = 1 << 16;
-  return {config.Count(block + ".0", kMaxSide),
-          config.Count(block + ".1", kMaxSide)};
-}
-
 absl::StatusOr<TensorTable> ReadFolderTensors(const fs::path& folder,
                                               ScaleBlock fp8_block) {
   TensorTable table(folder.string(), fp8_block);

@@ -5,14 +5,9 @@
 #include <filesystem>
 
 #include "absl/status/statusor.h"
-#include "model/formats/settings.h"
 #include "model/formats/tensor_table.h"
 
 namespace amoeba {
-
-// Fails `config` if its quantization_config names a scheme that is not
-// supported. Returns the blocks that FP8 weights have, if there are any.
-ScaleBlock ReadQuantization(Settings& config);
 
 // Reads the headers of model.safetensors or else of pytorch_model.bin, or those
 // of the shards that the index of either lists.

@@ -45,7 +45,8 @@ constexpr auto kTensorTypes = std::to_array<std::string_view>(
      "IQ3_XXS",    "IQ1_S",      "IQ4_NL",     "IQ3_S",    "IQ2_S",   "IQ4_XS",
      "I8",         "I16",        "I32",        "I64",      "F64",     "IQ1_M",
      "BF16",       "Q4_0_4_4",   "Q4_0_4_8",   "Q4_0_8_8", "TQ1_0",   "TQ2_0",
-     "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",    "NVFP4"});
+     "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",    "NVFP4",   "Q1_0",
+     "Q2_0",       "F8_E4M3"});
 
 template <typename Stored, typename T>
 std::vector<T> Widen(std::string_view bytes) {
@@ -217,6 +218,13 @@ absl::StatusOr<const GgufFile::Value*> GgufFile::Find(std::string_view key,
   return absl::InvalidArgumentError(absl::StrCat(
       path_, ": ", key, " must be ", is_array ? "an array of " : "one ",
       kKindNames[static_cast<int>(kind)], is_array ? "s" : ""));
+}
+
+std::vector<std::string_view> GgufFile::Keys() const {
+  std::vector<std::string_view> keys;
+  keys.reserve(values_.size());
+  for (const auto& [key, value] : values_) keys.push_back(key);
+  return keys;
 }
 
 absl::StatusOr<int64_t> GgufFile::Int(std::string_view key,

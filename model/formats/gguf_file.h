@@ -28,6 +28,7 @@ class GgufFile {
   const std::vector<StoredTensor>& tensors() const { return tensors_; }
 
   bool Has(std::string_view key) const { return values_.contains(key); }
+  std::vector<std::string_view> Keys() const;
 
   // Each fails, naming the file and the key, if the value is of another kind,
   // or is absent with no `fallback`. Integers of any width are one kind, and

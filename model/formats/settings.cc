@@ -1,5 +1,6 @@
 #include "model/formats/settings.h"
 
+#include <cmath>
 #include <limits>
 #include <type_traits>
 #include <utility>
@@ -49,6 +50,13 @@ std::optional<T> Settings::Get(std::string_view key, std::string_view kind,
   if (const auto* integer = std::get_if<int64_t>(&value)) {
     if constexpr (std::is_same_v<T, double>) return static_cast<T>(*integer);
     if constexpr (std::is_same_v<T, std::vector<int64_t>>) return T{*integer};
+  }
+  if constexpr (std::is_same_v<T, int64_t>) {  // Such as 4096.0.
+    const auto* number = std::get_if<double>(&value);
+    if (number != nullptr && *number == std::floor(*number) &&
+        std::abs(*number) <= std::numeric_limits<int>::max()) {
+      return static_cast<T>(*number);
+    }
   }
   if (!std::holds_alternative<Null>(value)) {
     Reject(key, absl::StrCat("must be ", kind));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
 #include <memory>
 #include <numeric>
 #include <span>
@@ -11,6 +12,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "base/round.h"
 #include "base/weight_type.h"
 #include "model/spec/weight_views.h"
@@ -61,6 +63,27 @@ WeightRef Following(WeightRef weights) {
   return weights;
 }
 
+// Bytes that cannot be read count as different.
+bool SameBytes(const std::string& path, uint64_t offset,
+               const std::string& other_path, uint64_t other_offset,
+               int64_t bytes) {
+  constexpr int64_t kPieceBytes = 1 << 20;
+  std::ifstream file(path, std::ios::binary);
+  std::ifstream other(other_path, std::ios::binary);
+  file.seekg(static_cast<std::streamoff>(offset));
+  other.seekg(static_cast<std::streamoff>(other_offset));
+  std::string piece(kPieceBytes, '\0');
+  std::string other_piece = piece;
+  for (int64_t left = bytes; left > 0; left -= kPieceBytes) {
+    const int64_t size = std::min(left, kPieceBytes);
+    if (!file.read(piece.data(), size) ||
+        !other.read(other_piece.data(), size) || piece != other_piece) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 TensorTable::TensorTable(std::string checkpoint, ScaleBlock fp8_block)
@@ -101,6 +124,12 @@ std::vector<StoredTensor> TensorTable::List() const {
 bool TensorTable::Has(std::string_view name) const {
   return entries_.contains(name) ||
          entries_.contains(absl::StrCat(name, "_blocks"));
+}
+
+bool TensorTable::HasNameEndingIn(std::string_view suffix) const {
+  return std::ranges::any_of(entries_, [&](const auto& entry) {
+    return entry.first.ends_with(suffix);
+  });
 }
 
 bool TensorTable::AreTied(std::string_view name, std::string_view other) const {
@@ -166,7 +195,8 @@ absl::StatusOr<TensorTable::FirstMatrix> TensorTable::TakeFirst(
                      .shape = {FormatNamed(tensor.type).type, rows, cols}};
   if (tensor.by_columns) std::swap(first.shape.rows, first.shape.cols);
   if (first.shape.type == WeightType::kFP8) {
-    ABSL_RETURN_IF_ERROR(AddFp8Scales(*entry, count, first));
+    ABSL_RETURN_IF_ERROR(matrix_scales_ ? AddMatrixScales(*entry, count, first)
+                                        : AddBlockScales(*entry, count, first));
   }
   return FirstMatrix{first, transposed != tensor.by_columns};
 }
@@ -193,8 +223,8 @@ absl::StatusOr<TensorTable::FirstMatrix> TensorTable::TakeFirstMxfp4(
                       .view = std::make_shared<WeightView>(view)}};
 }
 
-absl::Status TensorTable::AddFp8Scales(const Entry& values, int count,
-                                       WeightRef& first) {
+absl::Status TensorTable::AddBlockScales(const Entry& values, int count,
+                                         WeightRef& first) {
   const std::string name = values.tensor.name + "_scale_inv";
   if (!entries_.contains(name)) {
     return absl::UnimplementedError(absl::StrCat(
@@ -216,6 +246,32 @@ absl::Status TensorTable::AddFp8Scales(const Entry& values, int count,
   constexpr int kValues = FormatOf(WeightType::kFP8).values;
   if (shape.cols % kValues != 0 || fp8_block_.cols % kValues != 0) {
     shape.type = WeightType::kF16;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TensorTable::AddMatrixScales(const Entry& values, int count,
+                                          WeightRef& first) {
+  constexpr int kValues = FormatOf(WeightType::kFP8).values;
+  MatrixShape& shape = first.shape;
+  ScalePlane plane = {.file = kUnitScales,
+                      .block_rows = shape.rows,
+                      .block_cols = CeilDiv(shape.cols, kValues) * kValues};
+  const std::string name =
+      absl::StrCat(absl::StripSuffix(values.tensor.name, ".weight"), ".scale");
+  if (entries_.contains(name)) {
+    ABSL_ASSIGN_OR_RETURN(const Entry* scales,
+                          Claim(name, kFloatTypes, {count}));
+    plane.file = scales->file;
+    plane.offset = static_cast<int64_t>(scales->tensor.offset);
+    plane.type = FormatNamed(scales->tensor.type).type;
+  }
+  first.view = std::make_shared<WeightView>(
+      WeightView{.stored = shape, .scales = plane});
+  if (shape.cols % kValues != 0) {
+    // F16 holds every FP8 value, but would round its product with a scale.
+    shape.type =
+        plane.file == kUnitScales ? WeightType::kF16 : WeightType::kF32;
   }
   return absl::OkStatus();
 }
@@ -263,14 +319,16 @@ absl::StatusOr<const TensorTable::Entry*> TensorTable::Claim(
   return &entry;
 }
 
-void TensorTable::Ignore(std::string_view name) {
-  const auto found = entries_.find(name);
-  if (found != entries_.end()) found->second.taken = true;
+void TensorTable::IgnoreAll(std::string_view prefix, std::string_view suffix) {
+  for (auto& [name, entry] : entries_) {
+    if (name.starts_with(prefix) && name.ends_with(suffix)) entry.taken = true;
+  }
 }
 
-void TensorTable::IgnoreAll(std::string_view prefix) {
-  for (auto& [name, entry] : entries_) {
-    if (name.starts_with(prefix)) entry.taken = true;
+void TensorTable::ExpectCopy(std::string name, std::string original) {
+  if (entries_.contains(name) && entries_.contains(original) &&
+      !AreTied(name, original)) {
+    originals_.emplace(std::move(name), std::move(original));
   }
 }
 
@@ -306,6 +364,23 @@ absl::Status TensorTable::CheckNoOverlap() const {
       return absl::DataLossError(absl::StrCat(Describe(first), " overlaps ",
                                               second.tensor.name,
                                               ", so the file is damaged"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TensorTable::CheckCopies() const {
+  for (const auto& [name, original_name] : originals_) {
+    const Entry& copy = entries_.at(name);
+    const Entry& original = entries_.at(original_name);
+    const StoredTensor& a = copy.tensor;
+    const StoredTensor& b = original.tensor;
+    if (a.type != b.type || a.dims != b.dims || a.by_columns != b.by_columns ||
+        !SameBytes(files_[copy.file], a.offset, files_[original.file], b.offset,
+                   original.bytes)) {
+      return absl::UnimplementedError(absl::StrCat(
+          Describe(copy), " differs from ", original_name,
+          ". Only models in which the two are the same are supported."));
     }
   }
   return absl::OkStatus();

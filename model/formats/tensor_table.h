@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,10 +37,15 @@ class TensorTable {
   absl::Status AddFile(std::string path, int64_t bytes,
                        std::vector<StoredTensor> tensors);
 
+  // From now on, FP8 is as in GGUF: MODULE.weight has the values, and
+  // MODULE.scale, unless all are 1, has one scale for each of its matrices.
+  void UseMatrixScales() { matrix_scales_ = true; }
+
   const std::vector<std::string>& files() const { return files_; }
   // All the tensors by name, with offsets as if the files lay end to end.
   std::vector<StoredTensor> List() const;
   bool Has(std::string_view name) const;
+  bool HasNameEndingIn(std::string_view suffix) const;
   // Whether both exist and are the same bytes, as PyTorch saves tied weights.
   bool AreTied(std::string_view name, std::string_view other) const;
   // The outermost dimension of a matrix, which must be from 1 to `max`.
@@ -55,16 +61,19 @@ class TensorTable {
   // Floats to look up in, such as a norm's weights or a convolution's taps.
   absl::StatusOr<WeightRef> TakeTable(std::string_view name, int rows,
                                       int cols);
-  // Lets `name`, if it exists, pass `CheckAllTaken`.
-  void Ignore(std::string_view name);
-  // The same for every name that starts with `prefix`.
-  void IgnoreAll(std::string_view prefix);
+  // Lets all that start with `prefix` and end with `suffix` pass
+  // `CheckAllTaken`.
+  void IgnoreAll(std::string_view prefix, std::string_view suffix = "");
+  // Notes that `name`, if it exists, must equal the taken tensor `original`.
+  void ExpectCopy(std::string name, std::string original);
 
   // Fails if a tensor whose name starts with `prefix` is left. It would belong
   // to a feature, such as a bias, without which results are silently wrong.
   absl::Status CheckAllTaken(std::string_view prefix) const;
   // Fails if two taken tensors share bytes, the mark of a damaged header.
   absl::Status CheckNoOverlap() const;
+  // Reads the expected copies, and fails if one differs from its original.
+  absl::Status CheckCopies() const;
 
  private:
   struct Entry {
@@ -85,7 +94,9 @@ class TensorTable {
                                         int rows, int cols, bool transposed);
   absl::StatusOr<FirstMatrix> TakeFirstMxfp4(std::string_view name, int count,
                                              int rows, int cols);
-  absl::Status AddFp8Scales(const Entry& values, int count, WeightRef& first);
+  absl::Status AddBlockScales(const Entry& values, int count, WeightRef& first);
+  absl::Status AddMatrixScales(const Entry& values, int count,
+                               WeightRef& first);
   // Takes `name`, which must have one of `types` and the shape `dims`.
   absl::StatusOr<const Entry*> Claim(std::string_view name,
                                      std::span<const std::string_view> types,
@@ -99,9 +110,11 @@ class TensorTable {
 
   std::string checkpoint_;
   ScaleBlock fp8_block_;
+  bool matrix_scales_ = false;
   std::vector<std::string> files_;
   std::vector<int64_t> file_bytes_;
   absl::flat_hash_map<std::string, Entry> entries_;
+  std::map<std::string, std::string> originals_;  // By the names of copies.
 };
 
 }  // namespace amoeba

@@ -81,12 +81,14 @@ class Layout:
 
     `experts` is "stacked", "fused" (gate and up in one stack) or "separate". `early` gives the
     first files of an architecture, which lack some keys and keep the latent heads in one matrix.
-    `prediction_layer` adds a stand-in for one.
+    `prediction_layer` adds a stand-in for one. `fused_qkv` lists what to fuse of queries, keys and
+    values: "weight", "bias" or both.
     """
 
-    def __init__(self, model, experts="stacked", early=False, prediction_layer=False):
+    def __init__(self, model, experts="stacked", early=False, prediction_layer=False, fused_qkv=()):
         self.model, self.config = model, model.config
         self.experts, self.early, self.prediction_layer = experts, early, prediction_layer
+        self.fused_qkv = fused_qkv
         family = self.config.model_type
         self.architecture = ARCHITECTURES.get(family, family.replace("_", ""))
         self.head_dim = self._get("head_dim") or (
@@ -163,7 +165,16 @@ class Layout:
         }
 
     def tensors(self):
-        """Yields names and arrays."""
+        """The arrays, by name."""
+        tensors = dict(self._tensors())
+        for name in list(tensors):
+            layer, found, kind = name.partition("attn_v.")
+            if found and kind in self.fused_qkv:
+                parts = [tensors.pop(f"{layer}attn_{role}.{kind}") for role in "qkv"]
+                tensors[f"{layer}attn_qkv.{kind}"] = np.concatenate(parts)
+        return tensors
+
+    def _tensors(self):
         rope = self.config.rope_parameters
         if rope["rope_type"] == "llama3":
             plain = rope["rope_theta"] ** -(np.arange(0, self.head_dim, 2) / self.head_dim)

@@ -32,6 +32,24 @@ def store_as_fp8(source, folder, block=(128, 128)):
     return _store(source, folder, r"_proj(_with_mqa)?(\.weight)?$", quantise, config)
 
 
+def fp8_with_matrix_scales(weights, scaled):
+    """The codes, and a scale for each matrix. Rounding the result again changes nothing."""
+    largest = weights.abs().amax(dim=(-2, -1), keepdim=True)
+    # Of few digits, so that the largest value gives the same scale again.
+    scales = (largest / FP8_MAX).bfloat16().float() if scaled else torch.ones_like(largest)
+    return (weights / scales).to(torch.float8_e4m3fn), scales
+
+
+def round_for_fp8_gguf(source, folder, scaled):
+    """Gives only the float32 folder, of which `write_gguf` can make an exact FP8 copy."""
+
+    def quantise(name, weights):
+        codes, scales = fp8_with_matrix_scales(weights, scaled)
+        return {name: weights}, codes.float() * scales
+
+    return _store(source, folder, r"_proj\.weight$", quantise, None)[1]
+
+
 def store_as_mxfp4(source, folder):
     """Quantises stacks of experts, which are [experts, inputs, outputs] in floats."""
 

@@ -123,6 +123,13 @@ def test_gguf(name, tiny, tmp_path):
         ("qwen2_moe", {"early": True}),
         ("gpt_oss", {"early": True}),
         ("glm4_moe", {"prediction_layer": True}),
+        ("mixtral", {"fused_qkv": ["weight"]}),
+        ("qwen2", {"fused_qkv": ["weight", "bias"]}),
+        ("gpt_oss", {"fused_qkv": ["weight"]}),
+        ("qwen3_5_moe_text", {"fused_qkv": ["weight"], "experts": "fused"}),
+        ("qwen3_raw_weights", {"keys": {"qwen3moe.norm_top_k_prob": False}}),
+        # As the converter writes it from a config with no scoring_func.
+        ("deepseek_v3", {"keys": {"deepseek2.expert_gating_func": None}}),
     ],
     ids=str,
 )

@@ -1,13 +1,15 @@
-#include "model/families/decoder.h"
+#include "model/families/common/decoder.h"
 
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/rope.h"
+#include "model/families/common/rope.h"
 
 namespace amoeba {
 namespace {
+
+constexpr std::string_view kLookAhead = "attention to later tokens";
 
 struct AttentionKeys {
   std::string_view heads;
@@ -16,20 +18,16 @@ struct AttentionKeys {
 };
 
 void AddAttention(Settings& settings, const AttentionKeys& keys,
-                  const ConfigDefaults& defaults, ModelSpec& spec) {
+                  ModelSpec& spec) {
   const int heads = settings.Count(keys.heads, kMaxHeads);
-  const int head_dim = settings.Count(
-      keys.head_dim, kMaxHeadDim,
-      defaults.head_dim > 0 ? defaults.head_dim : spec.hidden / heads);
+  const int head_dim =
+      settings.Count(keys.head_dim, kMaxHeadDim, spec.hidden / heads);
   if (head_dim % 2 != 0) {
     settings.Reject(keys.head_dim,
                     absl::StrCat("is ", head_dim, ", but must be even"));
   }
   const std::vector<int> kv_heads = settings.Counts(
-      keys.kv_heads, static_cast<int>(spec.layers.size()), kMaxHeads,
-      defaults.kv_heads == 0 || settings.IsNull(keys.kv_heads)
-          ? heads
-          : defaults.kv_heads);
+      keys.kv_heads, static_cast<int>(spec.layers.size()), kMaxHeads, heads);
   for (size_t i = 0; i < spec.layers.size(); ++i) {
     if (heads % kv_heads[i] != 0) {
       settings.Reject(keys.kv_heads,
@@ -59,6 +57,17 @@ ModelSpec FrameFromConfig(Settings& config, double default_epsilon) {
     config.Refuse("hidden_act",
                   absl::StrCat("the activation \"", activation, "\""));
   }
+  if (!config.Flag("is_causal", true)) config.Refuse("is_causal", kLookAhead);
+  if (config.Flag("use_bidirectional_attention", false)) {
+    config.Refuse("use_bidirectional_attention", kLookAhead);
+  }
+  // transformers' cache obeys these two in every family.
+  if (config.IsSet("attention_chunk_size")) {
+    config.Refuse("attention_chunk_size", "attention within chunks");
+  }
+  if (config.IsSet("num_kv_shared_layers")) {
+    config.Refuse("num_kv_shared_layers", "sharing keys between layers");
+  }
   const int hidden = config.Count("hidden_size", kMaxWidth);
   const int layers = config.Count("num_hidden_layers", kMaxLayers);
   const int positions = config.Count("max_position_embeddings", kMaxPositions);
@@ -71,6 +80,9 @@ ModelSpec FrameFromConfig(Settings& config, double default_epsilon) {
 }
 
 ModelSpec FrameFromGguf(Settings& metadata) {
+  if (!metadata.Flag("attention.causal", true)) {
+    metadata.Refuse("attention.causal", kLookAhead);
+  }
   const int hidden = metadata.Count("embedding_length", kMaxWidth);
   const int blocks = metadata.Count("block_count", kMaxLayers);
   const int layers =
@@ -89,7 +101,7 @@ ModelSpec DecoderFromConfig(Settings& config, const ConfigDefaults& defaults) {
        .kv_heads =
            !list.empty() && config.Has(list) ? list : "num_key_value_heads",
        .head_dim = "head_dim"},
-      defaults, spec);
+      spec);
   const RopeSpec rope = RopeFromConfig(
       config, AttentionOf(spec.layers.front()).head_dim,
       {.theta = defaults.rope_theta, .rotated_share = defaults.rotated_share},
@@ -104,7 +116,7 @@ ModelSpec DecoderFromGguf(Settings& metadata, bool adjacent_pairs) {
                {.heads = "attention.head_count",
                 .kv_heads = "attention.head_count_kv",
                 .head_dim = "attention.key_length"},
-               {}, spec);
+               spec);
   const int head_dim = AttentionOf(spec.layers.front()).head_dim;
   if (metadata.Positive("attention.value_length", head_dim) != head_dim) {
     metadata.Refuse("attention.value_length",
@@ -160,11 +172,14 @@ void AddWindows(Settings& config, int window,
   }
 }
 
-int WindowFromConfig(Settings& config, int fallback) {
-  if (config.IsNull("sliding_window")) return 0;
+void AddWindows(int window, ModelSpec& spec) {
+  for (LayerSpec& layer : spec.layers) AttentionOf(layer).window = window;
+}
+
+int WindowFromConfig(Settings& config) {
   return config.Has("sliding_window")
              ? config.Count("sliding_window", kMaxPositions)
-             : fallback;
+             : 0;
 }
 
 bool LayerIs(Settings& config, int layer, std::string_view kind,

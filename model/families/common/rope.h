@@ -1,10 +1,8 @@
 // Folds the ways of stretching rotary embeddings into one table of frequencies.
 // Each step is rounded to float where transformers rounds it, since the error
 // of a frequency grows with the position.
-#ifndef AMOEBA_MODEL_FAMILIES_ROPE_H_
-#define AMOEBA_MODEL_FAMILIES_ROPE_H_
-
-#include <string>
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_ROPE_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_ROPE_H_
 
 #include "model/formats/settings.h"
 #include "model/spec/layer_spec.h"
@@ -23,12 +21,12 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim,
 RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
                       bool default_truncate = true);
 
-// The prefix of the keys that describe a config's scaling.
-std::string RopeSection(const Settings& config);
+// The factor by which DeepSeek's scaling lengthens whole queries and keys.
+double MagnitudeFromConfig(Settings& config);
 
 // The factor by which YaRN lengthens vectors, to keep attention as sharp.
 double YarnAmplitude(double factor, double weight = 1);
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_ROPE_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_ROPE_H_

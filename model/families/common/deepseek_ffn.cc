@@ -1,10 +1,10 @@
-#include "model/families/deepseek_ffn.h"
+#include "model/families/common/deepseek_ffn.h"
 
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/ffn.h"
-#include "model/families/parts.h"
+#include "model/families/common/ffn.h"
+#include "model/families/common/parts.h"
 
 namespace amoeba {
 namespace {
@@ -17,7 +17,7 @@ void ReadRouting(Settings& config, const DeepseekDefaults& defaults,
   if (!rule.sigmoid && scoring != "softmax") {
     config.Refuse("scoring_func", absl::StrCat("scoring by \"", scoring, "\""));
   }
-  rule.normalize = config.Flag("norm_topk_prob", defaults.normalize);
+  rule.normalize = config.Flag("norm_topk_prob", false);
   rule.scale = static_cast<float>(
       config.Positive("routed_scaling_factor", defaults.scale));
 

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <variant>
 
-#include "model/families/decoder_names.h"
+#include "model/families/common/decoder_names.h"
 
 namespace amoeba {
 namespace {
@@ -112,6 +112,7 @@ void PlaceHfDecoder(const Placer& place, std::span<const MoeNames> moe_names,
                                               : "language_model.lm_head.weight",
                    spec);
   place.Norm(root + "norm", spec.final_norm);
+  place.Under(root + "norm.").CheckAllTaken();
 
   const Placer layers = place.Under(root + "layers.");
   constexpr std::string_view kFrequencies = "self_attn.rotary_emb.inv_freq";

@@ -1,11 +1,11 @@
 // What the two kinds of checkpoint call the tensors of a decoder.
-#ifndef AMOEBA_MODEL_FAMILIES_DECODER_NAMES_H_
-#define AMOEBA_MODEL_FAMILIES_DECODER_NAMES_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_DECODER_NAMES_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_DECODER_NAMES_H_
 
 #include <span>
 
+#include "model/families/common/placer.h"
 #include "model/families/family.h"
-#include "model/families/placer.h"
 #include "model/spec/model_spec.h"
 
 namespace amoeba {
@@ -24,4 +24,4 @@ void PlaceGgufDecoder(const Placer& place, int prediction_layers,
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_DECODER_NAMES_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_DECODER_NAMES_H_

@@ -1,5 +1,5 @@
-#ifndef AMOEBA_MODEL_FAMILIES_DEEPSEEK_FFN_H_
-#define AMOEBA_MODEL_FAMILIES_DEEPSEEK_FFN_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_DEEPSEEK_FFN_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_DEEPSEEK_FFN_H_
 
 #include <string_view>
 
@@ -8,11 +8,11 @@
 
 namespace amoeba {
 
-// What a family's code assumes for keys that its config leaves out.
+// What a family's code assumes for keys that its config leaves out or sets to
+// null.
 struct DeepseekDefaults {
   std::string_view scoring = "softmax";
   std::string_view method = "greedy";
-  bool normalize = false;
   double scale = 1;
   int dense_layers = 0;
 };
@@ -24,4 +24,4 @@ void SetDeepseekFfns(Settings& config, const DeepseekDefaults& defaults,
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_DEEPSEEK_FFN_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_DEEPSEEK_FFN_H_

@@ -1,11 +1,11 @@
 // The parts from which encoder-decoders build their outlines.
-#ifndef AMOEBA_MODEL_FAMILIES_ENCODER_DECODER_H_
-#define AMOEBA_MODEL_FAMILIES_ENCODER_DECODER_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_ENCODER_DECODER_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_ENCODER_DECODER_H_
 
 #include <span>
 #include <string_view>
 
-#include "model/families/placer.h"
+#include "model/families/common/placer.h"
 #include "model/formats/settings.h"
 #include "model/spec/model_spec.h"
 
@@ -27,8 +27,10 @@ void AddEncoder(int encoder_layers, const NormSpec& final_norm,
 // Reads the size of the vocabulary, whether the head is tied, and the token
 // that starts the decoder.
 void AddVocabulary(Settings& config, int default_start_token, ModelSpec& spec);
-// The name under which a checkpoint keeps the embedding of both stacks.
-std::string_view SharedEmbedding(const Placer& place);
+// Places the head, and the embedding of both stacks, which a checkpoint keeps
+// after `root` under one name or under several.
+void PlaceSharedVocabulary(const Placer& place, std::string_view root,
+                           ModelSpec& spec);
 
 // A lone expert with no gate.
 FfnSpec UngatedFfn(int hidden, int width);
@@ -40,4 +42,4 @@ void AddRouter(Settings& config, FfnSpec& ffn);
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_ENCODER_DECODER_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_ENCODER_DECODER_H_

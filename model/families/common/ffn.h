@@ -1,7 +1,8 @@
 // The FFNs of a decoder's outline.
-#ifndef AMOEBA_MODEL_FAMILIES_FFN_H_
-#define AMOEBA_MODEL_FAMILIES_FFN_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_FFN_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_FFN_H_
 
+#include <cstdint>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -9,6 +10,9 @@
 #include "model/spec/model_spec.h"
 
 namespace amoeba {
+
+// The value of GGUF's `expert_gating_func` for sigmoids. Softmax is 1.
+inline constexpr int64_t kGgufSigmoid = 2;
 
 // A lone expert, as wide as `intermediate_size`.
 FfnSpec DenseFfn(Settings& config, int hidden, bool bias = false);
@@ -43,4 +47,4 @@ void SetFfnsFromGguf(Settings& metadata, ModelSpec& spec,
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_FFN_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_FFN_H_

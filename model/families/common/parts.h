@@ -1,7 +1,7 @@
 // The parts from which families build their outlines. Their weights have rows
 // and columns, but no type or place yet.
-#ifndef AMOEBA_MODEL_FAMILIES_PARTS_H_
-#define AMOEBA_MODEL_FAMILIES_PARTS_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_PARTS_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_PARTS_H_
 
 #include <cstdint>
 #include <span>
@@ -41,4 +41,4 @@ void AddEosTokens(std::span<const int64_t> tokens, ModelSpec& spec);
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_PARTS_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_PARTS_H_

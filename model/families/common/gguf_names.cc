@@ -3,8 +3,8 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/decoder_names.h"
-#include "model/families/parts.h"
+#include "model/families/common/decoder_names.h"
+#include "model/families/common/parts.h"
 
 namespace amoeba {
 namespace {
@@ -24,7 +24,8 @@ void PlaceMixer(const Placer& layer, AttentionSpec& attention) {
                                      .value = "attn_v",
                                      .output = "attn_output",
                                      .query_norm = "attn_q_norm",
-                                     .key_norm = "attn_k_norm"};
+                                     .key_norm = "attn_k_norm",
+                                     .fused = "attn_qkv"};
   for (const auto& [name, linear] :
        {std::pair(kNames.query, &attention.query),
         std::pair(kNames.key, &attention.key),

@@ -1,23 +1,21 @@
 // Outlines of decoders in the manner of Llama, whose layers still lack their
 // FFNs (ffn.h).
-#ifndef AMOEBA_MODEL_FAMILIES_DECODER_H_
-#define AMOEBA_MODEL_FAMILIES_DECODER_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_DECODER_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_DECODER_H_
 
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
-#include "model/families/parts.h"
+#include "model/families/common/parts.h"
 #include "model/formats/settings.h"
 #include "model/spec/model_spec.h"
 
 namespace amoeba {
 
-// What transformers assumes for keys that a family's config leaves out.
+// What a family assumes for keys that its config leaves out or sets to null.
 struct ConfigDefaults {
   double rope_theta = 10000;
   double norm_epsilon = 1e-6;
-  int kv_heads = 0;          // 0 is one for each head.
-  int head_dim = 0;          // 0 is a head's share of the hidden size.
   double rotated_share = 1;  // If it is 1, the family knows no other.
   // A list that has each layer's number of KV heads, if the family has one.
   std::string_view kv_heads_list = {};
@@ -40,13 +38,15 @@ void AddHeadNorms(ModelSpec& spec);
 // is silent, to those for which `slides` holds.
 void AddWindows(Settings& config, int window,
                 absl::FunctionRef<bool(int layer)> slides, ModelSpec& spec);
+// Gives `window` to every layer, whatever `layer_types` says.
+void AddWindows(int window, ModelSpec& spec);
 
-// The window of `sliding_window`, or 0 if it is null.
-int WindowFromConfig(Settings& config, int fallback);
+// The window of `sliding_window`, or 0 if there is none.
+int WindowFromConfig(Settings& config);
 
 // Whether `layer_types` lists `layer` as `kind` rather than as full attention.
 bool LayerIs(Settings& config, int layer, std::string_view kind, bool fallback);
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_DECODER_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_DECODER_H_

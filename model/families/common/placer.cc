@@ -1,11 +1,12 @@
-#include "model/families/placer.h"
+#include "model/families/common/placer.h"
 
 #include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "model/families/parts.h"
+#include "absl/strings/strip.h"
+#include "model/families/common/parts.h"
 #include "model/spec/weight_views.h"
 
 namespace amoeba {
@@ -72,6 +73,13 @@ void Placer::Vocabulary(std::string_view embedding, std::string_view head,
   }
   Matrix(embedding, spec.embedding);
   if (spec.head) Matrix(head, *spec.head);
+  for (const std::string_view name : {embedding, head}) {
+    Under(absl::StripSuffix(name, "weight")).CheckAllTaken();
+  }
+}
+
+void Placer::Copy(std::string_view name, std::string_view original) const {
+  tensors_->ExpectCopy(FullName(name), FullName(original));
 }
 
 void Placer::Norm(std::string_view name, NormSpec& norm) const {
@@ -96,12 +104,40 @@ void Placer::Linear(std::string_view name,
 void Placer::Attention(const AttentionNames& names,
                        AttentionSpec& attention) const {
   Norm(names.norm, attention.norm);
-  Linear(names.query, attention.query);
-  Linear(names.key, attention.key);
-  Linear(names.value, attention.value);
+  if (!names.fused.empty() && Has(WeightOf(names.fused))) {
+    FusedProjections(names, attention);
+  } else {
+    Linear(names.query, attention.query);
+    Linear(names.key, attention.key);
+    Linear(names.value, attention.value);
+  }
   Linear(names.output, attention.output);
   Norm(names.query_norm, attention.query_norm);
   Norm(names.key_norm, attention.key_norm);
+}
+
+void Placer::FusedProjections(const AttentionNames& names,
+                              AttentionSpec& attention) const {
+  const int rows = attention.query.outputs() + 2 * attention.key.outputs();
+  LinearSpec all = amoeba::Linear(rows, attention.query.weights.shape.cols,
+                                  Has(absl::StrCat(names.fused, ".bias")));
+  Linear(names.fused, all);
+  int first = 0;
+  for (const auto& [name, part] : {std::pair(names.query, &attention.query),
+                                   std::pair(names.key, &attention.key),
+                                   std::pair(names.value, &attention.value)}) {
+    const int outputs = part->outputs();
+    part->weights = SliceRows(all.weights, first, outputs);
+    if (all.bias) {
+      part->bias = all.bias;
+      part->bias->offset +=
+          int64_t{first} * FormatOf(all.bias->shape.type).bytes;
+      part->bias->shape.cols = outputs;
+    } else {
+      Table(absl::StrCat(name, ".bias"), part->bias);
+    }
+    first += outputs;
+  }
 }
 
 void Placer::LatentAttention(const LatentAttentionNames& names,

@@ -1,4 +1,4 @@
-#include "model/families/parts.h"
+#include "model/families/common/parts.h"
 
 #include <algorithm>
 #include <cmath>

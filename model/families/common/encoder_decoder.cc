@@ -1,9 +1,10 @@
-#include "model/families/encoder_decoder.h"
+#include "model/families/common/encoder_decoder.h"
 
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/parts.h"
+#include "model/families/common/parts.h"
 
 namespace amoeba {
 
@@ -24,13 +25,18 @@ void AddVocabulary(Settings& config, int default_start_token, ModelSpec& spec) {
       "decoder_start_token_id", spec.vocab_size - 1, default_start_token);
 }
 
-std::string_view SharedEmbedding(const Placer& place) {
-  for (const std::string_view name :
-       {"shared.weight", "encoder.embed_tokens.weight",
-        "decoder.embed_tokens.weight"}) {
-    if (place.Has(name)) return name;
+void PlaceSharedVocabulary(const Placer& place, std::string_view root,
+                           ModelSpec& spec) {
+  std::vector<std::string> names;
+  for (const char* module :
+       {"shared", "encoder.embed_tokens", "decoder.embed_tokens"}) {
+    const std::string name = absl::StrCat(root, module, ".weight");
+    if (place.Has(name)) names.push_back(name);
   }
-  return "shared.weight";
+  if (names.empty()) names.push_back(absl::StrCat(root, "shared.weight"));
+  place.Vocabulary(names.front(), "lm_head.weight", spec);
+  // transformers gives a stack its own embedding if that differs.
+  for (const std::string& name : names) place.Copy(name, names.front());
 }
 
 FfnSpec UngatedFfn(int hidden, int width) {

@@ -1,4 +1,4 @@
-#include "model/families/rope.h"
+#include "model/families/common/rope.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/parts.h"
+#include "model/families/common/parts.h"
 
 namespace amoeba {
 namespace {
@@ -96,14 +96,30 @@ RopeSpec Yarn(double theta, int rotated, const Stretch& stretch, bool truncate,
   return rope;
 }
 
+// The prefix of the keys that describe a config's scaling.
+std::string RopeSection(const Settings& config) {
+  return config.Has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+}
+
+std::string KindKey(const Settings& config) {
+  const std::string section = RopeSection(config);
+  return section + (config.Has(section + "rope_type") ? "rope_type" : "type");
+}
+
 }  // namespace
 
 double YarnAmplitude(double factor, double weight) {
   return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
 }
 
-std::string RopeSection(const Settings& config) {
-  return config.Has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
+double MagnitudeFromConfig(Settings& config) {
+  const std::string section = RopeSection(config);
+  if (config.Name(KindKey(config), "default") == "default" ||
+      !config.IsSet(section + "mscale_all_dim")) {
+    return 1;
+  }
+  return YarnAmplitude(config.Positive(section + "factor"),
+                       config.Positive(section + "mscale_all_dim"));
 }
 
 RopeSpec RopeFromConfig(Settings& config, int head_dim,
@@ -125,12 +141,15 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim,
                                         ", but must leave whole pairs of the ",
                                         head_dim, " values of a head"));
   }
-  if (config.Has(section + "full_attention")) {
-    config.Refuse(section + "full_attention", "a rope for each kind of layer");
+  for (const char* layers :
+       {"full_attention", "sliding_attention", "linear_attention"}) {
+    if (config.Has(section + layers)) {
+      config.Refuse(section + layers, "a rope for each kind of layer");
+    }
   }
   const double theta =
       ReadTheta(config, key_or("rope_theta", "rope_theta"), defaults.theta);
-  const std::string kind_key = key_or("rope_type", section + "type");
+  const std::string kind_key = KindKey(config);
   const std::string kind = config.Name(kind_key, "default");
   if (kind == "default") return Linear(theta, rotated, 1);
   if (kind == "linear") {

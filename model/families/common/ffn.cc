@@ -1,10 +1,10 @@
-#include "model/families/ffn.h"
+#include "model/families/common/ffn.h"
 
 #include <algorithm>
 #include <ranges>
 
 #include "absl/strings/str_cat.h"
-#include "model/families/parts.h"
+#include "model/families/common/parts.h"
 
 namespace amoeba {
 namespace {
@@ -48,17 +48,18 @@ FfnSpec RoutedFfnFromGguf(Settings& metadata, int hidden,
       Routed(metadata, hidden, width, "expert_count", "expert_used_count");
 
   ffn.routing = routing;
-  constexpr int kSigmoid = 2;  // Softmax is 1.
   if (metadata.IsSet("expert_gating_func")) {
     const int gating = metadata.Count("expert_gating_func", kMaxExperts);
-    if (gating > kSigmoid) {
+    if (gating > kGgufSigmoid) {
       metadata.Refuse("expert_gating_func",
                       "routing other than by softmax or sigmoid");
     }
-    ffn.routing.sigmoid = gating == kSigmoid;
+    ffn.routing.sigmoid = gating == kGgufSigmoid;
   }
+  // The second is the name that Ollama's converter gives it.
   ffn.routing.normalize =
-      metadata.Flag("expert_weights_norm", routing.normalize);
+      metadata.Flag("expert_weights_norm",
+                    metadata.Flag("norm_top_k_prob", routing.normalize));
   if (metadata.IsSet("expert_weights_scale")) {
     ffn.routing.scale =
         static_cast<float>(metadata.Positive("expert_weights_scale"));

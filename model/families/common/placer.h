@@ -1,5 +1,5 @@
-#ifndef AMOEBA_MODEL_FAMILIES_PLACER_H_
-#define AMOEBA_MODEL_FAMILIES_PLACER_H_
+#ifndef AMOEBA_MODEL_FAMILIES_COMMON_PLACER_H_
+#define AMOEBA_MODEL_FAMILIES_COMMON_PLACER_H_
 
 #include <optional>
 #include <span>
@@ -23,6 +23,8 @@ struct AttentionNames {
   std::string_view output;
   std::string_view query_norm = {};
   std::string_view key_norm = {};
+  // If it is there, it has the rows of the query, the key and the value.
+  std::string_view fused = {};
 };
 
 struct LatentAttentionNames {
@@ -78,8 +80,12 @@ class Placer {
   void Table(std::string_view name, WeightRef& table) const;
   void Table(std::string_view name, std::optional<WeightRef>& table) const;
   // A stored head is used even if the outline ties it, as transformers does.
+  // Fails if either module has another tensor, such as a bias or a scale.
   void Vocabulary(std::string_view embedding, std::string_view head,
                   ModelSpec& spec) const;
+
+  // Notes that `name`, if it is there, must equal `original`.
+  void Copy(std::string_view name, std::string_view original) const;
 
   // These take the names of modules.
   void Norm(std::string_view name, NormSpec& norm) const;
@@ -94,6 +100,9 @@ class Placer {
   bool HasExperts(const ExpertNames& names) const;
 
  private:
+  // The biases may be fused too, or apart.
+  void FusedProjections(const AttentionNames& names,
+                        AttentionSpec& attention) const;
   // One matrix, or one row of biases, for each of `count` experts or heads.
   // After an error they are unplaced.
   std::vector<WeightRef> Matrices(std::string_view name, int count,
@@ -111,4 +120,4 @@ class Placer {
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_MODEL_FAMILIES_PLACER_H_
+#endif  // AMOEBA_MODEL_FAMILIES_COMMON_PLACER_H_
