@@ -40,12 +40,12 @@ void Write(const Chat& chat, v1::Prompt& out) {
 void Write(const GenerationParams& in, v1::GenerationParams& out) {
   if (in.max_new_tokens) out.set_max_new_tokens(*in.max_new_tokens);
   if (in.temperature) out.set_temperature(*in.temperature);
-  out.set_top_k(in.top_k);
+  if (in.top_k) out.set_top_k(*in.top_k);
   if (in.top_p) out.set_top_p(*in.top_p);
-  out.set_min_p(in.min_p);
+  if (in.min_p) out.set_min_p(*in.min_p);
   if (in.repetition_penalty) out.set_repetition_penalty(*in.repetition_penalty);
-  out.set_presence_penalty(in.presence_penalty);
-  out.set_frequency_penalty(in.frequency_penalty);
+  if (in.presence_penalty) out.set_presence_penalty(*in.presence_penalty);
+  if (in.frequency_penalty) out.set_frequency_penalty(*in.frequency_penalty);
   out.mutable_logit_bias()->insert(in.logit_bias.begin(), in.logit_bias.end());
   if (in.seed) out.set_seed(*in.seed);
   for (const std::string& stop : in.stop_strings) out.add_stop_strings(stop);
@@ -57,6 +57,9 @@ void Write(const GenerationParams& in, v1::GenerationParams& out) {
   out.set_source_language(in.source_language);
   out.set_target_language(in.target_language);
   out.set_logits_digests(in.logits_digests);
+  if (in.min_new_tokens) out.set_min_new_tokens(*in.min_new_tokens);
+  out.set_cache_salt(in.cache_salt);
+  if (in.cache_prompt) out.set_cache_prompt(*in.cache_prompt);
 }
 
 v1::GenerateRequest MakeRequest(const std::vector<Prompt>& prompts,
@@ -103,7 +106,8 @@ Generation Read(const v1::Generation& in) {
       .usage = {.prompt_tokens = usage.prompt_tokens(),
                 .completion_tokens = usage.completion_tokens(),
                 .seconds_to_first_token = usage.seconds_to_first_token(),
-                .decode_tokens_per_second = usage.decode_tokens_per_second()},
+                .decode_tokens_per_second = usage.decode_tokens_per_second(),
+                .cached_tokens = usage.cached_tokens()},
   };
 }
 

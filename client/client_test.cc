@@ -71,10 +71,13 @@ TEST(ClientTest, SendsEveryKindOfPromptAndLeavesUnsetFieldsUnset) {
   ASSERT_TRUE(Client(server.address())
                   .Generate({"text", chat, std::vector<int32_t>{4, 5}},
                             {.temperature = 0,
+                             .top_k = 0,
                              .stop_token_ids = {9},
                              .logprobs = 0,
                              .prompt_logprobs = true,
-                             .logits_digests = true})
+                             .logits_digests = true,
+                             .cache_salt = "s",
+                             .cache_prompt = false})
                   .ok());
   EXPECT_EQ(server.request.DebugString(), FromText<v1::GenerateRequest>(R"(
     prompts { text: "text" }
@@ -88,8 +91,9 @@ TEST(ClientTest, SendsEveryKindOfPromptAndLeavesUnsetFieldsUnset) {
     }
     prompts { tokens { ids: [4, 5] } }
     params {
-      temperature: 0 stop_token_ids: 9 skip_special_tokens: true
+      temperature: 0 top_k: 0 stop_token_ids: 9 skip_special_tokens: true
       logprobs: 0 prompt_logprobs: true logits_digests: true
+      cache_salt: "s" cache_prompt: false
     })")
                                               .DebugString());
 }
@@ -103,7 +107,7 @@ TEST(ClientTest, ReadsEveryFieldOfAGeneration) {
       prompt_logprobs { id: 3 }
       finish_reason: FINISH_REASON_STOP
       usage {
-        prompt_tokens: 2 completion_tokens: 1
+        prompt_tokens: 2 completion_tokens: 1 cached_tokens: 2
         seconds_to_first_token: 0.5 decode_tokens_per_second: 30
       }
     })");
@@ -115,7 +119,7 @@ TEST(ClientTest, ReadsEveryFieldOfAGeneration) {
       ElementsAre(FieldsAre(1, "a", ElementsAre(7),
                             ElementsAre(FieldsAre(7, -1, "a", "\xff", bare(8))),
                             bare(3), ElementsAre(4000000000),
-                            FinishReason::kStop, FieldsAre(2, 1, 0.5, 30))));
+                            FinishReason::kStop, FieldsAre(2, 1, 0.5, 30, 2))));
 }
 
 TEST(ClientTest, KeepsTheServersCodeAndMessage) {

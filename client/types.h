@@ -30,12 +30,12 @@ using Prompt = std::variant<std::string, Chat, std::vector<int32_t>>;
 struct GenerationParams {
   std::optional<int32_t> max_new_tokens;
   std::optional<float> temperature;
-  int32_t top_k = 0;
+  std::optional<int32_t> top_k;
   std::optional<float> top_p;
-  float min_p = 0;
+  std::optional<float> min_p;
   std::optional<float> repetition_penalty;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
   std::map<int32_t, float> logit_bias;
   std::optional<uint64_t> seed;
   std::vector<std::string> stop_strings;
@@ -47,6 +47,9 @@ struct GenerationParams {
   std::string source_language;
   std::string target_language;
   bool logits_digests = false;
+  std::optional<int32_t> min_new_tokens;
+  std::string cache_salt;
+  std::optional<bool> cache_prompt;
 };
 
 struct ScoredToken {
@@ -62,6 +65,7 @@ struct Usage {
   int32_t completion_tokens = 0;
   double seconds_to_first_token = 0;
   double decode_tokens_per_second = 0;
+  int32_t cached_tokens = 0;
 };
 
 enum class FinishReason : uint8_t { kUnfinished, kStop, kLength };

@@ -17,10 +17,13 @@ cc_library(
     ),
     hdrs = glob(["*.h"]),
     deps = [
+        "//base:json",
         "//coordinator/cluster:metrics",
         "//coordinator/prompt",
         "//coordinator/scheduling:scheduler",
         "//coordinator/text:tokenizer",
+        "//coordinator/text/reply",
+        "//model/formats:gguf_file",
         "//model/protocol:control",
         "//model/spec:model_spec",
         "@conda//:abseil",

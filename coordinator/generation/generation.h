@@ -4,12 +4,15 @@
 #define AMOEBA_COORDINATOR_GENERATION_GENERATION_H_
 
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "coordinator/prompt/prompt.h"
 #include "coordinator/scheduling/sequence.h"
+#include "coordinator/text/reply/reply_parser.h"
 #include "model/protocol/step_plan.h"
 
 namespace amoeba {
@@ -19,21 +22,53 @@ inline constexpr int kMaxStopStrings = 32;
 inline constexpr int kMaxStopStringBytes = 256;
 inline constexpr int kMaxStopTokens = 256;
 inline constexpr int kMaxLogitBiases = 1024;
+inline constexpr int kMaxCacheSaltBytes = 1024;
+// As a number of new tokens: until the context is full.
+inline constexpr int kNoLimit = std::numeric_limits<int>::max();
+
+// How to take a chat's reply apart. See `ReplyParser::Create`.
+struct ReplyMarkup {
+  ReplyFormat format;
+  std::string prompt_end;
+  std::string tools_json;
+  bool one_call = false;  // The first call ends the reply.
+};
 
 struct GenerationParams {
+  std::vector<std::string_view> AllStopStrings() const {
+    std::vector<std::string_view> all(stop_strings.begin(), stop_strings.end());
+    if (!ignore_eos)
+      all.insert(all.end(), end_strings.begin(), end_strings.end());
+    return all;
+  }
+
   std::optional<int> max_new_tokens;
-  SamplingParams sampling;  // But for its seed.
+  int usual_new_tokens = kNoLimit;  // The route's limit, if that is unset.
+  std::optional<int> min_new_tokens;
+  std::optional<double> max_seconds;  // From the first new token.
+  SamplingParams sampling;            // But for its seed.
+  int penalty_window = 0;             // As in `SequenceRequest`.
   std::optional<uint64_t> seed;
   // Results for each prompt, which are numbered in a row. The seed grows by one
   // from each to the next.
   int choices = 1;
   std::vector<std::string> stop_strings;
   std::vector<int32_t> stop_token_ids;
+  // The checkpoint's stop strings, which count among its end tokens.
+  std::vector<std::string> end_strings;
+  bool keep_stop = false;  // The text ends after the stop, and not before it.
   bool ignore_eos = false;
+  std::optional<bool> add_special_tokens;  // By default, not to a chat.
   bool skip_special_tokens = true;
   bool prompt_logprobs = false;
+  // For each of the prompt's tokens, if not as many as for a new one.
+  std::optional<int> prompt_alternatives;
   std::string source_language;
   std::string target_language;
+  // Without this, all that the model writes is text.
+  std::optional<ReplyMarkup> markup;
+  bool cache_prompt = true;
+  std::string cache_salt;
   // Which of the server's API keys came with the request. The front sets it.
   int key_index = 0;
 };
@@ -55,12 +90,16 @@ struct Usage {
   int completion_tokens = 0;
   double seconds_to_first_token = 0;
   double decode_tokens_per_second = 0;
+  int cached_tokens = 0;  // Of the prompt.
 };
 
 // The next part of one prompt's result.
 struct Generation {
   int prompt_index = 0;  // Times `choices`, plus the number of the choice.
   std::string text;      // Valid UTF-8.
+  // With markup, `text` and `logprobs` are those of the answer, without these.
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
   std::vector<int32_t> token_ids;
   std::vector<ScoredToken> logprobs;
   std::vector<ScoredToken> prompt_logprobs;

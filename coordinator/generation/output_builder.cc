@@ -10,6 +10,13 @@ int CountCharacters(std::string_view text) {
       text, [](char byte) { return (byte & 0xC0) != 0x80; }));
 }
 
+bool IsSpecial(const Tokenizer& tokenizer, int32_t token) {
+  // After itself, a token that is only a space keeps that.
+  const auto detokenizer =
+      tokenizer.NewDetokenizer({&token, 1}, /*skip_special_tokens=*/true);
+  return detokenizer->Push(token).empty() && detokenizer->Flush().empty();
+}
+
 OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
                              const GenerationParams& params,
                              std::span<const int32_t> prompt, bool continues,
@@ -17,20 +24,24 @@ OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
     : tokenizer_(tokenizer),
       params_(params),
       metrics_(metrics),
-      stop_matcher_(params.stop_strings),
+      stop_matcher_(params.AllStopStrings(), params.keep_stop),
       arrived_at_(arrived_at),
       last_token_at_(arrived_at),
       usage_{.prompt_tokens = static_cast<int>(prompt.size())} {
   if (tokenizer != nullptr) {
-    detokenizer_ = tokenizer->NewDetokenizer(
-        continues ? prompt : prompt.first(0), params.skip_special_tokens);
+    detokenizer_ =
+        tokenizer->NewDetokenizer(continues ? prompt : prompt.first(0),
+                                  params.skip_special_tokens && !params.markup);
   }
 }
 
 void OutputBuilder::Add(const SequenceUpdate& update, absl::Time time,
                         Generation& part) {
+  usage_.cached_tokens = update.cached_tokens;
   for (const SampledToken& score : update.prompt_scores) {
-    part.prompt_logprobs.push_back(Describe(score));
+    part.prompt_logprobs.push_back(
+        Describe(score, params_.prompt_alternatives.value_or(
+                            params_.sampling.logprobs.value_or(0))));
   }
   if (update.token) {
     const SampledToken& sample = *update.token;
@@ -41,28 +52,63 @@ void OutputBuilder::Add(const SequenceUpdate& update, absl::Time time,
       usage_.seconds_to_first_token = absl::ToDoubleSeconds(time - arrived_at_);
     }
     part.token_ids.push_back(sample.token);
-    if (params_.sampling.logprobs) {
-      part.logprobs.emplace_back(Describe(sample)).text_offset = characters_;
-    }
     if (params_.sampling.logits_digest) {
       part.logits_digests.push_back(sample.logits_digest);
     }
-    if (detokenizer_ && update.finish != FinishReason::kStop) {
-      const std::string piece = detokenizer_->Push(sample.token);
-      characters_ += CountCharacters(piece);
-      part.text += stop_matcher_.Push(piece);
+    const bool is_end = update.finish == FinishReason::kStop;
+    if (!params_.markup || !detokenizer_) {
+      AddText(sample, is_end, part);
+    } else if (!is_end) {
+      AddMarkedText(sample, part);
     }
   }
-  if (update.finish || stop_matcher_.stopped()) {
-    Finish(update.finish.value_or(FinishReason::kStop), time, part);
+  const bool is_late =
+      update.token && params_.max_seconds &&
+      time - first_token_at_ > absl::Seconds(*params_.max_seconds);
+  if (update.finish || stopped() || is_late) {
+    Finish(update.finish.value_or(FinishReason::kLength), time, part);
   }
+}
+
+void OutputBuilder::AddText(const SampledToken& sample, bool is_end,
+                            Generation& part) {
+  if (const std::optional<int> count = params_.sampling.logprobs) {
+    part.logprobs.emplace_back(Describe(sample, *count)).text_offset =
+        characters_;
+  }
+  if (!detokenizer_ || (is_end && !params_.keep_stop)) return;
+  const std::string piece = detokenizer_->Push(sample.token);
+  characters_ += CountCharacters(piece);
+  part.text += stop_matcher_.Push(piece, may_stop());
+}
+
+void OutputBuilder::AddMarkedText(const SampledToken& sample,
+                                  Generation& part) {
+  if (!answer_) answer_ = std::make_unique<AnswerBuilder>(params_);
+  const std::string piece = detokenizer_->Push(sample.token);
+  AnswerBuilder::Token token = {
+      .text = piece,
+      .is_skipped =
+          params_.skip_special_tokens && IsSpecial(*tokenizer_, sample.token),
+      .is_stop = may_stop() &&
+                 std::ranges::count(params_.stop_token_ids, sample.token) > 0};
+  if (const std::optional<int> count = params_.sampling.logprobs) {
+    token.score = Describe(sample, *count);
+  }
+  answer_->Push(std::move(token), may_stop(), part);
 }
 
 void OutputBuilder::Finish(FinishReason reason, absl::Time time,
                            Generation& part) {
-  if (detokenizer_) part.text += stop_matcher_.Push(detokenizer_->Flush());
-  part.text += stop_matcher_.Flush();
-  part.finish = stop_matcher_.stopped() ? FinishReason::kStop : reason;
+  const std::string rest = detokenizer_ ? detokenizer_->Flush() : "";
+  if (answer_) {
+    answer_->Finish(rest, may_stop(), part);
+  } else {
+    part.text += stop_matcher_.Push(rest, may_stop());
+    part.text += stop_matcher_.Flush();
+  }
+  part.finish = stopped() ? FinishReason::kStop : reason;
+  answer_.reset();
   if (usage_.completion_tokens > 1 && time > first_token_at_) {
     usage_.decode_tokens_per_second =
         (usage_.completion_tokens - 1) /
@@ -73,13 +119,15 @@ void OutputBuilder::Finish(FinishReason reason, absl::Time time,
   metrics_.OnSequenceEnd(time - arrived_at_);
 }
 
-ScoredToken OutputBuilder::Describe(const SampledToken& sample) const {
+ScoredToken OutputBuilder::Describe(const SampledToken& sample,
+                                    int alternatives) const {
   const auto score = [&](int32_t id, float logprob) {
     return TokenScore{id, logprob,
                       tokenizer_ ? tokenizer_->TokenBytes(id) : ""};
   };
   ScoredToken scored = {.token = score(sample.token, sample.logprob)};
   for (const TokenLogprob& top : sample.top) {
+    if (std::ssize(scored.alternatives) == alternatives) break;
     scored.alternatives.push_back(score(top.token, top.logprob));
   }
   return scored;

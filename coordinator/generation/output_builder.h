@@ -8,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "coordinator/cluster/metrics.h"
+#include "coordinator/generation/answer_builder.h"
 #include "coordinator/generation/generation.h"
 #include "coordinator/generation/stop_matcher.h"
 #include "coordinator/scheduling/sequence.h"
@@ -17,6 +18,9 @@ namespace amoeba {
 
 // Of valid UTF-8.
 int CountCharacters(std::string_view text);
+
+// Whether `skip_special_tokens` leaves it out.
+bool IsSpecial(const Tokenizer& tokenizer, int32_t token);
 
 // Turns one sequence's updates into what its client sees. Not thread-safe.
 class OutputBuilder {
@@ -35,14 +39,25 @@ class OutputBuilder {
   bool finished() const { return finished_; }
 
  private:
-  ScoredToken Describe(const SampledToken& sample) const;
+  ScoredToken Describe(const SampledToken& sample, int alternatives) const;
+  void AddText(const SampledToken& sample, bool is_end, Generation& part);
+  void AddMarkedText(const SampledToken& sample, Generation& part);
+  bool may_stop() const {
+    return usage_.completion_tokens > params_.min_new_tokens.value_or(0);
+  }
+  bool stopped() const {
+    return answer_ ? answer_->stopped() : stop_matcher_.stopped();
+  }
   void Finish(FinishReason reason, absl::Time time, Generation& part);
 
   const Tokenizer* tokenizer_;
   const GenerationParams& params_;
   Metrics& metrics_;
   std::unique_ptr<Detokenizer> detokenizer_;
+  // With markup, the second takes the place of the first, from the first token
+  // to the last.
   StopMatcher stop_matcher_;
+  std::unique_ptr<AnswerBuilder> answer_;
   absl::Time arrived_at_;
   absl::Time first_token_at_;
   absl::Time last_token_at_;

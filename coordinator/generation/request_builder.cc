@@ -2,52 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <random>
 #include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/generation/check_ranges.h"
+#include "coordinator/generation/output_builder.h"
 #include "coordinator/prompt/request_error.h"
 
 namespace amoeba {
 namespace {
 
-absl::Status CheckRanges(const GenerationParams& params) {
-  struct Range {
-    std::string_view name;
-    double value, least, most;
-    std::string_view rule;
-  };
-  constexpr double kTiny = std::numeric_limits<float>::min();
-  constexpr double kHuge = std::numeric_limits<float>::max();
-  const SamplingParams& sampling = params.sampling;
-  const auto real = [](int value) { return static_cast<double>(value); };
-  static_assert(kMaxTopLogprobs == 20);
-  for (const Range& range : std::initializer_list<Range>{
-           {"max_new_tokens", real(params.max_new_tokens.value_or(0)), 0, kHuge,
-            "0 or more"},
-           {"temperature", sampling.temperature, 0, kHuge,
-            "finite, and 0 or more"},
-           {"top_k", real(sampling.top_k), 0, kHuge, "0 (off) or more"},
-           {"top_p", sampling.top_p, kTiny, 1, "above 0 and at most 1"},
-           {"min_p", sampling.min_p, 0, 1, "from 0 to 1"},
-           {"repetition_penalty", sampling.repetition_penalty, kTiny, kHuge,
-            "finite and above 0"},
-           {"presence_penalty", sampling.presence_penalty, -2, 2,
-            "from -2 to 2"},
-           {"frequency_penalty", sampling.frequency_penalty, -2, 2,
-            "from -2 to 2"},
-           {"logprobs", real(sampling.logprobs.value_or(0)), 0, kMaxTopLogprobs,
-            "from 0 to 20"}}) {
-    // NaN fails both comparisons.
-    if (range.value >= range.least && range.value <= range.most) continue;
-    return InvalidField(range.name, "is ", range.value, ", but must be ",
-                        range.rule);
-  }
-  return absl::OkStatus();
-}
+// As low as a request's own bias can be.
+constexpr float kSuppression = -100;
 
 uint64_t RandomSeed() {
   std::random_device device;
@@ -63,14 +32,26 @@ absl::Status CheckPromptCount(size_t prompts) {
 }
 
 RequestBuilder::RequestBuilder(const ModelSpec& spec, TextModel text,
-                               ChatFormat chat_format)
+                               ChatFormat chat_format,
+                               CheckpointDefaults defaults)
     : vocab_size_(spec.vocab_size),
       languages_(text),
       eos_tokens_(std::move(text.eos_tokens)),
+      defaults_(std::move(defaults)),
       encoder_(std::move(text.tokenizer), std::move(chat_format)) {
   eos_tokens_.insert(eos_tokens_.end(), spec.eos_tokens.begin(),
                      spec.eos_tokens.end());
   if (spec.encoder) decoder_start_ = spec.encoder->start_token;
+  std::erase_if(defaults_.suppressed_tokens,
+                [&](int32_t token) { return token >= vocab_size_; });
+  if (tokenizer() == nullptr) return;
+  // A special token is seldom in the text, where a stop string would find it.
+  for (const std::string& stop : defaults_.params.end_strings) {
+    const auto ids = tokenizer()->Encode(stop, /*add_special_tokens=*/false);
+    if (ids.ok() && ids->size() == 1 && IsSpecial(*tokenizer(), ids->front())) {
+      eos_tokens_.push_back(ids->front());
+    }
+  }
 }
 
 absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
@@ -150,8 +131,9 @@ absl::StatusOr<std::vector<int32_t>> RequestBuilder::Encode(
   const bool is_text = !std::holds_alternative<std::vector<int32_t>>(prompt);
   ABSL_RETURN_IF_ERROR(languages_.Check(params, is_text));
   // A chat's template writes the BOS if the model wants one.
-  const bool add_special_tokens =
-      !std::holds_alternative<Chat>(prompt) && languages_.empty();
+  const bool add_special_tokens = params.add_special_tokens.value_or(
+                                      !std::holds_alternative<Chat>(prompt)) &&
+                                  languages_.empty();
   ABSL_ASSIGN_OR_RETURN(
       std::vector<int32_t> tokens,
       encoder_.Tokenize(prompt, add_special_tokens, max_seq_length));
@@ -170,8 +152,9 @@ absl::Status RequestBuilder::MovePromptToEncoder(
         "has no prompt_logprobs. Ask for logprobs alone.");
   }
   if (std::ssize(request.prompt) > max_seq_length) {
-    return PromptTooLong("The prompt has ", request.prompt.size(),
-                         " tokens, but the limit is ", max_seq_length);
+    return PromptTooLong(max_seq_length, "The prompt has ",
+                         request.prompt.size(), " tokens, but the limit is ",
+                         max_seq_length);
   }
   request.source = std::exchange(request.prompt, {*decoder_start_});
   if (!languages_.empty()) {
@@ -192,23 +175,61 @@ absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
   }
   const int room = max_seq_length - static_cast<int>(request.prompt.size());
   if (room < (params.max_new_tokens == 0 ? 0 : 1)) {
-    return PromptTooLong("The prompt has ", request.prompt.size(),
-                         " tokens, but the limit is ", max_seq_length,
+    return PromptTooLong(max_seq_length, "The prompt has ",
+                         request.prompt.size(), " tokens, but the limit is ",
+                         max_seq_length,
                          " for a prompt and its answer together");
   }
-  request.max_new_tokens = std::min(params.max_new_tokens.value_or(room), room);
-  request.sampling = params.sampling;
-  request.sampling.seed = params.seed ? *params.seed : RandomSeed();
-  request.score_prompt = params.prompt_logprobs;
-  if (params.prompt_logprobs) {
-    request.sampling.logprobs = params.sampling.logprobs.value_or(0);
+  SetLengths(params, room, request);
+  SetSampling(params, request);
+  // `OutputBuilder` looks for the others, which count only in the answer.
+  for (const int32_t token : params.stop_token_ids) {
+    if (!params.markup || std::ranges::count(eos_tokens_, token) > 0) {
+      request.stop_tokens.push_back(token);
+    }
   }
-  request.stop_tokens = params.stop_token_ids;
   if (!params.ignore_eos) {
     request.stop_tokens.insert(request.stop_tokens.end(), eos_tokens_.begin(),
                                eos_tokens_.end());
   }
+  // The index has no colon, so no salt can pass for another key's.
+  request.cache_scope = absl::StrCat(params.key_index, ":", params.cache_salt);
+  if (!params.cache_prompt) request.cache_scope.reset();
   return request;
+}
+
+void RequestBuilder::SetLengths(const GenerationParams& params, int room,
+                                SequenceRequest& request) const {
+  const int length = static_cast<int>(request.prompt.size());
+  int usual = params.usual_new_tokens;
+  // A longer prompt would get no answer, though the context has room for one.
+  if (defaults_.max_length > length) {
+    usual = std::min(usual, defaults_.max_length - length);
+  }
+  usual = std::max(usual, params.min_new_tokens.value_or(0));
+  request.max_new_tokens =
+      std::min(params.max_new_tokens.value_or(usual), room);
+  request.min_new_tokens =
+      std::clamp(params.min_new_tokens.value_or(defaults_.min_length - length),
+                 0, request.max_new_tokens);
+}
+
+void RequestBuilder::SetSampling(const GenerationParams& params,
+                                 SequenceRequest& request) const {
+  SamplingParams& sampling = request.sampling = params.sampling;
+  sampling.seed = params.seed ? *params.seed : RandomSeed();
+  if (sampling.has_penalties()) request.penalty_window = params.penalty_window;
+  request.score_prompt = params.prompt_logprobs;
+  if (params.prompt_logprobs) {
+    sampling.logprobs = std::max(params.sampling.logprobs.value_or(0),
+                                 params.prompt_alternatives.value_or(0));
+  }
+  for (const int32_t token : defaults_.suppressed_tokens) {
+    if (std::ranges::count(sampling.logit_bias, token, &LogitBias::token) ==
+        0) {
+      sampling.logit_bias.push_back({token, kSuppression});
+    }
+  }
 }
 
 }  // namespace amoeba

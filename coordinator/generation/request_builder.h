@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "coordinator/generation/checkpoint_defaults.h"
 #include "coordinator/generation/generation.h"
 #include "coordinator/generation/languages.h"
 #include "coordinator/prompt/prompt_encoder.h"
@@ -26,13 +27,16 @@ absl::Status CheckPromptCount(size_t prompts);
 class RequestBuilder {
  public:
   // Without a tokenizer in `text`, only prompts of token ids are accepted.
-  RequestBuilder(const ModelSpec& spec, TextModel text, ChatFormat chat_format);
+  RequestBuilder(const ModelSpec& spec, TextModel text, ChatFormat chat_format,
+                 CheckpointDefaults defaults = {});
 
   // One sequence for each prompt, yet without an id.
   absl::StatusOr<std::vector<SequenceRequest>> Build(
       std::span<const Prompt> prompts, const GenerationParams& params,
       int max_seq_length) const;
 
+  // What a request has in the fields that it leaves out.
+  const GenerationParams& defaults() const { return defaults_.params; }
   const PromptEncoder& encoder() const { return encoder_; }
   const Tokenizer* tokenizer() const { return encoder_.tokenizer(); }
   const ChatFormat& chat_format() const { return encoder_.chat_format(); }
@@ -51,11 +55,17 @@ class RequestBuilder {
   absl::Status MovePromptToEncoder(const GenerationParams& params,
                                    int max_seq_length,
                                    SequenceRequest& request) const;
+  // `room` is what the prompt leaves of the context.
+  void SetLengths(const GenerationParams& params, int room,
+                  SequenceRequest& request) const;
+  void SetSampling(const GenerationParams& params,
+                   SequenceRequest& request) const;
 
   int vocab_size_;
   std::optional<int32_t> decoder_start_;  // If the model has an encoder.
   Languages languages_;
   std::vector<int32_t> eos_tokens_;
+  CheckpointDefaults defaults_;
   PromptEncoder encoder_;
 };
 

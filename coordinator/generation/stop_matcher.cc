@@ -5,16 +5,19 @@
 
 namespace amoeba {
 
-std::string StopMatcher::Push(std::string_view text) {
+std::string StopMatcher::Push(std::string_view text, bool may_stop) {
   if (stopped_) return "";
+  const size_t seen = held_.size();
   held_ += text;
-  size_t match = std::string::npos;
-  for (const std::string& stop : stops_) {
-    match = std::min(match, held_.find(stop));
+  size_t end = std::string::npos;
+  for (const std::string_view stop : stops_) {
+    const size_t at = held_.find(stop, seen - std::min(seen, stop.size() - 1));
+    if (at == std::string::npos) continue;
+    end = std::min(end, keep_stop_ ? at + stop.size() : at);
   }
-  if (match != std::string::npos) {
+  if (may_stop && end != std::string::npos) {
     stopped_ = true;
-    held_.resize(match);
+    held_.resize(end);
     return Flush();
   }
   std::string_view tail = held_;

@@ -4,6 +4,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 namespace amoeba {
 
@@ -13,17 +15,23 @@ class StopMatcher {
  public:
   // `stops` are not empty strings, and outlive the matcher. If they and the
   // pieces of text are valid UTF-8, so is every piece that comes out.
-  explicit StopMatcher(std::span<const std::string> stops) : stops_(stops) {}
+  // With `keep_stop`, the stop string is passed through too.
+  StopMatcher(std::vector<std::string_view> stops, bool keep_stop)
+      : stops_(std::move(stops)), keep_stop_(keep_stop) {}
+  explicit StopMatcher(std::span<const std::string> stops)
+      : StopMatcher({stops.begin(), stops.end()}, /*keep_stop=*/false) {}
 
-  // The text that is now safe to send.
-  std::string Push(std::string_view text);
+  // The text that is now safe to send. Unless it `may_stop`, a stop string that
+  // ends in `text` is passed over.
+  std::string Push(std::string_view text, bool may_stop = true);
   // What was held back, at the end of the stream.
   std::string Flush();
 
   bool stopped() const { return stopped_; }
 
  private:
-  std::span<const std::string> stops_;
+  std::vector<std::string_view> stops_;
+  bool keep_stop_;
   std::string held_;
   bool stopped_ = false;
 };

@@ -81,19 +81,24 @@ absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt) {
   return chat;
 }
 
-GenerationParams FromProto(const v1::GenerationParams& from) {
-  GenerationParams to;
+GenerationParams FromProto(const v1::GenerationParams& from,
+                           GenerationParams to) {
   SamplingParams& sampling = to.sampling;
   if (from.has_max_new_tokens()) to.max_new_tokens = from.max_new_tokens();
+  if (from.has_min_new_tokens()) to.min_new_tokens = from.min_new_tokens();
   if (from.has_temperature()) sampling.temperature = from.temperature();
-  sampling.top_k = from.top_k();
+  if (from.has_top_k()) sampling.top_k = from.top_k();
   if (from.has_top_p()) sampling.top_p = from.top_p();
-  sampling.min_p = from.min_p();
+  if (from.has_min_p()) sampling.min_p = from.min_p();
   if (from.has_repetition_penalty()) {
     sampling.repetition_penalty = from.repetition_penalty();
   }
-  sampling.presence_penalty = from.presence_penalty();
-  sampling.frequency_penalty = from.frequency_penalty();
+  if (from.has_presence_penalty()) {
+    sampling.presence_penalty = from.presence_penalty();
+  }
+  if (from.has_frequency_penalty()) {
+    sampling.frequency_penalty = from.frequency_penalty();
+  }
   for (const auto& [token, bias] : from.logit_bias()) {
     sampling.logit_bias.push_back({token, bias});
   }
@@ -111,6 +116,8 @@ GenerationParams FromProto(const v1::GenerationParams& from) {
   to.prompt_logprobs = from.prompt_logprobs();
   to.source_language = from.source_language();
   to.target_language = from.target_language();
+  to.cache_salt = from.cache_salt();
+  if (from.has_cache_prompt()) to.cache_prompt = from.cache_prompt();
   return to;
 }
 
@@ -134,6 +141,7 @@ v1::Generation ToProto(const Generation& from) {
     v1::Usage& usage = *to.mutable_usage();
     usage.set_prompt_tokens(from.usage.prompt_tokens);
     usage.set_completion_tokens(from.usage.completion_tokens);
+    usage.set_cached_tokens(from.usage.cached_tokens);
     usage.set_seconds_to_first_token(from.usage.seconds_to_first_token);
     usage.set_decode_tokens_per_second(from.usage.decode_tokens_per_second);
   }

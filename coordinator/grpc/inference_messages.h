@@ -10,7 +10,9 @@
 namespace amoeba {
 
 absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt);
-GenerationParams FromProto(const v1::GenerationParams& from);
+// `to` has the defaults, for the fields that are unset.
+GenerationParams FromProto(const v1::GenerationParams& from,
+                           GenerationParams to);
 v1::Generation ToProto(const Generation& from);
 void ToProto(const ServerStatus& from, v1::StatusResponse& to);
 

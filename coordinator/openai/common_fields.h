@@ -16,9 +16,11 @@ std::vector<Prompt> ReadPrompts(const Field& field);
 // A string, or a list of them.
 std::vector<std::string> ReadStopStrings(const Field& field);
 
-// All but the length, the stops and the log-probabilities, whose names differ
-// between routes. The engine checks the ranges.
-GenerationParams ReadSampling(const Field& object);
+// All but the stops and the log-probabilities, whose names differ between
+// routes. `params` has the defaults, and `least_new_tokens` is the lowest limit
+// that the route takes. The engine checks the ranges.
+GenerationParams ReadSampling(const Field& object, GenerationParams params,
+                              int least_new_tokens);
 
 }  // namespace amoeba
 

@@ -5,10 +5,13 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
 #include "coordinator/openai/common_fields.h"
+#include "coordinator/openai/foreign_fields.h"
 #include "coordinator/openai/openai.h"
 #include "coordinator/openai/routes.h"
 
@@ -65,12 +68,12 @@ absl::StatusOr<Echo> MakeEcho(const Prompt& prompt,
                        params.skip_special_tokens);
   }
   echo.length = CountCharacters(echo.text);
-  if (!params.prompt_logprobs) return echo;
+  if (!params.sampling.logprobs) return echo;
 
-  ABSL_ASSIGN_OR_RETURN(
-      const std::vector<int32_t> ids,
-      engine.builder().encoder().Tokenize(prompt, /*add_special_tokens=*/true,
-                                          engine.max_seq_length()));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int32_t> ids,
+                        engine.builder().encoder().Tokenize(
+                            prompt, params.add_special_tokens.value_or(true),
+                            engine.max_seq_length()));
   if (ids.empty()) return echo;  // The engine will refuse it.
   echo.first.id = ids.front();
   echo.offsets.resize(ids.size());
@@ -81,27 +84,47 @@ absl::StatusOr<Echo> MakeEcho(const Prompt& prompt,
   return echo;
 }
 
-// Tokens are keys here, so those without text must still differ.
+std::string SpellId(const TokenScore& token) {
+  return absl::StrCat("token_id:", token.id);
+}
+
+// Tokens are keys here, so those without text must still differ, and so must
+// those that are only a part of a character.
 std::string Spell(const TokenScore& token) {
-  if (token.bytes.empty()) return absl::StrCat("token_id:", token.id);
-  return ToValidUtf8(token.bytes);
+  if (token.bytes.empty()) return SpellId(token);
+  if (ToValidUtf8(token.bytes) == token.bytes) return token.bytes;
+  std::string text = "bytes:";
+  for (const unsigned char byte : token.bytes) {
+    const bool is_plain = absl::ascii_isprint(byte) && byte != '\\';
+    text += is_plain ? absl::StrFormat("%c", byte)
+                     : absl::StrFormat("\\x%02x", byte);
+  }
+  return text;
 }
 
 // The API's four parallel lists.
 class LogprobLists {
  public:
+  explicit LogprobLists(bool as_ids) : spell_(as_ids ? SpellId : Spell) {}
+
   void AddUnscored(const TokenScore& token) {
     Append(token, nullptr, nullptr, 0);
   }
 
   void Add(const ScoredToken& scored, int offset) {
-    // Of tokens that are spelled alike, the likeliest stays.
+    // Of tokens that are spelled alike, the chosen one keeps the spelling, or
+    // else the likeliest.
+    const std::string chosen = spell_(scored.token);
     OrderedJson top = OrderedJson::object();
     for (const TokenScore& other : scored.alternatives) {
-      top.emplace(Spell(other), FiniteLogprob(other.logprob));
+      const std::string key = spell_(other);
+      const bool is_taken =
+          other.id != scored.token.id && (key == chosen || top.contains(key));
+      top.emplace(is_taken ? SpellId(other) : key,
+                  FiniteLogprob(other.logprob));
     }
     const float logprob = FiniteLogprob(scored.token.logprob);
-    top.emplace(Spell(scored.token), logprob);
+    top.emplace(chosen, logprob);
     Append(scored.token, logprob, std::move(top), offset);
   }
 
@@ -110,12 +133,13 @@ class LogprobLists {
  private:
   void Append(const TokenScore& token, OrderedJson logprob, OrderedJson top,
               int offset) {
-    lists_["tokens"].push_back(Spell(token));
+    lists_["tokens"].push_back(spell_(token));
     lists_["token_logprobs"].push_back(std::move(logprob));
     lists_["top_logprobs"].push_back(std::move(top));
     lists_["text_offset"].push_back(offset);
   }
 
+  std::string (*spell_)(const TokenScore&);
   OrderedJson lists_ = {{"tokens", OrderedJson::array()},
                         {"token_logprobs", OrderedJson::array()},
                         {"top_logprobs", OrderedJson::array()},
@@ -144,10 +168,12 @@ class CompletionWriter final : public OpenAiWriter {
     choice["text"] = is_first ? echo.text + part.text : part.text;
     if (!has_logprobs_) return;
 
-    LogprobLists lists;
-    if (is_first && !echo.offsets.empty()) lists.AddUnscored(echo.first);
-    for (const ScoredToken& token : part.prompt_logprobs) {
-      lists.Add(token, echo.offsets.at(echoed++));
+    LogprobLists lists(tokens_as_ids());
+    if (!echo.offsets.empty()) {
+      if (is_first) lists.AddUnscored(echo.first);
+      for (const ScoredToken& token : part.prompt_logprobs) {
+        lists.Add(token, echo.offsets.at(echoed++));
+      }
     }
     for (const ScoredToken& token : part.logprobs) {
       lists.Add(token, echo.length + token.text_offset);
@@ -166,21 +192,15 @@ absl::StatusOr<GenerationCall> ReadCompletion(RequestBody& body,
                                               const ServedModel& model) {
   const Field request = body.root();
   ABSL_RETURN_IF_ERROR(CheckModelName(request["model"].Text(), model));
-  GenerationCall call = ReadOpenAiCall(request);
+  GenerationCall call = ReadOpenAiCall(request, model, /*least_new_tokens=*/0);
   GenerationParams& params = call.params;
   call.prompts = ReadPrompts(request["prompt"]);
-  params.max_new_tokens =
-      request["max_tokens"].Integer(0).value_or(kDefaultMaxTokens);
+  params.usual_new_tokens = kDefaultMaxTokens;
   params.sampling.logprobs = request["logprobs"].Integer(0, kMaxTopLogprobs);
   const bool echo = request["echo"].Flag().value_or(false);
-  params.prompt_logprobs = echo && params.sampling.logprobs;
-  if (request["best_of"].Integer(0) > params.choices) {
-    request["best_of"].Refuse("above n is not supported");
-  }
-  if (!request["suffix"].Text().value_or("").empty()) {
-    request["suffix"].Refuse("is not supported. Leave it out.");
-  }
+  params.prompt_logprobs |= echo && params.sampling.logprobs;
   auto writer = std::make_unique<CompletionWriter>(request, model, call);
+  RefuseForeignFields(request);
   ABSL_RETURN_IF_ERROR(body.Check());
 
   for (size_t i = 0; echo && i < call.prompts.size(); ++i) {

@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "base/json.h"
 #include "coordinator/openai/common_fields.h"
+#include "coordinator/openai/foreign_fields.h"
 #include "coordinator/openai/openai.h"
 #include "coordinator/openai/routes.h"
 
@@ -37,6 +38,7 @@ class GenerateWriter final : public ReplyWriter {
       result["finish_reason"] = FinishName(*part.finish);
       result["prompt_tokens"] = part.usage.prompt_tokens;
       result["completion_tokens"] = part.usage.completion_tokens;
+      result["cached_tokens"] = part.usage.cached_tokens;
     }
     return result;
   }
@@ -47,18 +49,21 @@ class GenerateWriter final : public ReplyWriter {
 }  // namespace
 
 absl::StatusOr<GenerationCall> ReadGenerate(RequestBody& body,
-                                            const ServedModel& /*model*/) {
+                                            const ServedModel& model) {
   const Field request = body.root();
   const Field given = request["generation_params"];
-  GenerationCall call = {.prompts = ReadPrompts(request["prompts"]),
-                         .params = ReadSampling(given),
-                         .stream = request["stream"].Flag().value_or(false)};
-  call.params.max_new_tokens = given["max_new_tokens"].Integer(0);
+  GenerationCall call = {
+      .prompts = ReadPrompts(request["prompts"]),
+      .params = ReadSampling(given, model.engine.builder().defaults(), 0),
+      .stream = request["stream"].Flag().value_or(false)};
   call.params.stop_strings = ReadStopStrings(given["stop_strs"]);
   call.params.stop_token_ids = given["stop_tokens"].TokenIds();
   const bool inner = given["return_metadata"].Flag().value_or(false);
   call.writer = std::make_unique<GenerateWriter>(
       request["return_metadata"].Flag().value_or(inner));
+  RefuseForeignFields(request);
+  RefuseForeignFields(given);
+  // Whatever else is in there is meant to change the answer.
   given.RefuseUnread();
   ABSL_RETURN_IF_ERROR(body.Check());
   return call;
@@ -77,6 +82,7 @@ absl::StatusOr<std::string> AnswerTokenize(RequestBody& body,
   }
   const bool add_special_tokens =
       request["add_special_tokens"].Flag().value_or(!is_chat);
+  RefuseForeignPromptFields(request);
   ABSL_RETURN_IF_ERROR(body.Check());
   const int max_seq_length = model.engine.max_seq_length();
   ABSL_ASSIGN_OR_RETURN(

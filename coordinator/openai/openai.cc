@@ -22,6 +22,24 @@ OrderedJson Describe(const ServedModel& model) {
           {"max_model_len", model.engine.max_seq_length()}};
 }
 
+// In vLLM's form: for each token but the first, it and its alternatives by id.
+OrderedJson DescribePrompt(const std::vector<ScoredToken>& tokens) {
+  OrderedJson list = OrderedJson::array({nullptr});
+  for (const ScoredToken& scored : tokens) {
+    OrderedJson& entry = list.emplace_back();
+    const auto add = [&](const TokenScore& token, OrderedJson rank) {
+      entry[absl::StrCat(token.id)] = {
+          {"logprob", FiniteLogprob(token.logprob)},
+          {"rank", std::move(rank)},
+          {"decoded_token", ToValidUtf8(token.bytes)}};
+    };
+    add(scored.token, nullptr);
+    int rank = 0;
+    for (const TokenScore& other : scored.alternatives) add(other, ++rank);
+  }
+  return list;
+}
+
 }  // namespace
 
 std::string ModelJson(const ServedModel& model) {
@@ -43,14 +61,27 @@ absl::Status CheckModelName(const std::optional<std::string>& name,
                      "model_not_found");
 }
 
-GenerationCall ReadOpenAiCall(const Field& request) {
-  GenerationCall call = {.params = ReadSampling(request),
-                         .stream = request["stream"].Flag().value_or(false)};
+GenerationCall ReadOpenAiCall(const Field& request, const ServedModel& model,
+                              int least_new_tokens) {
+  GenerationCall call = {
+      .params = ReadSampling(request, model.engine.builder().defaults(),
+                             least_new_tokens),
+      .stream = request["stream"].Flag().value_or(false)};
   GenerationParams& params = call.params;
   params.choices = request["n"].Integer(1, kMaxChoices).value_or(1);
+  if (request["best_of"].Integer(0) > params.choices) {
+    request["best_of"].Refuse("above n is not supported");
+  }
+  const Field scores = request["prompt_logprobs"];
+  params.prompt_alternatives = scores.Integer(0, kMaxTopLogprobs);
+  if (call.stream && params.prompt_alternatives > 0) {
+    scores.Refuse("cannot be streamed. Set stream to false.");
+  }
+  if (call.stream) params.prompt_alternatives.reset();
+  params.prompt_logprobs = params.prompt_alternatives.has_value();
   params.stop_strings = ReadStopStrings(request["stop"]);
   params.stop_token_ids = request["stop_token_ids"].TokenIds();
-  if (params.sampling.temperature > 2) {
+  if (request["temperature"].Number() > 2) {
     request["temperature"].Refuse("must be from 0 to 2");
   }
   // The API allows it, and it leaves only the likeliest token.
@@ -58,7 +89,6 @@ GenerationCall ReadOpenAiCall(const Field& request) {
     params.sampling.top_p = 1;
     params.sampling.top_k = 1;
   }
-  request["user"].Text();
   return call;
 }
 
@@ -87,8 +117,8 @@ OpenAiWriter::OpenAiWriter(Kind kind, const Field& request,
   return_token_ids_ = request["return_token_ids"].Flag().value_or(false);
   const Field options = request["stream_options"];
   include_usage_ = options["include_usage"].Flag().value_or(false);
-  options["include_obfuscation"].Flag();
-  options.RefuseUnread();
+  tokens_as_ids_ = request["return_tokens_as_token_ids"].Flag().value_or(false);
+  has_prompt_logprobs_ = static_cast<bool>(request["prompt_logprobs"]);
 }
 
 std::string OpenAiWriter::Event(const Generation& part) {
@@ -108,8 +138,15 @@ std::optional<std::string> OpenAiWriter::LastEvent() {
 std::string OpenAiWriter::Whole(std::span<const Generation> results) {
   OrderedJson reply = Envelope(kind_.whole);
   reply["usage"] = nullptr;  // Adding a member later would copy the choices.
+  if (has_prompt_logprobs_ && kind_.has_one_prompt) {
+    reply["prompt_logprobs"] = DescribePrompt(results.front().prompt_logprobs);
+  }
   for (const Generation& result : results) {
-    reply["choices"].push_back(Choice(result, /*streamed=*/false));
+    OrderedJson choice = Choice(result, /*streamed=*/false);
+    if (has_prompt_logprobs_ && !kind_.has_one_prompt) {
+      choice["prompt_logprobs"] = DescribePrompt(result.prompt_logprobs);
+    }
+    reply["choices"].push_back(std::move(choice));
   }
   reply["usage"] = UsageJson();
   return reply.dump();
@@ -125,6 +162,7 @@ OrderedJson OpenAiWriter::Choice(const Generation& part, bool streamed) {
     // A prompt counts once, however many choices it has.
     if (part.prompt_index % choices_ == 0) {
       prompt_tokens_ += part.usage.prompt_tokens;
+      cached_tokens_ += part.usage.cached_tokens;
     }
   }
   if (return_token_ids_) choice["token_ids"] = part.token_ids;
@@ -143,7 +181,8 @@ OrderedJson OpenAiWriter::Envelope(std::string_view object) const {
 OrderedJson OpenAiWriter::UsageJson() const {
   return {{"prompt_tokens", prompt_tokens_},
           {"completion_tokens", completion_tokens_},
-          {"total_tokens", prompt_tokens_ + completion_tokens_}};
+          {"total_tokens", prompt_tokens_ + completion_tokens_},
+          {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
 }
 
 }  // namespace amoeba

@@ -21,8 +21,9 @@ std::string ModelListJson(const ServedModel& model);
 absl::Status CheckModelName(const std::optional<std::string>& name,
                             const ServedModel& model);
 
-// Reads all that both kinds of completion take, but for their length.
-GenerationCall ReadOpenAiCall(const Field& request);
+// Reads all that both kinds of completion take. See `ReadSampling`.
+GenerationCall ReadOpenAiCall(const Field& request, const ServedModel& model,
+                              int least_new_tokens);
 
 std::string RandomLetters(int count);
 const char* FinishName(FinishReason reason);
@@ -37,6 +38,7 @@ class OpenAiWriter : public ReplyWriter {
     std::string_view id_prefix;
     std::string_view whole;
     std::string_view chunk;
+    bool has_one_prompt = false;
   };
 
   // Reads the members of `request` that shape the reply.
@@ -54,6 +56,8 @@ class OpenAiWriter : public ReplyWriter {
                     nlohmann::ordered_json& choice) = 0;
 
   int choices_per_prompt() const { return choices_; }
+  // Whether tokens are to be spelled as their ids.
+  bool tokens_as_ids() const { return tokens_as_ids_; }
 
  private:
   nlohmann::ordered_json Choice(const Generation& part, bool streamed);
@@ -67,7 +71,10 @@ class OpenAiWriter : public ReplyWriter {
   const int64_t created_;
   bool include_usage_ = false;
   bool return_token_ids_ = false;
+  bool tokens_as_ids_ = false;
+  bool has_prompt_logprobs_ = false;
   int64_t prompt_tokens_ = 0;
+  int64_t cached_tokens_ = 0;
   int64_t completion_tokens_ = 0;
 };
 

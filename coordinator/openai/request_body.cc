@@ -137,6 +137,12 @@ Field Field::Required() const {
   return *this;
 }
 
+bool Field::HasUnread(std::string_view name) const {
+  if (!value_) return false;
+  const auto it = value_->find(name);
+  return it != value_->end() && !it->is_null() && !body_->read_.contains(&*it);
+}
+
 void Field::RefuseUnread() const {
   for (const auto& [name, member] : Members()) {
     if (member && !body_->read_.contains(member.value_)) {
@@ -159,10 +165,5 @@ RequestBody::RequestBody(OrderedJson json)
     : json_(std::make_unique<const OrderedJson>(std::move(json))) {}
 
 RequestBody::~RequestBody() = default;
-
-absl::Status RequestBody::Check() {
-  root().RefuseUnread();
-  return fault_;
-}
 
 }  // namespace amoeba

@@ -49,6 +49,8 @@ class Field {
   void Refuse(std::string_view why) const;
   // Refuses the field if it is absent, and returns it.
   Field Required() const;
+  // Whether an object has such a member that is not null and has not been read.
+  bool HasUnread(std::string_view name) const;
   // Refuses the first of an object's members that has not been read.
   void RefuseUnread() const;
 
@@ -80,9 +82,8 @@ class RequestBody {
 
   Field root() { return {*this, json_.get(), ""}; }
 
-  // Call it when all has been read. A member of the root that has not been is a
-  // fault, since nothing that a client asks for may be ignored silently.
-  absl::Status Check();
+  // Call it when all has been read.
+  absl::Status Check() const { return fault_; }
 
  private:
   friend class Field;

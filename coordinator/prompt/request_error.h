@@ -41,14 +41,23 @@ absl::Status InvalidField(std::string_view field, const Parts&... parts) {
       kFieldPayload, field);
 }
 
-// `parts` give the prompt's size and the limit.
-template <typename... Parts>
-absl::Status PromptTooLong(const Parts&... parts) {
+// Marks the refusal of a request whose prompt must be shortened. Clients such
+// as LiteLLM know that by the first sentence, which is the OpenAI API's.
+inline absl::Status AsOverflow(int max_seq_length, const absl::Status& status) {
   return WithPayload(
-      absl::InvalidArgumentError(absl::StrCat(
-          parts...,
-          ". Shorten the prompt, or raise the server's --max-seq-length.")),
+      {status.code(),
+       absl::StrCat("This model's maximum context length is ", max_seq_length,
+                    " tokens. ", status.message())},
       kCodePayload, "context_length_exceeded");
+}
+
+// `parts` give the prompt's size.
+template <typename... Parts>
+absl::Status PromptTooLong(int max_seq_length, const Parts&... parts) {
+  return AsOverflow(
+      max_seq_length,
+      Invalid(parts...,
+              ". Shorten the prompt, or raise the server's --max-seq-length."));
 }
 
 }  // namespace amoeba

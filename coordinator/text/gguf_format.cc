@@ -29,10 +29,33 @@ constexpr int kUserDefined = 4;
 constexpr int kUnused = 5;
 
 // A GGUF file often keeps only one of the ids that the checkpoint's
-// generation_config.json listed, so these control tokens end a turn as well.
-constexpr std::string_view kTurnEnds[] = {
-    "<|eot_id|>",      "<|eom_id|>",    "<|im_end|>", "<|endoftext|>",
-    "<|end_of_text|>", "<end_of_turn>", "<|return|>", "<|call|>"};
+// generation_config.json listed, so llama.cpp knows end tokens by name too.
+constexpr std::string_view kEndNames[] = {
+    "<|eot_id|>", "<|eom_id|>", "<|eot|>", "<|im_end|>", "<|ifm|im_end|>",
+    "<|endoftext|>", "<|end_of_text|>", "<end_of_turn>", "<end_of_utterance>",
+    "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<eos>", "<turn|>",
+    "<|tool_response>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]", "[e~[",
+    "<｜end▁of▁sentence｜>",
+    // What follows a file in fill-in-the-middle training.
+    "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|fim_repo|>",
+    "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>", "<|file_sep|>",
+    "<|plamo:file_separator|>"};
+
+// Whether a token of this name and type ends a generation.
+bool IsEndName(std::string_view name, int64_t type,
+               const std::vector<std::string_view>& tokens) {
+  const auto has = [&](std::string_view other) {
+    return std::ranges::find(tokens, other) != tokens.end();
+  };
+  // As an ordinary token, such as Qwen's, it is a tag of HTML.
+  if (name == "</s>") return type != kNormal && !has("<|tool_response>");
+  // Beside these it only closes one message of a reply.
+  if (name == "<|end|>") {
+    return !((has("<|call|>") || has("<|calls|>")) &&
+             (has("<|return|>") || has("<|flush|>")));
+  }
+  return std::ranges::find(kEndNames, name) != std::end(kEndNames);
+}
 
 class Reader {
  public:
@@ -80,7 +103,7 @@ class Reader {
       if (special || types[id] == kUserDefined) {
         pipeline_.added_tokens.push_back({id, pieces[id], special});
       }
-      if (special && std::ranges::count(kTurnEnds, tokens[id]) > 0) {
+      if (IsEndName(tokens[id], types[id], tokens)) {
         text_.eos_tokens.push_back(id);
       }
       // Converters pad the vocabulary to the size of the embedding.
@@ -232,7 +255,17 @@ class Reader {
   }
 
   absl::Status ReadEnds() {
-    for (const std::string_view role : {"eom", "eot", "eos"}) {
+    // Ollama's converter keeps the checkpoint's whole list.
+    if (constexpr std::string_view kKey = "tokenizer.ggml.eos_token_ids";
+        file_.Has(kKey)) {
+      ABSL_ASSIGN_OR_RETURN(const std::vector<int64_t> ids, file_.Ints(kKey));
+      for (const int64_t id : ids) {
+        if (id < 0 || id >= pipeline_.vocabulary->size()) continue;
+        text_.eos_tokens.push_back(static_cast<int32_t>(id));
+      }
+    }
+    for (const std::string_view role :
+         {"fim_pad", "fim_rep", "fim_sep", "eom", "eot", "eos"}) {
       ABSL_ASSIGN_OR_RETURN(const std::optional<int32_t> id, Id(role));
       if (!id) continue;
       std::erase(text_.eos_tokens, *id);

@@ -296,6 +296,27 @@ TEST(LoadGgufTest, ReadsTokenTypesAndTemplates) {
   EXPECT_EQ(detokenizer->Push(8), "");
 }
 
+TEST(LoadGgufTest, KnowsTheEndTokensThatLlamaCppDoes) {
+  const auto ends = [](const std::string& tokens, FakeMetadata changes = {}) {
+    changes.insert({{"tokenizer.ggml.tokens", tokens},
+                    {"tokenizer.ggml.token_type", ""},
+                    {"tokenizer.ggml.eos_token_id", ""},
+                    {"tokenizer.ggml.merges", GgufStrings({"a b"})}});
+    return LoadTextModel(WriteVocabulary(changes)).value().eos_tokens;
+  };
+  EXPECT_EQ(ends(GgufStrings(
+                {"a", "b", "ab", "<|end|>", "[EOS]", "</s>", "<|file_sep|>"})),
+            (Ids{3, 4, 6}));
+  EXPECT_EQ(
+      ends(GgufStrings({"a", "b", "ab", "<|end|>", "<|call|>", "<|return|>"})),
+      (Ids{4, 5}));
+  EXPECT_EQ(
+      ends(GgufStrings({"a", "b", "ab", "x", "y"}),
+           {{"tokenizer.ggml.fim_sep_token_id", GgufInt(3)},
+            {"tokenizer.ggml.eos_token_ids", GgufArray<int32_t>(5, {4, 9})}}),
+      (Ids{3, 4}));
+}
+
 TEST(LoadGgufTest, TheFamilySetsWhatTheFileDoesNot) {
   const std::string no = BytesOf<uint32_t>(7) + BytesOf(false);
   const std::string yes = BytesOf<uint32_t>(7) + BytesOf(true);

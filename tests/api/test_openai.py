@@ -80,7 +80,8 @@ def test_each_prompt_has_n_choices_with_consecutive_seeds(plain_server):
         params = {**NOISE, "seed": NOISE["seed"] + index % 3}
         [alone] = plain_server.generate([prompts[index // 3]], max_new_tokens=40, **params)
         assert choice["token_ids"] == alone.token_ids
-    assert reply["usage"] == {"prompt_tokens": 5, "completion_tokens": 240, "total_tokens": 245}
+    counts = {"prompt_tokens": 5, "completion_tokens": 240, "total_tokens": 245}
+    assert reply["usage"] == {**counts, "prompt_tokens_details": {"cached_tokens": 0}}
 
 
 @pytest.mark.parametrize("path", REQUESTS)
@@ -129,7 +130,7 @@ def test_other_spellings_nulls_and_harmless_fields_change_nothing(plain_server):
     harmless |= {"tools": [], "tool_choice": "none", "response_format": {"type": "text"}}
     harmless |= {"reasoning_effort": "low", "modalities": ["text"], "service_tier": "auto"}
     assert answer("one\ntwo", **harmless) == expected
-    assert answer("one\ntwo", seed=-1) == answer("one\ntwo", seed=2**64 - 1) != expected
+    assert answer("one\ntwo", seed=-2) == answer("one\ntwo", seed=2**64 - 2) != expected
 
 
 def test_a_completion_takes_null_for_every_optional_field(plain_server):
@@ -153,12 +154,12 @@ def test_echo_with_log_probabilities_covers_prompt_and_answer(plain_server, stre
     parts = own(reply if stream else [reply])
     lists = {name: [x for p in parts for x in p["logprobs"][name]] for name in parts[0]["logprobs"]}
     assert "".join(map(text_of, parts)) == prompt + "AAA"
-    assert lists["tokens"] == ["the", *"\ufffd" * 3, *" endAAA"]
+    assert lists["tokens"] == ["the", r"bytes:\xe6", r"bytes:\xad", r"bytes:\xaa", *" endAAA"]
     assert lists["text_offset"] == [0, 3, 3, 3, 4, 5, 6, 7, 8, 9, 10]
     scored = [*exact.prompt_logprobs, *exact.logprobs]
     assert lists["token_logprobs"] == [None, *(token.logprob for token in scored)]
     for top, token in zip(lists["top_logprobs"][1:], scored, strict=True):
-        assert top.keys() == {token.text, *(other.text for other in token.alternatives)}
+        assert len(top) == len({token.id, *(other.id for other in token.alternatives)})
         assert max(top.values()) == token.alternatives[0].logprob
 
 
@@ -275,7 +276,17 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "argu
         (CHAT, {"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs.messages"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
         (CHAT, {"max_completion_tokens": 0}, "max_completion_tokens"),
-        (CHAT, {"stream_options": {"usage": True}}, "stream_options.usage"),
+        (CHAT, {"typical_p": 0.9}, "typical_p"),
+        (CHAT, {"samplers": ["temperature", "top_k"]}, "samplers"),
+        (CHAT, {"echo": True}, "echo"),
+        (CHAT, {"cache_salt": ""}, "cache_salt"),
+        (CHAT, {"cache_salt": "s" * 1025}, "cache_salt"),
+        (CHAT, {"min_tokens": 3, "max_tokens": 2}, "min_tokens"),
+        (CHAT, {"prompt_logprobs": 1, "stream": True}, "prompt_logprobs"),
+        (COMPLETIONS, {"grammar": 'root ::= "a"'}, "grammar"),
+        (COMPLETIONS, {"truncate_prompt_tokens": 1}, "truncate_prompt_tokens"),
+        (COMPLETIONS, {"logit_bias": [[1]]}, "logit_bias[0]"),
+        ("/generate", {"prompts": "a", "cache_salt": "s"}, "cache_salt"),
         (COMPLETIONS, {"prompt": [1, "a"]}, "prompt"),
         (COMPLETIONS, {"prompt": [2**40]}, "prompt"),
         (COMPLETIONS, {"prompt": ["a", None]}, "prompt[1]"),

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import io
 import json
 import os
 import shutil
@@ -69,6 +70,35 @@ def test_every_way_of_calling_gives_the_tokens_of_plain_grpc(server, client):
         assert ends == [("length", 12)] * 3
     # The client is not tied to the first event loop.
     assert asyncio.run(client.generate_async("Hello", PARAMS)).text == expected[0][0]
+
+
+def test_prompts_and_params_may_be_iterators(client):
+    def tokens(results):
+        return [(each.prompt_index, each.token_ids) for each in results]
+
+    lines = ["one\n", "two\n", "three\n"]
+    expected = tokens(client.generate(lines, PARAMS))
+    for prompts in ((line for line in lines), map(str, lines), io.StringIO("".join(lines))):
+        assert tokens(client.generate(prompts, PARAMS)) == expected
+    assert tokens(asyncio.run(client.generate_async(iter(lines), PARAMS))) == expected
+    expected = client.generate([5, 6, 7], PARAMS).token_ids
+    assert client.generate(iter([5, 6, 7]), PARAMS).token_ids == expected
+    assert client.generate([iter([5, 6, 7])], PARAMS)[0].token_ids == expected
+
+    chat = Chat(iter(MESSAGES))
+    params = GenerationParams(max_new_tokens=5, logit_bias={97: 100}, stop_strings=iter(["aa"]))
+    assert [client.generate(chat, params).finish_reason for _ in range(2)] == ["stop"] * 2
+    for mistake in (MESSAGES[0], b"Hello", io.BytesIO(b"Hello\n")):
+        with pytest.raises(TypeError, match="a prompt is text"):
+            client.generate(mistake, PARAMS)
+
+
+def test_a_salt_and_the_cached_tokens_cross_the_wire(client):
+    def cached(salt):
+        params = GenerationParams(max_new_tokens=1, cache_salt=salt)
+        return client.generate(list(range(40)), params).usage.cached_tokens
+
+    assert [cached("a"), cached("a"), cached("b")] == [0, 32, 0]
 
 
 def test_params_are_those_of_the_proto():

@@ -122,7 +122,11 @@ def test_the_checkpoints_generation_config_gives_the_defaults(tiny_moe, tmp_path
     (folder / "generation_config.json").write_text(json.dumps({**settings, "eos_token_id": 9}))
     with MoE(folder, CONFIG) as model:
         output = assert_same_as_transformers(model, load_reference(folder), LEFT[1:2])
+        # The server, which reads that file too, must not bring back what is turned off.
+        plain = model.generate(LEFT[1:2], repetition_penalty=1.0)
+        assert model.generate(LEFT[1:2], repetition_penalty=None).tolist() == plain.tolist()
     assert output.shape == (1, 35)
+    assert output.tolist() != plain.tolist()
 
 
 @pytest.mark.parametrize(

@@ -3,13 +3,11 @@
 import json
 
 import pytest
-import safetensors.torch
-import tokenizers
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from tests.checkpoints import make_tiny, vocabulary
+from tests.checkpoints import vocabulary
+from tests.checkpoints.parrot import Parrot
 from tests.support.paths import SHARED_DATA, needs_shared_data
-from tests.support.server import serve
 from tests.support.web import CHAT, call, checked, openai_client, post
 
 pytestmark = needs_shared_data
@@ -66,46 +64,17 @@ REPLIES = {
         [OSLO],
     ),
 }
-PIECES = list(dict.fromkeys(piece for pieces, _, _ in REPLIES.values() for piece in pieces))
-TOKENS = vocabulary.TOKENS + PIECES
 
 
 @pytest.fixture(scope="module")
 def parrot(tmp_path_factory):
-    """A model whose logits are all zero, with a token for each piece. Markers are special."""
-    sizes = {"vocab_size": len(TOKENS), "max_position_embeddings": 4096}
-    folder = make_tiny("llama", tmp_path_factory.mktemp("parrot"), **sizes)
-    weights = safetensors.torch.load((folder / "model.safetensors").read_bytes())
-    weights["lm_head.weight"].zero_()
-    safetensors.torch.save_file(weights, folder / "model.safetensors")
-    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.add_tokens(
-        [
-            tokenizers.AddedToken(p, special=p.startswith(("<", "[T")), normalized=False)
-            for p in PIECES
-        ]
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return folder
-
-
-def script(pieces):
-    """Makes the parrot say these: each is a little less likely, and a penalty uses it up."""
-    ids = [TOKENS.index(piece) for piece in [*pieces, vocabulary.EOS]]
-    biases = {str(token): 10 - place / 10 for place, token in enumerate(ids)}
-    return {"logit_bias": biases, "presence_penalty": 2, "temperature": 0}
-
-
-def serve_with(parrot, template):
-    path = SHARED_DATA / "chat_templates" / f"{template}.jinja"
-    return serve(parrot, "--workers", 1, "--threads", 1, "--chat-template", path)
+    pieces = [piece for pieces, _, _ in REPLIES.values() for piece in pieces]
+    return Parrot(tmp_path_factory.mktemp("parrot"), pieces)
 
 
 def prompt_of(server, parrot, **request):
-    tokenizer = tokenizers.Tokenizer.from_file(str(parrot / "tokenizer.json"))
-    return tokenizer.decode(
-        post(server, "/tokenize", **request)["tokens"], skip_special_tokens=False
-    )
+    tokens = post(server, "/tokenize", **request)["tokens"]
+    return parrot.tokenizer.decode(tokens, skip_special_tokens=False)
 
 
 def render(template, **variables):
@@ -117,9 +86,14 @@ def render(template, **variables):
 @pytest.mark.parametrize("template", REPLIES)
 def test_calls_and_reasoning_come_apart_and_go_back_in(parrot, template):
     pieces, reasoning, arguments = REPLIES[template]
-    with serve_with(parrot, template) as server:
+    with parrot.serve(template) as server:
         chat = openai_client(server).chat.completions
-        ask = {"model": str(parrot), "messages": QUESTION, "tools": TOOLS, **script(pieces)}
+        ask = {
+            "model": str(parrot.folder),
+            "messages": QUESTION,
+            "tools": TOOLS,
+            **parrot.script(pieces),
+        }
         with chat.stream(**ask) as stream:
             streamed = stream.get_final_completion()
         for reply in (chat.create(**ask), streamed):
@@ -155,7 +129,7 @@ def test_history_and_variables_reach_the_template_as_in_transformers(parrot):
         turn = {"role": "assistant", "content": None, "tool_calls": [call]}
         return [*QUESTION, turn, {"role": "tool", "tool_call_id": "1", "content": "Sleet"}]
 
-    with serve_with(parrot, "hf/qwen3") as server:
+    with parrot.serve("hf/qwen3") as server:
         ask = {"messages": history('{"city":"Oslo"}'), "tools": TOOLS}
         usual = {"messages": history(OSLO), "tools": TOOLS}
         assert prompt_of(server, parrot, **ask) == render("hf/qwen3", **usual)
@@ -167,13 +141,13 @@ def test_history_and_variables_reach_the_template_as_in_transformers(parrot):
         without = render("hf/qwen3", messages=history(OSLO))
         assert prompt_of(server, parrot, **ask, tool_choice="none") == without
 
-        ask = {"messages": QUESTION, "tools": TOOLS, **script(REPLIES["hf/qwen3"][0])}
+        ask = {"messages": QUESTION, "tools": TOOLS, **parrot.script(REPLIES["hf/qwen3"][0])}
         [choice] = checked(server, CHAT, **ask, tool_choice="none")["choices"]
         assert (choice["finish_reason"], "tool_calls" in choice["message"]) == ("stop", False)
 
 
 def test_a_template_that_raises_gives_a_400_with_its_message(parrot):
-    with serve_with(parrot, "llama.cpp/mistralai-Mistral-Nemo-Instruct-2407") as server:
+    with parrot.serve("llama.cpp/mistralai-Mistral-Nemo-Instruct-2407") as server:
         status, reply = call(server.url, CHAT, {"messages": QUESTION * 2})
     assert status == 400
     assert "roles must alternate" in reply["error"]["message"]

@@ -9,10 +9,16 @@ cc_library(
         "harmony_parser.h",
         "marker_parser.cc",
         "marker_parser.h",
+        "readings.cc",
+        "readings.h",
         "reply_format.cc",
         "reply_parser.cc",
         "tagged_parser.cc",
         "tagged_parser.h",
+        "tool_schema.cc",
+        "tool_schema.h",
+        "xml_calls.cc",
+        "xml_calls.h",
     ],
     hdrs = [
         "reply_format.h",
@@ -25,6 +31,7 @@ cc_library(
     deps = [
         "//base:json",
         "@conda//:abseil",
+        "@conda//:pcre2",
     ],
 )
 
@@ -36,7 +43,6 @@ cc_test(
         ":reply",
         "//base:file",
         "//base:json",
-        "//base:machine",
         "//base:shared_data",
         "//coordinator/text/jinja:template",
         "@conda//:abseil",

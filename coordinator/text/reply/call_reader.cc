@@ -4,10 +4,9 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
+#include "coordinator/text/reply/xml_calls.h"
 
 namespace amoeba {
 namespace {
@@ -20,72 +19,15 @@ constexpr std::string_view kMistralOpen = "[TOOL_CALLS]";
 constexpr std::string_view kDeepSeekOpen = "<｜tool▁calls▁begin｜>";
 constexpr std::string_view kDeepSeekClose = "<｜tool▁calls▁end｜>";
 
-std::string Quote(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 std::optional<std::string> Unquote(std::string_view json) {
   const absl::StatusOr<Json> value = ParseJson(json, "");
   if (!value.ok() || !value->is_string()) return std::nullopt;
   return value->get<std::string>();
 }
 
-// Null if `object` is no object or lacks `key`.
-const Json* Member(const Json* object, const char* key) {
-  return object != nullptr && object->contains(key) ? &object->at(key)
-                                                    : nullptr;
-}
-
-bool AllowsType(const Json& schema, const char* type) {
-  // Iterating over a string gives that string.
-  const Json* types = Member(&schema, "type");
-  if (types != nullptr && std::count(types->begin(), types->end(), type) > 0) {
-    return true;
-  }
-  for (const char* key : {"anyOf", "oneOf"}) {
-    const Json* choices = Member(&schema, key);
-    if (choices == nullptr) continue;
-    for (const Json& choice : *choices) {
-      if (AllowsType(choice, type)) return true;
-    }
-  }
-  return false;
-}
-
-StringParametersByTool FindStringParameters(std::string_view tools_json) {
-  StringParametersByTool found;
-  const absl::StatusOr<Json> tools = ParseJson(tools_json, "");
-  if (!tools.ok()) return found;
-  for (const Json& tool : *tools) {
-    const Json* function = Member(&tool, "function");
-    const Json* name = Member(function, "name");
-    const Json* properties =
-        Member(Member(function, "parameters"), "properties");
-    if (name == nullptr || !name->is_string() || properties == nullptr) {
-      continue;
-    }
-    StringParameters& parameters = found[name->get<std::string>()];
-    for (const auto& [key, schema] : properties->items()) {
-      if (!AllowsType(schema, "string")) continue;
-      parameters[key] = {AllowsType(schema, "null")};
-    }
-  }
-  return found;
-}
-
-// Null if the parameter cannot be a string, or is unknown.
-const StringParameter* FindParameter(const StringParametersByTool& strings,
-                                     std::string_view tool,
-                                     std::string_view name) {
-  const auto parameters = strings.find(tool);
-  if (parameters == strings.end()) return nullptr;
-  const auto found = parameters->second.find(name);
-  return found == parameters->second.end() ? nullptr : &found->second;
-}
-
-// Reads calls off the front of a text. Arguments are passed on as they were
-// written, so that numbers keep their digits. After a rule has returned false,
-// the scanner is of no more use.
+// Reads calls with JSON arguments off the front of a text. These are passed on
+// as they were written, so that numbers keep their digits. After a rule has
+// returned false, the scanner is of no more use.
 class CallScanner {
  public:
   explicit CallScanner(std::string_view text) : text_(text) {}
@@ -93,17 +35,23 @@ class CallScanner {
   size_t bytes_left() const { return text_.size(); }
   std::vector<ToolCall>& calls() { return calls_; }
 
-  bool Hermes() { return Skip(kQwenOpen) && JsonCall() && Close(kQwenClose); }
+  bool Hermes() {
+    if (!Skip(kQwenOpen)) return false;
+    do {
+      if (!JsonCalls()) return false;
+    } while (IsNext("{"));
+    return Close(kQwenClose) || IsNext(kQwenOpen);
+  }
 
   bool Granite() {
-    return (Skip(kGraniteOpen) || Skip(kQwenOpen)) && JsonCalls();
+    if (!Skip(kGraniteOpen) && !Skip(kQwenOpen)) return false;
+    const bool is_list = IsNext("[");
+    return JsonCalls() && (Close(kQwenClose) || is_list || IsNext("<"));
   }
 
   bool Mistral() {
     if (!Skip(kMistralOpen)) return false;
-    if (absl::StripLeadingAsciiWhitespace(text_).starts_with('[')) {
-      return JsonCalls();
-    }
+    if (IsNext("[")) return JsonCalls();
     const std::optional<std::string_view> head = Until("[ARGS]");
     if (!head) return false;
     const size_t id = std::min(head->find("[CALL_ID]"), head->size());
@@ -127,63 +75,9 @@ class CallScanner {
     return Close(kDeepSeekClose);
   }
 
-  bool DeepSeekMarkup() {
-    const std::optional<std::string_view> tag =
-        Skip("<") ? Until(">") : std::nullopt;
-    if (!tag) return false;
-    while (Skip("<｜DSML｜invoke name=\"")) {
-      const std::optional<std::string_view> name = Until("\">");
-      std::vector<std::string> members;
-      while (Skip("<｜DSML｜parameter name=\"")) {
-        const std::optional<std::string_view> key = Until("\" string=\"");
-        const bool is_string = Skip("true\">");
-        if (!key || (!is_string && !Skip("false\">"))) return false;
-        const std::optional<std::string_view> value =
-            Until("</｜DSML｜parameter>");
-        if (!value || (!is_string && !ParseJson(*value, "").ok())) return false;
-        members.push_back(
-            absl::StrCat(Quote(*key), ": ",
-                         is_string ? Quote(*value) : std::string(*value)));
-      }
-      if (!name || !Skip("</｜DSML｜invoke>") || !Add(*name, members)) {
-        return false;
-      }
-    }
-    return Close(absl::StrCat("</", *tag, ">"));
-  }
-
-  bool QwenXml(const StringParametersByTool& strings) {
-    // Qwen3-Coder often leaves out the outer tag.
-    Skip(kQwenOpen);
-    const std::optional<std::string_view> name =
-        Skip(kQwenFunction) ? Until(">") : std::nullopt;
-    if (!name) return false;
-    std::vector<std::string> members;
-    while (Skip("<parameter=")) {
-      const std::optional<std::string_view> key = Until(">");
-      const std::optional<std::string_view> value = Until("</parameter>");
-      if (!key || !value) return false;
-      members.push_back(absl::StrCat(
-          Quote(*key), ": ",
-          XmlValue(absl::StripSuffix(absl::StripPrefix(*value, "\n"), "\n"),
-                   FindParameter(strings, *name, *key))));
-    }
-    return Skip("</function>") && Add(*name, members) && Close(kQwenClose);
-  }
-
  private:
-  static std::string XmlValue(std::string_view text,
-                              const StringParameter* string) {
-    // The templates print these three as Python does.
-    std::string_view literal = absl::StripAsciiWhitespace(text);
-    if (literal == "True") literal = "true";
-    if (literal == "False") literal = "false";
-    if (literal == "None") literal = "null";
-    const bool is_literal =
-        string != nullptr
-            ? string->nullable && literal == "null"
-            : !literal.starts_with('"') && ParseJson(literal, "").ok();
-    return is_literal ? std::string(literal) : Quote(text);
+  bool IsNext(std::string_view word) const {
+    return absl::StripLeadingAsciiWhitespace(text_).starts_with(word);
   }
 
   // Passes `word` and the white space before it, if it comes next.
@@ -241,7 +135,7 @@ class CallScanner {
     do {
       const std::optional<std::string> key = Unquote(JsonValue());
       if (!key || !Skip(":")) return false;
-      const std::string_view value = JsonValue();
+      const std::string_view value = Skip("null") ? "{}" : JsonValue();
       if (key == "name" && !name) {
         name = Unquote(value).value_or("");
       } else if ((key == "arguments" || key == "parameters") && !arguments) {
@@ -255,8 +149,9 @@ class CallScanner {
     return Skip("}") && name && Add(*name, arguments.value_or("{}"));
   }
 
+  // One, or a list.
   bool JsonCalls() {
-    if (!Skip("[")) return false;
+    if (!Skip("[")) return JsonCall();
     do {
       if (!JsonCall()) return false;
     } while (Skip(","));
@@ -270,10 +165,6 @@ class CallScanner {
     return true;
   }
 
-  bool Add(std::string_view name, const std::vector<std::string>& members) {
-    return Add(name, absl::StrCat("{", absl::StrJoin(members, ", "), "}"));
-  }
-
   std::string_view text_;
   std::vector<ToolCall> calls_;
 };
@@ -281,16 +172,16 @@ class CallScanner {
 }  // namespace
 
 CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
-    : syntax_(syntax) {
+    : syntax_(syntax), tools_json_(tools_json) {
   switch (syntax) {
     case CallSyntax::kHermes:
+    case CallSyntax::kGlm:
       openers_ = {kQwenOpen};
       closers_ = {kQwenClose};
       break;
     case CallSyntax::kQwenXml:
       openers_ = {kQwenOpen, kQwenFunction};
       closers_ = {kQwenClose};
-      strings_ = FindStringParameters(tools_json);
       break;
     case CallSyntax::kGranite:
       // Granite 3.1 writes Qwen's tag, though its template asks for its own.
@@ -313,24 +204,43 @@ CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
   }
 }
 
-std::optional<CallReader::Block> CallReader::Read(std::string_view text) const {
+std::optional<bool> CallReader::MayBeBlock(std::string_view text) const {
+  constexpr size_t kMaxLookAhead = 64;
+  // The other openers are hardly ever a part of prose.
+  if (!absl::ConsumePrefix(&text, kQwenOpen)) return true;
+  const std::string_view next =
+      absl::StripLeadingAsciiWhitespace(text.substr(0, kMaxLookAhead));
+  if (next.starts_with('{') || next.starts_with('[') ||
+      next.starts_with(kQwenFunction)) {
+    return true;
+  }
+  if (kQwenFunction.starts_with(next)) {
+    return text.size() < kMaxLookAhead ? std::nullopt : std::optional(true);
+  }
+  return syntax_ == CallSyntax::kGlm && text.front() != ' ' &&
+         (next.front() == '_' || !absl::ascii_ispunct(next.front()));
+}
+
+std::optional<CallReader::Block> CallReader::Read(std::string_view text,
+                                                  bool is_all) const {
+  if (syntax_ == CallSyntax::kQwenXml || syntax_ == CallSyntax::kGlm ||
+      syntax_ == CallSyntax::kDeepSeekMarkup) {
+    std::optional<Block> block =
+        ReadXmlCalls(syntax_, tools_json_, text, is_all);
+    if (block) return block;
+  }
   CallScanner scanner(text);
   const auto scan = [&] {
     switch (syntax_) {
-      case CallSyntax::kHermes:
-        return scanner.Hermes();
-      case CallSyntax::kQwenXml:
-        return scanner.QwenXml(strings_);
       case CallSyntax::kGranite:
         return scanner.Granite();
       case CallSyntax::kMistral:
         return scanner.Mistral();
       case CallSyntax::kDeepSeek:
         return scanner.DeepSeek();
-      case CallSyntax::kDeepSeekMarkup:
-        return scanner.DeepSeekMarkup();
       default:
-        return false;
+        // Models of the XML formats fall back on it too.
+        return scanner.Hermes();
     }
   };
   if (!scan() || scanner.calls().empty()) return std::nullopt;

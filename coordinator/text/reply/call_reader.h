@@ -2,8 +2,6 @@
 #define AMOEBA_COORDINATOR_TEXT_REPLY_CALL_READER_H_
 
 #include <cstddef>
-#include <functional>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,16 +12,6 @@
 
 namespace amoeba {
 
-// What a tool's schema allows for a parameter that may be a string. Qwen's XML
-// writes 7 and "7" alike, so only the schema tells them apart.
-struct StringParameter {
-  bool nullable = false;
-};
-// Those of one tool, by name.
-using StringParameters = std::map<std::string, StringParameter, std::less<>>;
-using StringParametersByTool =
-    std::map<std::string, StringParameters, std::less<>>;
-
 // Knows the grammar of one syntax's tool calls. Safe to use from any thread.
 class CallReader {
  public:
@@ -33,6 +21,7 @@ class CallReader {
     size_t bytes = 0;
   };
 
+  // `tools_json` outlives the reader.
   CallReader(CallSyntax syntax, std::string_view tools_json);
 
   // A block starts with one of these. There are none for harmony.
@@ -40,15 +29,19 @@ class CallReader {
   // A block is whole once one of these has followed, unless that is in a value.
   const std::vector<std::string_view>& closers() const { return closers_; }
 
-  // The block at the start of `text`, if it is well formed. Its closing marker
-  // may be missing at the end of `text`.
-  std::optional<Block> Read(std::string_view text) const;
+  // False if `text`, which starts with an opener, only mentions that. Nothing
+  // if it is too early to say.
+  std::optional<bool> MayBeBlock(std::string_view text) const;
+
+  // The block at the start of `text`, if it can be read. Only if the text
+  // `is_all` that can belong to it, a value's closing tag may be missing.
+  std::optional<Block> Read(std::string_view text, bool is_all) const;
 
  private:
   CallSyntax syntax_;
+  std::string_view tools_json_;
   std::vector<std::string_view> openers_;
   std::vector<std::string_view> closers_;
-  StringParametersByTool strings_;
 };
 
 // The call, if `name` can be a tool's and `arguments` is a JSON object.

@@ -14,17 +14,18 @@ namespace amoeba {
 //
 // The prompt has the first two words of the first. One with a recipient is a
 // call, one on the channel "analysis" is reasoning, and the others are content.
+// The model repeats and leaves out parts of this. None of the control tokens
+// reaches the reply, outside of a call's arguments.
 class HarmonyParser final : public MarkerParser {
  public:
-  explicit HarmonyParser(bool has_tools) : has_tools_(has_tools) {}
+  explicit HarmonyParser(std::string_view tools_json)
+      : tools_json_(tools_json) {}
 
  private:
   enum class State { kHeader, kText, kCall };
 
   // A field of the reply. A line break divides the texts of its messages.
   struct Field {
-    void Write(std::string_view text, Reply& reply);
-
     std::string Reply::* member;
     bool started = false;
     bool new_message = false;
@@ -34,16 +35,16 @@ class HarmonyParser final : public MarkerParser {
   bool ReadHeader();
   bool ReadText(Reply& reply);
   bool ReadCall(Reply& reply);
-  bool StartText(size_t header_bytes, Field& field);
+  bool StartText(Field& field);
 
-  bool has_tools_;
+  std::string_view tools_json_;
   State state_ = State::kHeader;
   Field reasoning_ = {&Reply::reasoning};
   Field content_ = {&Reply::content};
-  Field* field_ = nullptr;  // In `kText`.
-  // In `kCall`, where `rest()` still starts with the header.
+  Field* field_ = &content_;  // That of the last text.
+  // In `kCall`, where `rest()` starts with the arguments.
   std::string tool_;
-  size_t header_bytes_ = 0;
+  size_t call_bytes_ = 0;  // Known to belong to them.
 };
 
 }  // namespace amoeba

@@ -18,7 +18,15 @@ void MarkerParser::Finish(Reply& reply) {
 void MarkerParser::Settle(Reply& reply) {
   while (Step(reply)) {
   }
+  erased_ += settled_;
   held_.erase(0, std::exchange(settled_, 0));
+}
+
+void MarkerParser::Append(std::string_view text, size_t origin,
+                          std::string Reply::* field, Reply& reply) {
+  reply.*field += text;
+  if (field != &Reply::content) return;
+  for (size_t i = 0; i < text.size(); ++i) reply.origins.push_back(origin + i);
 }
 
 MarkerParser::Found MarkerParser::Find(

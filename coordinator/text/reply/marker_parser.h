@@ -33,7 +33,13 @@ class MarkerParser : public ReplyParser {
   std::string_view rest() const {
     return std::string_view(held_).substr(settled_);
   }
+  // Where `rest()` starts in the stream.
+  size_t offset() const { return erased_ + settled_; }
   bool finished() const { return finished_; }
+
+  // Adds `text`, which starts at `origin` in the stream, to a field of `reply`.
+  static void Append(std::string_view text, size_t origin,
+                     std::string Reply::* field, Reply& reply);
 
   // The first marker in `rest()` that starts at `from` or later and ends within
   // `limit` bytes. It does not search the same text twice, so other markers
@@ -47,6 +53,7 @@ class MarkerParser : public ReplyParser {
   void Settle(Reply& reply);
 
   std::string held_;
+  size_t erased_ = 0;  // From the start of `held_`.
   size_t settled_ = 0;
   size_t searched_ = 0;  // Of `rest()`.
   bool finished_ = false;

@@ -16,7 +16,7 @@ ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
       {"<|tool_call|>", CallSyntax::kGranite},
       {"<function=", CallSyntax::kQwenXml},
       // GLM has the tag of Hermes around something else.
-      {"<arg_key>", CallSyntax::kNone},
+      {"<arg_key>", CallSyntax::kGlm},
       {"<tool_call>", CallSyntax::kHermes},
   };
   const auto has = [&](std::string_view text) {

@@ -5,11 +5,12 @@
 
 namespace amoeba {
 
-// How a model writes tool calls. docs/templates.md shows each.
+// How a model writes tool calls. docs/replies.md shows each.
 enum class CallSyntax {
   kNone,
   kHermes,
   kQwenXml,
+  kGlm,
   kGranite,
   kMistral,
   kDeepSeek,
@@ -23,7 +24,7 @@ struct ReplyFormat {
   static ReplyFormat OfTemplate(std::string_view source);
 
   // Whether a reply can have markup. If so, the parser needs the text with its
-  // special tokens spelled out (`skip_special_tokens` off). If not, it passes
+  // special tokens spelled out. If not, it passes
   // any text through. No token of the markup may end the generation: not
   // gpt-oss's <|end|> either, which only closes one message of the reply.
   bool HasMarkup(bool has_tools) const;

@@ -11,7 +11,7 @@ std::unique_ptr<ReplyParser> ReplyParser::Create(const ReplyFormat& format,
                                                  std::string_view tools_json) {
   const bool has_tools = !tools_json.empty();
   if (format.calls == CallSyntax::kHarmony) {
-    return std::make_unique<HarmonyParser>(has_tools);
+    return std::make_unique<HarmonyParser>(tools_json);
   }
   return std::make_unique<TaggedParser>(
       format, prompt,

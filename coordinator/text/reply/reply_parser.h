@@ -30,8 +30,13 @@ struct Reply {
   std::string reasoning;
   std::string content;
   std::vector<ToolCall> tool_calls;
+  // For each byte of `content`, its offset in all that the model wrote.
+  std::vector<size_t> origins;
 
-  bool operator==(const Reply&) const = default;
+  bool operator==(const Reply& other) const {
+    return reasoning == other.reasoning && content == other.content &&
+           tool_calls == other.tool_calls;
+  }
 };
 
 // Splits one reply into reasoning, content and tool calls while it streams. The
@@ -39,12 +44,13 @@ struct Reply {
 //
 // Only markup, and white space between it and either end of the reasoning or
 // the content, is dropped. A call is held back until it is whole, so that one
-// that is malformed or cut short can come out as content, markup included.
+// that is malformed or cut short can come out as content.
 class ReplyParser {
  public:
   // `prompt` is the rendered chat, or at least its last 64 bytes, which show
   // whether the template has opened the reasoning. `tools_json` is the chat's
-  // array of tools; if it is empty, no calls are looked for.
+  // array of tools, and outlives the parser; if it is empty, no calls are
+  // looked for.
   static std::unique_ptr<ReplyParser> Create(const ReplyFormat& format,
                                              std::string_view prompt,
                                              std::string_view tools_json);

@@ -3,10 +3,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
 #include <ostream>
 #include <random>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -15,7 +18,6 @@
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/machine.h"
 #include "base/shared_data.h"
 #include "coordinator/text/jinja/template.h"
 
@@ -189,6 +191,7 @@ constexpr RealTemplate kRealTemplates[] = {
     {.file = "hf/deepseek-r1",
      .end_token = kDeepSeekEnd,
      .arguments_as_text = true},
+    {"llama.cpp/GLM-4.7-Flash", "", "reasoning_content"},
     {"llama.cpp/deepseek-ai-DeepSeek-V3.1", kDeepSeekEnd},
     {"llama.cpp/deepseek-ai-DeepSeek-V3.2", kDeepSeekEnd, "reasoning_content"},
     {"llama.cpp/deepseek-ai-DeepSeek-V4", kDeepSeekEnd, "reasoning_content"},
@@ -247,7 +250,6 @@ TEST(ReplyParserTest, LeavesTextWithoutMarkupAsItIs) {
   without_tools.tools = "";
   EXPECT_EQ(without_tools(call), Reply{.content = call});
   EXPECT_FALSE(without_tools.format.HasMarkup(/*has_tools=*/false));
-  EXPECT_FALSE(With("<tool_call><arg_key>").format.HasMarkup(true));
 }
 
 TEST(ReplyParserTest, SendsTextAndCallsBeforeTheStreamEnds) {
@@ -268,14 +270,14 @@ TEST(ReplyParserTest, KeepsMalformedCallsAsContent) {
            R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)",
            R"(<tool_call>{"name": "f", "a": "lost?"}</tool_call>)",
            R"(<tool_call>{"arguments": {}}</tool_call>)",
-           "<tool_call><function=f><parameter=a>1</function></tool_call>",
+           R"(<tool_call>{"name": "f", "arguments": {}}, "a": 1}</tool_call>)",
+           "<tool_call><function=f><parameter=a>cut sh",
+           "<tool_call><function=f><parameter=a>1</parameter>",
            R"(<|tool_call|>[{"name": "f"}, 3])",
            R"([TOOL_CALLS]f[ARGS]{"a": "cut sh)",
            "[TOOL_CALLS][]",
            "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{",
            "<｜DSML｜tool_calls><｜DSML｜invoke name=\"f\">",
-           "<|channel|>commentary to=functions.f<|message|>{1}",
-           "<|channel|>analysis to=python<|message|>print(1)",
        }) {
     EXPECT_EQ(With(text)(text), Reply{.content = text});
   }
@@ -290,13 +292,16 @@ TEST(ReplyParserTest, ReadsTheCallAfterAMalformedOne) {
 
 TEST(ReplyParserTest, AcceptsTheLibertiesThatModelsTake) {
   const Reply expected = {.tool_calls = {{"f", R"({"a": 1.10})"}}};
-  for (const char* text : {
-           R"(<tool_call>{"name": "f", "arguments": {"a": 1.10}})",
-           R"(<tool_call>{"name": "f", "arguments": "{\"a\": 1.10}"})",
-           "<function=f><parameter=a>1.10</parameter></function></tool_call>",
-           "<|channel|>commentary to=functions.f <|constrain|>json<|message|>"
-           R"({"a": 1.10})",
-       }) {
+  for (
+      const char* text : {
+          R"(<tool_call>{"name": "f", "arguments": {"a": 1.10}})",
+          R"(<tool_call>{"name": "f", "arguments": "{\"a\": 1.10}"})",
+          R"(<tool_call>[{"name": "f", "arguments": {"a": 1.10}}]</tool_call>)",
+          R"(<|tool_call|>{"name": "f", "arguments": {"a": 1.10}})",
+          "<function=f><parameter=a>1.10</parameter></function></tool_call>",
+          "<|channel|>commentary to=functions.f <|constrain|>json<|message|>"
+          R"({"a": 1.10})",
+      }) {
     EXPECT_EQ(With(text)(text), expected) << text;
   }
 }
@@ -312,6 +317,197 @@ TEST(ReplyParserTest, SortsHarmonysMessagesByChannel) {
   EXPECT_EQ(parse("No header."), Reply{.content = "No header."});
 }
 
+TEST(ReplyParserTest, KeepsHarmonysMarkupOutOfTheText) {
+  const Parsing parse = With("<|channel|>");
+  const std::vector<ToolCall> now = {{"now", "{}"}};
+  const std::pair<const char*, Reply> cases[] = {
+      {"<|channel|>commentary to=assistant<|channel|>analysis<|message|>a",
+       {"a"}},
+      {"<|channel|>commentary?<|constrain|>yaml<|message|>b", {"", "b"}},
+      {"<|channel|>analysis<|message|>a<|channel|>final<|message|>b",
+       {"a", "b"}},
+      {"<|channel|>analysis<|message|>a<|start|><|start|>assistant<|channel|>"
+       "final Yes, it is.<|end|>",
+       {"a", "Yes, it is."}},
+      {"<|channel|>final<|message|><|message|>b<|constrain|>", {"", "b"}},
+      {"<|channel|>analysis to=python code<|message|>print(1)", {"print(1)"}},
+      {"<|channel|>commentary to=functions.f<|message|>{1}", {"", "{1}"}},
+      {"<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>fin",
+       {"a"}},
+      {"<|channel|>analysis to=now<|message|>{}", {"", "", now}},
+      {"<|channel|>commentary to=functions.now json {}<|call|>", {"", "", now}},
+      {" to=functions.now<|channel|>commentary to=assistant<|channel|>"
+       "commentary json<|message|>{}",
+       {"", "", now}},
+      {R"(<|channel|>commentary to=functions.f<|message|>{"a": "<|end|>"})",
+       {"", "", {{"f", R"({"a": "<|end|>"})"}}}}};
+  for (const auto& [text, reply] : cases) EXPECT_EQ(parse(text), reply) << text;
+}
+
+TEST(ReplyParserTest, ACallEndsReasoningOnlyIfNothingElseDoes) {
+  for (
+      const std::string call :
+      {R"(<tool_call>{"name": "write", "arguments": {"text": "</think>"}}</tool_call>)",
+       "<tool_call><function=write><parameter=text></think></parameter></"
+       "function></tool_call>",
+       "<tool_call>write<arg_key>text</arg_key><arg_value></think></"
+       "arg_value></tool_call>"}) {
+    const Parsing parse = With(call);
+    const std::vector<ToolCall> calls = {{"write", R"({"text": "</think>"})"}};
+    EXPECT_EQ(parse("<think>a\n" + call), (Reply{"a", "", calls}));
+    EXPECT_EQ(parse("<think>a <tool_call> b" + call + "c"),
+              (Reply{"a <tool_call> b", "c", calls}));
+    EXPECT_EQ(parse("<think>a" + call + "b</think>" + call),
+              (Reply{"a" + call + "b", "", calls}));
+  }
+}
+
+TEST(ReplyParserTest, NeitherAMentionNorADraftHoldsTheStreamUp) {
+  const auto parser =
+      ReplyParser::Create(With("<think><tool_call>").format, "", kTools);
+  Reply reply;
+  parser->Push("<think><tool_call> tags", reply);
+  EXPECT_EQ(reply, Reply{"<tool_call> tags"});
+  parser->Push(R"(<tool_call>{"name": "f"}</think>`<tool_call>`)", reply);
+  EXPECT_EQ(reply.content, "`<tool_call>`");
+}
+
+// Each holds two calls. The tags that close something are in braces.
+constexpr std::string_view kTwoXmlCalls[] = {
+    "<tool_call>\n<function=write>\n<parameter=zip>\n1\n{</parameter>\n}"
+    "<parameter=text>\na\n{</parameter>\n}{</function>\n}{</tool_call>}\n"
+    "<tool_call>\n<function=write>\n<parameter=text>\nb\n{</parameter>\n}"
+    "{</function>\n}{</tool_call>}",
+    "<function=write><parameter=zip>1{</parameter>}<parameter=text>a"
+    "{</parameter>}{</function>}<function=write><parameter=text>b{</parameter>}"
+    "</function>",
+    "<tool_call>write\n<arg_key>zip{</arg_key>}\n<arg_value>1{</arg_value>}\n"
+    "<arg_key>text</arg_key>\n<arg_value>a{</arg_value>}\n{</tool_call>\n}"
+    "<tool_call>write\n<arg_key>text</arg_key>\n<arg_value>b{</arg_value>}\n"
+    "</tool_call>",
+    "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"write\">\n"
+    "<｜DSML｜parameter name=\"zip\" string=\"false\">1{</｜DSML｜parameter>}\n"
+    "<｜DSML｜parameter name=\"text\" string=\"true\">a{</｜DSML｜parameter>}\n"
+    "{</｜DSML｜invoke>\n}<｜DSML｜invoke name=\"write\">\n"
+    "<｜DSML｜parameter name=\"text\" string=\"true\">b{</｜DSML｜parameter>}\n"
+    "{</｜DSML｜invoke>\n}{</｜DSML｜tool_calls>}"};
+
+// Bit i of `missing` leaves out the closing tag i.
+std::string WithoutTags(std::string_view calls, unsigned missing) {
+  std::string text;
+  bool skips = false;
+  for (const char c : calls) {
+    if (c == '{') skips = std::exchange(missing, missing / 2) % 2 == 1;
+    if (c == '}') skips = false;
+    if (c != '{' && c != '}' && !skips) text += c;
+  }
+  return text;
+}
+
+TEST(ReplyParserTest, MissingClosingTagsNeverGiveAWrongCall) {
+  const Reply expected = {
+      .tool_calls = {{"write", R"({"zip": "1", "text": "a"})"},
+                     {"write", R"({"text": "b"})"}}};
+  for (const std::string_view calls : kTwoXmlCalls) {
+    const Parsing parse = With(calls);
+    for (unsigned missing = 0; missing < 1U << std::ranges::count(calls, '{');
+         ++missing) {
+      const std::string text = WithoutTags(calls, missing);
+      if (std::popcount(missing) <= 1) {
+        EXPECT_EQ(parse(text), expected) << text;
+      }
+      // Nor does a reply that is cut short.
+      for (size_t size = text.size(); size > 0;
+           size -= std::min<size_t>(size, 17)) {
+        EXPECT_THAT(parse.InPieces({text.substr(0, size)}).tool_calls,
+                    testing::IsSubsetOf(expected.tool_calls))
+            << text.substr(0, size);
+      }
+    }
+  }
+}
+
+TEST(ReplyParserTest, AValueMayQuoteTheTagsAroundIt) {
+  const auto call = [](std::string_view value) {
+    return absl::StrCat("<tool_call>\n<function=write>\n<parameter=text>\n",
+                        value, "\n</parameter>\n</function>\n</tool_call>");
+  };
+  const Parsing parse = With("<function=");
+  for (const std::string& value : std::vector<std::string>{
+           "Close it with </parameter>.", "Open it with <parameter=zip>.",
+           "<function>\n<parameter>\n</parameter>\n</function>\n</all>",
+           "<function=f><parameter=a>1</parameter></function></tool_call>",
+           call("1") + "\n" + call("2")}) {
+    const std::string arguments =
+        absl::StrCat(R"({"text": )", Json(value).dump(), "}");
+    EXPECT_EQ(parse(call(value)),
+              (Reply{.tool_calls = {{"write", arguments}}}));
+  }
+  // These could be read in two ways.
+  for (const char* value : {"a\n<parameter=other>\nb", "a\n<parameter=text>\nb",
+                            "a\n</parameter>"}) {
+    EXPECT_EQ(parse(call(value)), Reply{.content = call(value)});
+  }
+}
+
+TEST(ReplyParserTest, GivesAnArgumentTheTypeThatItsSchemaAsksFor) {
+  constexpr struct {
+    const char* schema;  // Of the object, or with a leading @ of the argument.
+    const char* text;
+    const char* json;
+  } kCases[] = {
+      {R"(@{"$ref": "#/$defs/a~1b%20c"})", "7", R"("7")"},
+      {R"(@{"$ref": "#name"})", "true", R"("true")"},
+      {R"(@{"$ref": "#/properties/x"})", "7", "7"},
+      {R"(@{"allOf": [{"type": ["string", "integer"]}, {"type": "string"}]})",
+       "7", R"("7")"},
+      {R"(@{"enum": ["1", "2"]})", "1", R"("1")"},
+      {R"(@{"enum": ["1", "2"]})", "3", R"("3")"},
+      {R"(@{"const": "null"})", "null", R"("null")"},
+      {R"(@{"oneOf": [{"const": "auto"}, {"type": "integer"}]})", "7", "7"},
+      {R"(@{"type": ["string", "array"]})", "[1]", "[1]"},
+      {R"(@{"type": ["string", "integer"]})", "1.5", R"("1.5")"},
+      {R"(@{"type": ["string", "integer"], "maximum": 5})", "7", R"("7")"},
+      {R"(@{"type": "string", "nullable": true})", "None", "null"},
+      {R"(@{"type": "string"})", R"("a")", R"("\"a\"")"},
+      {R"(@{"pattern": "^[0-9]+$"})", "7", R"("7")"},
+      {R"(@{"not": {"type": "number"}})", "7", R"("7")"},
+      {R"(@{"type": "integer"})", "007", "7"},
+      {R"(@{"type": "integer"})", "many", R"("many")"},
+      {R"(@{"type": "boolean"})", "TRUE", "true"},
+      {R"(@{"type": "object"})", R"({'a': [None, 'it\'s "True"']})",
+       R"({"a": [null, "it's \"True\""]})"},
+      {R"({"additionalProperties": {"type": "string"}})", "7", R"("7")"},
+      {R"({"patternProperties": {"^x$": {"type": "string"}}})", "7", R"("7")"},
+      {R"({"$ref": "#/definitions/all", "definitions": {"all": {"allOf": [
+           {"properties": {"x": {"type": "string"}}}]}}})",
+       "7", R"("7")"},
+      {R"({"oneOf": [{"properties": {"kind": {"const": "a"}, "x": {"type": "integer"}}},
+           {"properties": {"kind": {"const": "b"}, "x": {"type": "string"}}}]})",
+       "7", R"("7")"},
+      {R"({"if": {"properties": {"kind": {"const": "b"}}},
+           "then": {"properties": {"x": {"type": "string"}}}})",
+       "7", R"("7")"}};
+  for (const auto& [schema, text, json] : kCases) {
+    const std::string tools = absl::StrCat(
+        R"([{"function": {"name": "f", "parameters": )",
+        schema[0] != '@'
+            ? schema
+            : absl::StrCat(
+                  R"({"$defs": {"a/b c": {"$anchor": "name", "type": "string"}},)",
+                  R"("properties": {"x": )", schema + 1, "}}"),
+        "}}]");
+    Parsing parse = With("<function=");
+    parse.tools = tools;
+    EXPECT_EQ(parse.InPieces(
+                  {"<function=f><parameter=kind>b</parameter><parameter=x>",
+                   text, "</parameter></function>"}),
+              (Reply{.tool_calls = {{"f", absl::StrCat(R"({"kind": "b", "x": )",
+                                                       json, "}")}}}))
+        << schema;
+  }
+}
+
 TEST(ReplyParserTest, GivesUpPastItsLimits) {
   const Parsing parse = With("<tool_call>");
   const auto call = [](std::string_view value) {
@@ -322,29 +518,17 @@ TEST(ReplyParserTest, GivesUpPastItsLimits) {
     return call(std::string(bytes - call("1").size(), ' ') + "1");
   };
   std::string malformed;
-  for (int i = 1; i < kMaxMalformedCalls; ++i) malformed += "<tool_call>";
+  for (int i = 1; i < kMaxMalformedCalls; ++i) malformed += "<tool_call>[";
   for (const std::string& text :
        {padded(kMaxToolCallBytes), malformed + call("1")}) {
     EXPECT_EQ(parse.InPieces({text}).tool_calls.size(), 1);
   }
   for (const std::string& text :
-       {padded(kMaxToolCallBytes + 1), malformed + "<tool_call>" + call("1"),
+       {padded(kMaxToolCallBytes + 1), malformed + "<tool_call>[" + call("1"),
         call(std::string(kMaxJsonDepth, '[') +
              std::string(kMaxJsonDepth, ']'))}) {
     EXPECT_TRUE(parse.InPieces({text}) == Reply{.content = text});
   }
-}
-
-TEST(ReplyParserTest, KeepsAToolsNameOnceForAllItsParameters) {
-  Json function = {{"name", std::string(1 << 20, 'f')}};
-  for (int i = 0; i < 1024; ++i) {
-    function["parameters"]["properties"][absl::StrCat(i)]["type"] = "string";
-  }
-  const std::string tools =
-      absl::StrCat(R"([{"function": )", function.dump(), "}]");
-  const int64_t before = ResidentBytes();
-  const auto parser = ReplyParser::Create(With("<function=").format, "", tools);
-  EXPECT_LT(ResidentBytes() - before, 256 << 20);
 }
 
 // Random series of markers, whole calls and numbered words. Wherever they are
@@ -353,8 +537,8 @@ TEST(ReplyParserTest, LosesNothingOfRandomReplies) {
   const std::vector<std::vector<std::string_view>> formats = {
       {"<think>", "</think>", "<tool_call>", "</tool_call>",
        R"({"name": "f", "arguments": {"a": "@"}})"},
-      {"<tool_call>", "</tool_call>", "<function=f>", "</function>",
-       "<parameter=a>@</parameter>", "</parameter>"},
+      {"<think>", "</think>", "<tool_call>", "</tool_call>", "<function=f>",
+       "</function>", "<parameter=a>@</parameter>", "</parameter>"},
       {"<think>", "</think>", "<response>", "</response>", "<|tool_call|>",
        R"([{"name": "@"}])"},
       {"[THINK]", "[/THINK]", "[TOOL_CALLS]", "@[ARGS]{}", "[ARGS]",
@@ -386,6 +570,17 @@ TEST(ReplyParserTest, LosesNothingOfRandomReplies) {
       }
       const Reply reply = parse.InPieces({text});
       ASSERT_EQ(parse.InPieces(pieces), reply) << text;
+      ASSERT_EQ(reply.origins.size(), reply.content.size());
+      for (size_t i = 0; i < reply.content.size(); ++i) {
+        // Harmony's messages are joined by line breaks.
+        if (reply.content[i] == '\n') continue;
+        ASSERT_EQ(text.at(reply.origins[i]), reply.content[i]) << text;
+      }
+      if (parse.format.calls == CallSyntax::kHarmony) {
+        ASSERT_EQ((reply.reasoning + reply.content).find("<|"),
+                  std::string::npos)
+            << text;
+      }
       const std::string all = testing::PrintToString(reply);
       for (const std::string& word : words) {
         ASSERT_NE(all.find(word), std::string::npos) << text;

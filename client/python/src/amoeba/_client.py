@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, cast, overload
@@ -24,14 +24,28 @@ _CHANNEL_OPTIONS = [
 ]
 
 # A str is also a sequence of str, so type checkers need a narrower batch.
-_Batch = list[str] | list[Chat] | list[list[int]] | list[Prompt] | tuple[Prompt, ...]
+_Batch = (
+    list[str] | list[Chat] | list[list[int]] | list[Prompt] | tuple[Prompt, ...] | Iterator[Prompt]
+)
+
+
+def _items(values: Any) -> list[Any]:
+    """Reads an iterable once, since a generator or a file cannot be read again."""
+    if isinstance(values, Mapping):
+        raise TypeError("a prompt is text, token ids or a Chat; wrap messages as Chat(messages)")
+    if isinstance(values, bytes | bytearray):
+        raise TypeError("a prompt is text, token ids or a Chat; decode bytes first")
+    return list(values.tolist() if hasattr(values, "tolist") else values)
 
 
 def _as_batch(prompts: Prompt | _Batch) -> tuple[Sequence[Prompt], bool]:
     """The prompts, and whether they were given as a batch."""
-    if isinstance(prompts, str | Chat) or isinstance(next(iter(prompts), None), Integral):
-        return [cast(Prompt, prompts)], False
-    return cast(Sequence[Prompt], prompts), True
+    if isinstance(prompts, str | Chat):
+        return [prompts], False
+    items = _items(prompts)
+    if items and isinstance(items[0], Integral):
+        return [cast(Prompt, items)], False
+    return [item if isinstance(item, str | Chat) else _items(item) for item in items], True
 
 
 class LLMClient:
@@ -94,7 +108,7 @@ class LLMClient:
         *,
         stream: bool = False,
     ) -> Generation | list[Generation] | Generator[Generation, None, None]:
-        """The result of one prompt, or a list of results for a list of prompts.
+        """The result of one prompt, or a list of results for any iterable of prompts.
 
         With `stream`, an iterator over their parts as they are made, in which a batch's prompts
         interleave. Closing or dropping it cancels the request.

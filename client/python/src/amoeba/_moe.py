@@ -19,6 +19,8 @@ Ids = TypeVar("Ids")
 _DEFAULTS: dict[str, Any] = {
     "max_new_tokens": None,
     "max_length": None,
+    "min_new_tokens": None,
+    "stop_strings": None,
     "do_sample": False,
     "temperature": 1.0,
     "top_k": 50,
@@ -32,7 +34,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 _DEFAULT_NEW_TOKENS = 20
 # Scripts often pass these, which change nothing here.
-_IGNORED = ("use_cache", "token_type_ids")
+_IGNORED = ("use_cache", "token_type_ids", "tokenizer")
 _ONLY_VALUES = {"num_beams": 1, "num_return_sequences": 1, "return_dict_in_generate": False}
 
 
@@ -62,8 +64,9 @@ def _read_json(path: Path) -> dict[str, Any]:
     return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
-def _as_list(ids: int | list[int] | None) -> list[int]:
-    return [ids] if isinstance(ids, int) else list(ids or ())
+def _as_list(ids: Any) -> list[int]:
+    plain = ids.tolist() if hasattr(ids, "tolist") else ids
+    return [plain] if isinstance(plain, int) else list(plain or ())
 
 
 class MoE:
@@ -110,16 +113,25 @@ class MoE:
             rows = [[self._settings["decoder_start_token_id"], *forced] for _ in rows]
             steps_left -= len(forced)
 
-        eos = _as_list(options["eos_token_id"])
-        sampling = {name: options[name] for name in ("temperature", "top_k", "top_p", "min_p")}
+        eos = options["eos_token_id"]
+        # What is left unset, the server would take from the checkpoint.
         params = GenerationParams(
             max_new_tokens=steps_left,
-            repetition_penalty=options["repetition_penalty"],
+            min_new_tokens=options["min_new_tokens"],
+            temperature=options["temperature"] if options["do_sample"] else 0,
+            top_k=options["top_k"] or 0,
+            top_p=1 if options["top_p"] is None else options["top_p"],
+            min_p=options["min_p"] or 0,
+            repetition_penalty=options["repetition_penalty"] or 1,
+            presence_penalty=0,
+            frequency_penalty=0,
+            stop_strings=options["stop_strings"],
+            # In transformers, a stop string can be a special token.
+            skip_special_tokens=False,
             seed=options["seed"],
             stop_token_ids=eos,
             ignore_eos=bool(eos),
             target_language=language,
-            **(sampling if options["do_sample"] else {"temperature": 0}),
         )
         pad = next(iter(_as_list(options["pad_token_id"]) + eos), None)
         feed = _Feed(streamer, input_ids, rows)
@@ -154,14 +166,15 @@ class MoE:
         stored = {k: v for k, v in self._settings.items() if k in _DEFAULTS and v is not None}
         if given.get("max_length") is not None:
             stored.pop("max_new_tokens", None)
-        return {**_DEFAULTS, **stored, **given}
+        options = {**_DEFAULTS, **stored, **given}
+        return {**options, "eos_token_id": _as_list(options["eos_token_id"])}
 
     @staticmethod
     def _unpad(rows: Rows, attention_mask: object, options: Mapping[str, Any]) -> Rows:
         if attention_mask is None:
             # As in transformers, padding is recognised unless it looks like an end token.
             pad = options["pad_token_id"]
-            if pad in _as_list(options["eos_token_id"]):
+            if pad in options["eos_token_id"]:
                 pad = None
             return [[token for token in row if token != pad] for row in rows]
         masks = to_rows(attention_mask, "attention_mask")

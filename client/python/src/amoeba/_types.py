@@ -1,6 +1,6 @@
 """Requests and results. They mirror the server's inference.proto."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +17,13 @@ class AmoebaError(Exception):
         return f"{self.code}: {self.message}"
 
 
+def _keep_iterators(fields: object) -> None:
+    """Turns each field that is an iterator into a list, as a second request would find it empty."""
+    for name, value in vars(fields).items():
+        if isinstance(value, Iterator):
+            object.__setattr__(fields, name, list(value))
+
+
 @dataclass(frozen=True)
 class Chat:
     """A conversation for the model's chat template, with messages as transformers takes them."""
@@ -26,6 +33,9 @@ class Chat:
     #: Further variables for the template, such as enable_thinking.
     template_variables: Mapping[str, Any] | None = None
 
+    def __post_init__(self) -> None:
+        _keep_iterators(self)
+
 
 #: Text to continue, a chat to answer, or token ids.
 Prompt = str | Chat | Sequence[int]
@@ -33,10 +43,12 @@ Prompt = str | Chat | Sequence[int]
 
 @dataclass(frozen=True, kw_only=True)
 class GenerationParams:
-    """How to generate. What is None is left to the server."""
+    """How to generate. What is None has the checkpoint's default, or else the server's."""
 
     #: By default, until the context is full. Zero only scores the prompt.
     max_new_tokens: int | None = None
+    #: No end token or stop comes before this many tokens.
+    min_new_tokens: int | None = None
     #: 1 by default; 0 is greedy.
     temperature: float | None = None
     top_k: int | None = None
@@ -58,6 +70,13 @@ class GenerationParams:
     #: For a translation model such as NLLB: codes such as "eng_Latn".
     source_language: str | None = None
     target_language: str | None = None
+    #: Only requests with the same API key and salt reuse each other's prefixes.
+    cache_salt: str | None = None
+    #: With False, the request neither reuses a prefix nor leaves one.
+    cache_prompt: bool | None = None
+
+    def __post_init__(self) -> None:
+        _keep_iterators(self)
 
 
 @dataclass(frozen=True)
@@ -77,6 +96,8 @@ class Usage:
     completion_tokens: int
     seconds_to_first_token: float
     decode_tokens_per_second: float
+    #: The prompt's tokens that came from the prefix cache.
+    cached_tokens: int = 0
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def _prompt(prompt: Prompt) -> dict[str, Any]:
                 "template_variables_json": _json(prompt.template_variables),
             }
         }
-    if isinstance(prompt, Mapping) or any(isinstance(item, Mapping) for item in prompt):
+    if any(isinstance(item, Mapping) for item in prompt):
         raise TypeError("a prompt is text, token ids or a Chat; wrap messages as Chat(messages)")
     return {"tokens": {"ids": list(prompt)}}
 

@@ -1,0 +1,42 @@
+#ifndef AMOEBA_COORDINATOR_TEXT_REPLY_TOOL_SCHEMA_H_
+#define AMOEBA_COORDINATOR_TEXT_REPLY_TOOL_SCHEMA_H_
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace amoeba {
+
+// An argument as the XML formats write it, where 7 and "7" look alike.
+struct RawArgument {
+  std::string_view key;
+  std::string_view text;
+  std::optional<bool> is_string;  // If the markup says.
+};
+
+// The JSON Schema of one tool's parameters. Safe to use from any thread.
+class ToolSchema {
+ public:
+  // `tools_json` is a chat's array of tools. One that it lacks allows anything.
+  ToolSchema(std::string_view tools_json, std::string_view name);
+  ~ToolSchema();
+
+  bool is_offered() const { return parameters_ != nullptr; }
+
+  // False if the schema lists its parameters, and has no place for this one.
+  bool Expects(std::string_view key) const;
+
+  // A JSON object in which each argument has a type that the schema allows, if
+  // its text can be read as one. Numbers keep their digits.
+  std::string ToJson(std::span<const RawArgument> arguments) const;
+
+ private:
+  std::unique_ptr<const nlohmann::json> parameters_;
+};
+
+}  // namespace amoeba
+
+#endif  // AMOEBA_COORDINATOR_TEXT_REPLY_TOOL_SCHEMA_H_
