@@ -25,6 +25,12 @@ cc_library(
 )
 
 cc_library(
+    name = "user_cache",
+    hdrs = ["user_cache.h"],
+    deps = [":environment"],
+)
+
+cc_library(
     name = "file",
     srcs = ["file.cc"],
     hdrs = ["file.h"],

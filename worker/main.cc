@@ -14,15 +14,15 @@
 #include <string>
 
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 #include "base/access.h"
 #include "base/environment.h"
 #include "base/logging.h"
 #include "base/machine.h"
 #include "base/sizes.h"
 #include "base/version.h"
-#include "cache/store/store_reader.h"
-#include "model/checkpoint/load_spec.h"
-#include "model/checkpoint/store_manifest.h"
+#include "cache/store/stamped_model.h"
+#include "model/checkpoint/weights_id.h"
 #include "worker/device.h"
 #include "worker/plan/forecast.h"
 #include "worker/session.h"
@@ -33,6 +33,10 @@ namespace {
 
 constexpr int kExitRetry = 1;
 constexpr int kExitRefused = 2;
+
+// Each thread that works out a digest has a staging buffer.
+constexpr int kMostDigestThreads = 4;
+constexpr absl::Duration kUndecidedPause = absl::Milliseconds(100);
 
 struct Flags {
   std::string model;
@@ -191,12 +195,32 @@ absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
   return SessionEnd{};
 }
 
+// The coordinator knows the very files that it has by their stamp. Only if it
+// has others are all the weights read, on both sides at once.
+absl::StatusOr<SessionEnd> Join(const Flags& flags, const StampedModel& model,
+                                SessionOptions session, Worker& worker) {
+  const StoreOptions how = {
+      .threads = std::min(flags.device.threads, kMostDigestThreads)};
+  for (WeightsId id = model.id();;) {
+    session.hello.model_fingerprint = id.ToText();
+    SessionEnd end = RunSession(session, worker);
+    if (!IsWeightsUndecided(end.status)) return end;
+    if (id.digest.empty()) {
+      ABSL_ASSIGN_OR_RETURN(id.digest, model.Digest(how, flags.offload_dir));
+    } else {
+      absl::SleepFor(kUndecidedPause);
+    }
+  }
+}
+
 absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(flags.memory.budget_bytes,
                         ParseBudget(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
   if (flags.plan) return Plan(flags);
-  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(flags.model));
+  ABSL_ASSIGN_OR_RETURN(const StampedModel model,
+                        StampedModel::Load(flags.model));
+  const ModelSpec& spec = model.spec();
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(flags.tls_ca));
   const std::string token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
@@ -209,14 +233,16 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   hello.pid = getpid();
   hello.threads = flags.device.threads;
   hello.build = BuildId();
-  hello.model_fingerprint = spec.fingerprint;
   if (!flags.trace.empty()) {
     ABSL_ASSIGN_OR_RETURN(TraceWriter trace,
                           TraceWriter::Open(flags.trace, spec));
     device.worker.trace = std::make_shared<TraceWriter>(std::move(trace));
   }
   device.worker.offload_dir = flags.offload_dir;
-  if (IsStore(flags.model)) device.worker.open_reader = &OpenStoreReader;
+  device.worker.open_reader = [&model](const ModelSpec& /*spec*/,
+                                       const WeightReader::Options& options) {
+    return model.OpenReader(options);
+  };
   ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
   Worker worker(spec, *device.transport, device.worker);
   const bool local = GetEnv(kLocalAddressVariable) == flags.coordinator;
@@ -224,7 +250,8 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   if (local && hello.backend == "cpu") {
     worker.LoadEarly(hello.instruction_sets.front());
   }
-  return RunSession({flags.coordinator, token, hello, tls_ca, local}, worker);
+  return Join(flags, model, {flags.coordinator, token, hello, tls_ca, local},
+              worker);
 }
 
 }  // namespace

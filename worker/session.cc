@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <atomic>
 #include <chrono>
 #include <limits>
 #include <memory>
@@ -62,7 +63,7 @@ std::shared_ptr<grpc::Channel> Connect(const SessionOptions& options) {
 class Watch {
  public:
   Watch(pb::Cluster::Stub& stub, grpc::ClientContext& context, Worker& worker)
-      : context_(context), stream_(stub.Watch(&context)) {
+      : context_(context), worker_(worker), stream_(stub.Watch(&context)) {
     sender_ = std::jthread([this, &worker] {
       while (stream_->Write(ToWire(worker.heartbeat())) &&
              !done_.WaitForNotificationWithTimeout(kHeartbeatPeriod)) {
@@ -72,8 +73,8 @@ class Watch {
       for (pb::Abort abort; stream_->Read(&abort);) {
         worker.OnAbort({abort.epoch()});
       }
-      // No abort can come any more, so no exchange may wait for one.
-      worker.OnAbort({std::numeric_limits<int64_t>::max()});
+      ended_ = true;
+      AbortIfCutOff();
     });
   }
 
@@ -82,8 +83,23 @@ class Watch {
     context_.TryCancel();
   }
 
+  void OnWelcome() {
+    welcomed_ = true;
+    AbortIfCutOff();
+  }
+
  private:
+  // When no abort can come any more, no exchange may wait for one. But a worker
+  // that was never welcomed may still have another session.
+  void AbortIfCutOff() {
+    if (!welcomed_ || !ended_) return;
+    worker_.OnAbort({std::numeric_limits<int64_t>::max()});
+  }
+
   grpc::ClientContext& context_;
+  Worker& worker_;
+  std::atomic<bool> welcomed_ = false;
+  std::atomic<bool> ended_ = false;
   const std::unique_ptr<grpc::ClientReaderWriter<pb::Heartbeat, pb::Abort>>
       stream_;
   absl::Notification done_;
@@ -111,7 +127,7 @@ SessionEnd RunSession(const SessionOptions& options, Worker& worker) {
     }
   }
   pb::Cluster::Stub stub(Connect(options));
-  const Watch watch(stub, watch_context, worker);
+  Watch watch(stub, watch_context, worker);
   const auto session = stub.Session(&session_context);
 
   // A failed write needs no handling, since the next read fails too.
@@ -122,6 +138,7 @@ SessionEnd RunSession(const SessionOptions& options, Worker& worker) {
     if (const auto* dismissal = std::get_if<Dismissal>(&command)) {
       return EndedByCoordinator(dismissal->status);
     }
+    if (std::holds_alternative<Welcome>(command)) watch.OnWelcome();
     const std::optional<Report> report = worker.Handle(command);
     if (!report) continue;
     session->Write(ToWire(*report));

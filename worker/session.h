@@ -26,7 +26,8 @@ struct SessionEnd {
 };
 
 // Joins the coordinator over gRPC, waiting for it if need be, and runs its
-// commands on the calling thread until the session ends.
+// commands on the calling thread until the session ends. A worker that was
+// dismissed before any welcome can have another.
 SessionEnd RunSession(const SessionOptions& options, Worker& worker);
 
 }  // namespace amoeba

@@ -9,18 +9,43 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "read_lease",
+    hdrs = ["read_lease.h"],
+    visibility = ["//visibility:private"],
+)
+
+cc_library(
+    name = "file_stamp",
+    srcs = ["file_stamp.cc"],
+    hdrs = ["file_stamp.h"],
+    deps = [
+        ":read_lease",
+        "//base:checksum",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
     name = "weight_reader",
     srcs = [
+        "borrower.cc",
         "cold_reads.cc",
         "cold_reads.h",
         "file_mapping.cc",
         "file_mapping.h",
+        "file_watch.cc",
+        "file_watch.h",
         "view_gatherer.cc",
         "view_gatherer.h",
         "weight_reader.cc",
     ],
-    hdrs = ["weight_reader.h"],
+    hdrs = [
+        "borrower.h",
+        "ready_expert.h",
+        "weight_reader.h",
+    ],
     deps = [
+        ":read_lease",
         "//base:tensor",
         "//kernels:backend",
         "//kernels:block_decode",
@@ -35,11 +60,13 @@ cc_test(
     name = "weight_reader_test",
     size = "small",
     srcs = [
+        "changed_file_test.cc",
         "view_gatherer_test.cc",
         "weight_reader_test.cc",
     ],
     tags = ["threads"],
     deps = [
+        ":file_stamp",
         ":weight_reader",
         "//cache/testing:fake_checkpoint",
         "//kernels/reference:backend",

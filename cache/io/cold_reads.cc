@@ -30,14 +30,14 @@ bool ColdReads::TryRead(const Range& range, std::byte* blocks) {
     stopped_ = true;
     return false;
   }
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   left_out_.push_back(range);
   return true;
 }
 
 std::optional<ColdReads::Range> ColdReads::TakeLeftOut(int64_t most_bytes) {
   stopped_ = true;
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   if (left_out_.empty()) return std::nullopt;
   Range& rest = left_out_.back();
   const Range taken = {rest.file, rest.begin,

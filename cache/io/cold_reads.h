@@ -4,12 +4,13 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "cache/io/weight_reader.h"
 
 namespace amoeba {
@@ -42,8 +43,8 @@ class ColdReads {
   const WeightReader::SystemCalls& calls_;
   std::vector<int> descriptors_;
   std::atomic<bool> stopped_ = false;
-  std::mutex mutex_;
-  std::vector<Range> left_out_;
+  absl::Mutex mutex_;
+  std::vector<Range> left_out_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace amoeba

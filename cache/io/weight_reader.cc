@@ -6,17 +6,18 @@
 #include <atomic>
 #include <cerrno>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/base/call_once.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
 #include "cache/io/cold_reads.h"
 #include "cache/io/file_mapping.h"
+#include "cache/io/file_watch.h"
 #include "cache/io/view_gatherer.h"
 #include "model/spec/dense_visitor.h"
 
@@ -78,6 +79,7 @@ class FileWeightReader final : public WeightReader {
         return absl::ErrnoToStatus(error, absl::StrCat("cannot open ", path));
       }
       descriptors_.push_back(descriptor);
+      ABSL_RETURN_IF_ERROR(watch_.Add(path, descriptor));
       mappings_.emplace_back(descriptor);
     }
     return absl::OkStatus();
@@ -129,12 +131,14 @@ class FileWeightReader final : public WeightReader {
   }
 
   const std::byte* Borrow(const WeightRef& weights) override {
-    return mappings_[weights.file].FindCached(weights.offset,
-                                              weights.shape.file_bytes());
+    const std::byte* bytes = mappings_[weights.file].FindCached(
+        weights.offset, weights.shape.file_bytes());
+    return bytes != nullptr && watch_.Freeze(weights.file) ? bytes : nullptr;
   }
 
   void ReturnBorrowed() override {
     for (const FileMapping& mapping : mappings_) mapping.Release();
+    watch_.Thaw();
   }
 
   bool CatchUp(std::span<std::byte> staging) override {
@@ -162,6 +166,14 @@ class FileWeightReader final : public WeightReader {
   // The start of `buffer` stands for the start of the block that holds `begin`.
   absl::Status ReadRange(int file, int64_t begin, int64_t end,
                          std::byte* buffer) {
+    absl::Status read = ReadUnchecked(file, begin, end, buffer);
+    // Afterwards, since a write marks a file before it changes any byte.
+    ABSL_RETURN_IF_ERROR(watch_.Check(file));
+    return read;
+  }
+
+  absl::Status ReadUnchecked(int file, int64_t begin, int64_t end,
+                             std::byte* buffer) {
     if (cold_ && !cold_->stopped() && mappings_[file].sees_cache() &&
         mappings_[file].FindCached(begin, end - begin) == nullptr &&
         cold_->TryRead({file, begin, end}, buffer)) {
@@ -196,7 +208,7 @@ class FileWeightReader final : public WeightReader {
   }
 
   void StopDirectReads(const std::string& refused_path) {
-    std::call_once(stopped_direct_, [&] {
+    absl::call_once(stopped_direct_, [&] {
       LOG(WARNING) << "The file system of " << refused_path
                    << " refuses direct reads; using buffered reads";
       for (const int descriptor : descriptors_) {
@@ -210,10 +222,11 @@ class FileWeightReader final : public WeightReader {
   const std::vector<std::string> paths_;
   const SystemCalls calls_;
   std::vector<int> descriptors_;
+  FileWatch watch_;
   std::deque<FileMapping> mappings_;
   std::optional<ColdReads> cold_;
   std::atomic<bool> direct_;
-  std::once_flag stopped_direct_;
+  absl::once_flag stopped_direct_;
   std::atomic<int64_t> bytes_read_ = 0;
 };
 

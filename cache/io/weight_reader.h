@@ -19,6 +19,9 @@ namespace amoeba {
 
 // Reads weights from a checkpoint's files, which it opens read-only. Safe to
 // use from any thread; each thread brings its own staging buffer.
+//
+// It only ever gives the weights that the files held when it opened them. Once
+// a file has been written to, every read of it fails.
 class WeightReader {
  public:
   // Where tests inject faults. Both report errors through `errno`.
@@ -69,7 +72,8 @@ class WeightReader {
                                   std::byte* blocks) = 0;
 
   // Returns `weights`, which is no view, where the page cache holds them, or
-  // null. Their pages count as this process's until `ReturnBorrowed`.
+  // null. Until `ReturnBorrowed`, their pages count as this process's, and
+  // whoever wants to write to their file waits.
   virtual const std::byte* Borrow(const WeightRef& /*weights*/) {
     return nullptr;
   }

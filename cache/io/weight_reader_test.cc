@@ -128,10 +128,10 @@ TEST_P(WeightReaderTest, ResumesShortAndInterruptedReads) {
 
 TEST_P(WeightReaderTest, NamesAFileThatWasTruncated) {
   const FakeCheckpoint checkpoint(1, 1, kSmall);
-  const auto reader = Open(checkpoint);
   const ExpertSpec& expert = checkpoint.expert(0, 0);
   std::filesystem::resize_file(checkpoint.path(),
                                expert.up.offset + kSmall.file_bytes() - 1);
+  const auto reader = Open(checkpoint);
   EXPECT_EQ(Load(checkpoint, *reader, expert.gate), absl::OkStatus());
   for (const WeightRef& weights : {expert.up, expert.down}) {
     EXPECT_THAT(Load(checkpoint, *reader, weights).message(),

@@ -1,7 +1,6 @@
 #include "cache/store/store_reader.h"
 
 #include <atomic>
-#include <cstring>
 #include <filesystem>
 #include <map>
 #include <string>
@@ -10,9 +9,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "base/file.h"
 #include "model/checkpoint/store_checkpoint.h"
 #include "model/checkpoint/store_layout.h"
+#include "model/checkpoint/store_manifest.h"
 
 namespace amoeba {
 namespace {
@@ -30,16 +29,15 @@ class StoreReader final : public WeightReader {
         start_(BeginStoreSum(stored)) {}
 
   absl::Status ReadSums(const std::vector<const WeightRef*>& weights) {
-    const size_t bytes = weights.size() * sizeof(uint64_t);
-    const absl::StatusOr<std::string> sums =
-        ReadFile(store_ / kStoreSums, static_cast<int64_t>(bytes));
+    const absl::StatusOr<std::vector<uint64_t>> sums = ReadStoreSums(store_);
     if (!sums.ok()) return DamagedStore(store_, sums.status().message());
-    if (sums->size() != bytes) {
-      return DamagedStore(store_, absl::StrCat(kStoreSums, " is truncated"));
+    if (sums->size() != weights.size()) {
+      return DamagedStore(
+          store_, absl::StrCat(kStoreSums, " has ", sums->size(),
+                               " checksums, but needs ", weights.size()));
     }
     for (size_t i = 0; i < weights.size(); ++i) {
-      std::memcpy(&entries_[weights[i]->offset].sum,
-                  sums->data() + i * sizeof(uint64_t), sizeof(uint64_t));
+      entries_[weights[i]->offset].sum = (*sums)[i];
     }
     return absl::OkStatus();
   }

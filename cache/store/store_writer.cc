@@ -6,12 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <atomic>
+#include <algorithm>
 #include <cerrno>
 #include <map>
 #include <string>
 #include <system_error>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -20,11 +19,10 @@
 #include "absl/strings/str_cat.h"
 #include "base/output_file.h"
 #include "base/sizes.h"
+#include "cache/store/stamped_model.h"
+#include "cache/store/store_matcher.h"
 #include "cache/store/store_reader.h"
-#include "kernels/block_decode.h"
-#include "kernels/block_encode.h"
 #include "model/checkpoint/fingerprint.h"
-#include "model/checkpoint/load_spec.h"
 #include "model/checkpoint/store_checkpoint.h"
 #include "model/checkpoint/store_layout.h"
 #include "model/checkpoint/store_manifest.h"
@@ -37,31 +35,6 @@ namespace fs = std::filesystem;
 
 // What is known of each of a store's `WeightsInOrder`: OK if it is whole.
 using Verdicts = std::vector<absl::Status>;
-
-// Calls `task` with each index below `count` and a staging buffer for `spec`,
-// on several threads, until it fails.
-absl::Status ForEachIndex(
-    size_t count, const ModelSpec& spec, const StoreOptions& options,
-    absl::FunctionRef<absl::Status(size_t, std::span<std::byte>)> task) {
-  const int64_t staging_bytes = WeightReader::StagingBytes(spec);
-  std::atomic<size_t> next = 0;
-  std::vector<absl::Status> results(options.threads);
-  const auto work = [&](int thread) {
-    std::vector<std::byte> staging(staging_bytes);
-    for (size_t i = next++; i < count; i = next++) {
-      if (thread == 0) options.on_progress(static_cast<float>(i) / count);
-      results[thread] = task(i, staging);
-      if (!results[thread].ok()) next = count;
-    }
-  };
-  {
-    std::vector<std::jthread> helpers;
-    for (int i = 1; i < options.threads; ++i) helpers.emplace_back(work, i);
-    work(0);
-  }
-  for (const absl::Status& result : results) ABSL_RETURN_IF_ERROR(result);
-  return absl::OkStatus();
-}
 
 Verdicts CheckWeights(const ModelSpec& stored, const StoreOptions& options) {
   const std::vector<const WeightRef*> weights = WeightsInOrder(stored);
@@ -79,63 +52,30 @@ Verdicts CheckWeights(const ModelSpec& stored, const StoreOptions& options) {
   return verdicts;
 }
 
-// Returns the checksum of what it wrote.
-absl::StatusOr<uint64_t> CopyMatrix(WeightReader& reader, const WeightRef& from,
-                                    std::span<std::byte> staging,
-                                    const OutputFile& file, const WeightRef& to,
-                                    Checksum sum) {
-  absl::Status status;
-  std::vector<float> values(to.shape.cols);
-  std::vector<std::byte> blocks;
-  const int64_t row_bytes = to.shape.row_bytes();
-  ABSL_RETURN_IF_ERROR(reader.Read(
-      from, staging,
-      [&](int first_row, const MatrixShape& piece, const std::byte* bytes) {
-        if (piece.type != to.shape.type) {
-          blocks.resize(piece.rows * row_bytes);
-          for (int row = 0; row < piece.rows && status.ok(); ++row) {
-            DecodeBlocks(piece.type, bytes + row * piece.row_bytes(), values);
-            if (!EncodeBlocks(to.shape.type, values,
-                              &blocks[row * row_bytes])) {
-              status = absl::InvalidArgumentError(absl::StrCat(
-                  "row ", first_row + row, " of the source's matrix at byte ",
-                  from.offset, " has a value that ",
-                  FormatOf(to.shape.type).name,
-                  " cannot hold. Leave out --quantize"));
-            }
-          }
-          bytes = blocks.data();
-        }
-        const std::span part(bytes, piece.rows * row_bytes);
-        sum.Add(part);
-        status.Update(file.Write(to.offset + first_row * row_bytes, part));
-      }));
-  ABSL_RETURN_IF_ERROR(status);
-  return sum.value();
-}
-
 // Brings one store to its end. Its caller holds the store's lock.
 class StoreWriter {
  public:
-  StoreWriter(const ModelSpec& source, SourceSettings settings, fs::path store,
+  StoreWriter(const StampedModel& source, std::string name,
+              SourceSettings settings, fs::path store,
               const StoreOptions& options)
       : source_(source),
         options_(options),
         store_(std::move(store)),
-        stored_(LayOutStore(source, options.bits, store_)),
+        stored_(LayOutStore(source.spec(), options.bits, store_)),
         weights_(WeightsInOrder(stored_)),
         files_(std::move(settings.files)),
-        manifest_{.source = source.fingerprint,
+        manifest_{.source = source.id().fingerprint,
                   .bits = options.bits,
                   .bytes = StoredBytes(stored_) + SumsBytes(),
-                  .tensors = std::move(settings.tensors)} {
-    for (const auto& [name, contents] : files_) {
-      manifest_.files[name] = Checksum::Of(contents);
+                  .tensors = std::move(settings.tensors),
+                  .name = std::move(name)} {
+    for (const auto& [file, contents] : files_) {
+      manifest_.files[file] = Checksum::Of(contents);
       manifest_.bytes += std::ssize(contents);
     }
   }
 
-  absl::StatusOr<PreparedStore> Run() {
+  absl::StatusOr<PreparedStore> Run(StoreMatcher& matcher) {
     const absl::StatusOr<StoreManifest> old = ReadManifest(store_);
     if (absl::IsUnimplemented(old.status())) return old.status();
     if (old.ok() && StoreName(old->source, old->bits) != stored_.fingerprint) {
@@ -143,33 +83,73 @@ class StoreWriter {
           store_.string(), " holds another model's store, whose name is ",
           StoreName(old->source, old->bits), ". Rename or delete it."));
     }
+    std::error_code ignored;
+    bool sums_are_ours = !fs::exists(store_ / kStoreSums, ignored);
+    if (old.ok() && !sums_are_ours) {
+      ABSL_ASSIGN_OR_RETURN(sums_are_ours,
+                            matcher.HasSumsOfSource({store_, *old}));
+    }
+    // Otherwise, a run after an interruption must not trust them either.
+    if (sums_are_ours) manifest_.stamp = source_.id().stamp;
+    ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> missing,
+                          FindMissing(sums_are_ours));
     PreparedStore result = {store_, StoredBytes(stored_)};
-    const Verdicts verdicts = CheckWeights(stored_, options_);
-    std::vector<size_t> missing;
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      if (verdicts[i].ok()) continue;
-      missing.push_back(i);
+    for (const size_t i : missing) {
       result.bytes_written += weights_[i]->shape.file_bytes();
     }
-    if (missing.empty() && old.ok() && old->files == manifest_.files &&
-        LoadStore(store_).ok()) {
-      return result;
+    if (!missing.empty() || !old.ok() || old->files != manifest_.files ||
+        !LoadStore(store_, *old).ok()) {
+      ABSL_RETURN_IF_ERROR(Write(missing)).SetAppend()
+          << ". The store " << store_.string() << " needs "
+          << FormatSize(manifest_.bytes) << " (" << manifest_.bytes
+          << " bytes) in all.";
+    } else if (old->stamp != source_.id().stamp ||
+               old->name != manifest_.name) {
+      ABSL_RETURN_IF_ERROR(Seal());
     }
-    ABSL_RETURN_IF_ERROR(Write(missing)).SetAppend()
-        << ". The store " << store_.string() << " needs "
-        << FormatSize(manifest_.bytes) << " (" << manifest_.bytes
-        << " bytes) in all.";
     return result;
   }
 
  private:
   int64_t SumsBytes() const { return std::ssize(weights_) * sizeof(uint64_t); }
 
+  // The matrices that are absent, damaged or not the source's.
+  absl::StatusOr<std::vector<size_t>> FindMissing(bool sums_are_ours) const {
+    const Verdicts verdicts = CheckWeights(stored_, options_);
+    std::vector<uint64_t> found;
+    std::vector<uint64_t> wanted;
+    if (!sums_are_ours && std::ranges::any_of(verdicts, &absl::Status::ok)) {
+      ABSL_ASSIGN_OR_RETURN(const auto reader, source_.OpenReader({}));
+      ABSL_ASSIGN_OR_RETURN(wanted,
+                            SumSource(source_.spec(), *reader, options_));
+      ABSL_ASSIGN_OR_RETURN(found, ReadStoreSums(store_));
+    }
+    found.resize(weights_.size());
+    wanted.resize(weights_.size());
+    std::vector<size_t> missing;
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      if (!verdicts[i].ok() || found[i] != wanted[i]) missing.push_back(i);
+    }
+    return missing;
+  }
+
   absl::Status Write(const std::vector<size_t>& missing) {
     ABSL_RETURN_IF_ERROR(CheckRoom());
     ABSL_RETURN_IF_ERROR(WriteManifest(store_, manifest_));
     ABSL_RETURN_IF_ERROR(WriteSettings());
-    ABSL_RETURN_IF_ERROR(WriteWeights(missing));
+    // Even opening whole weights would stop a server that reads them.
+    if (std::error_code ignored;
+        !missing.empty() ||
+        std::cmp_not_equal(fs::file_size(store_ / kStoreWeights, ignored),
+                           StoredBytes(stored_))) {
+      ABSL_RETURN_IF_ERROR(WriteWeights(missing));
+    }
+    return Seal();
+  }
+
+  absl::Status Seal() {
+    manifest_.stamp = source_.id().stamp;
+    ABSL_ASSIGN_OR_RETURN(manifest_.digest, DigestOfStore(store_));
     ABSL_ASSIGN_OR_RETURN(manifest_.seal, Fingerprint(stored_));
     return WriteManifest(store_, manifest_);
   }
@@ -201,28 +181,33 @@ class StoreWriter {
   // The sums are also the record of progress. They may reach the disk before
   // their matrices do, since resuming checks each.
   absl::Status WriteWeights(const std::vector<size_t>& missing) const {
-    ABSL_ASSIGN_OR_RETURN(const auto reader, WeightReader::Open(source_, {}));
+    ABSL_ASSIGN_OR_RETURN(const auto reader, source_.OpenReader({}));
     ABSL_ASSIGN_OR_RETURN(const auto sums,
                           OutputFile::Open(store_ / kStoreSums, SumsBytes()));
     ABSL_ASSIGN_OR_RETURN(
         const auto file,
         OutputFile::Open(store_ / kStoreWeights, StoredBytes(stored_)));
-    const std::vector<const WeightRef*> originals = WeightsInOrder(source_);
+    const std::vector<const WeightRef*> originals =
+        WeightsInOrder(source_.spec());
     ABSL_RETURN_IF_ERROR(ForEachIndex(
-        missing.size(), source_, options_,
+        missing.size(), source_.spec(), options_,
         [&](size_t task, std::span<std::byte> staging) -> absl::Status {
           const size_t i = missing[task];
+          const WeightRef& to = *weights_[i];
+          const auto write = [&](int64_t at, std::span<const std::byte> part) {
+            return file->Write(to.offset + at, part);
+          };
           ABSL_ASSIGN_OR_RETURN(
               const uint64_t sum,
-              CopyMatrix(*reader, *originals[i], staging, *file, *weights_[i],
-                         BeginStoreSum(stored_)));
+              ConvertMatrix(*reader, *originals[i], staging, to.shape.type,
+                            BeginStoreSum(stored_), write));
           return sums->Write(i * sizeof sum, std::as_bytes(std::span(&sum, 1)));
         }));
     ABSL_RETURN_IF_ERROR(file->Sync());
     return sums->Sync();
   }
 
-  const ModelSpec& source_;
+  const StampedModel& source_;
   const StoreOptions& options_;
   const fs::path store_;
   const ModelSpec stored_;
@@ -252,16 +237,29 @@ absl::StatusOr<int> LockStore(const fs::path& store) {
 }  // namespace
 
 absl::StatusOr<PreparedStore> PrepareStore(const fs::path& checkpoint,
+                                           const std::string& name,
                                            const fs::path& offload_dir,
                                            const StoreOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const ModelSpec source, LoadSpec(checkpoint));
+  ABSL_ASSIGN_OR_RETURN(const StampedModel source,
+                        StampedModel::Load(checkpoint));
   ABSL_ASSIGN_OR_RETURN(SourceSettings settings,
                         ReadSourceSettings(checkpoint));
-  const fs::path store =
-      offload_dir / StoreName(source.fingerprint, options.bits);
-  ABSL_ASSIGN_OR_RETURN(const int lock, LockStore(store));
-  const absl::Cleanup unlocker = [lock] { close(lock); };
-  return StoreWriter(source, std::move(settings), store, options).Run();
+  StoreMatcher matcher(source, offload_dir, options);
+  ABSL_ASSIGN_OR_RETURN(const auto found, matcher.Find());
+  fs::path store = found ? found->path : matcher.first_place();
+  ABSL_ASSIGN_OR_RETURN(int lock, LockStore(store));
+  const absl::Cleanup unlocker = [&lock] { close(lock); };
+  // Only now, since another writer may just have finished it.
+  ABSL_ASSIGN_OR_RETURN(const bool taken, matcher.HoldsOtherWeights(store));
+  if (taken) {
+    LOG(WARNING) << store.string() << " holds other weights of this model, "
+                 << "and is kept. Delete it if nothing needs them.";
+    ABSL_ASSIGN_OR_RETURN(store, matcher.SecondPlace());
+    close(std::exchange(lock, -1));
+    ABSL_ASSIGN_OR_RETURN(lock, LockStore(store));
+  }
+  return StoreWriter(source, name, std::move(settings), store, options)
+      .Run(matcher);
 }
 
 absl::StatusOr<PreparedStore> CheckStore(const fs::path& store,

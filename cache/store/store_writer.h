@@ -3,18 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
+#include <string>
 
 #include "absl/status/statusor.h"
+#include "cache/store/source_sums.h"
 
 namespace amoeba {
-
-struct StoreOptions {
-  int bits = 0;  // 8 or 4; 0 keeps the source's types.
-  int threads = 1;
-  // Gets the share that is done of the checking, and then of the writing.
-  std::function<void(float)> on_progress = [](float) {};
-};
 
 struct PreparedStore {
   std::filesystem::path path;
@@ -22,11 +16,12 @@ struct PreparedStore {
   int64_t bytes_written = 0;  // Of those, by this call.
 };
 
-// Makes the store of `checkpoint` in the folder `offload_dir` whole: writes
-// every matrix that does not have its checksum yet, which also resumes and
-// repairs. Waits for any other writer of the same store.
+// Makes the store of `checkpoint`, which its user calls `name`, in the folder
+// `offload_dir` whole: writes every matrix that does not have the checksum of
+// the source's yet, which also resumes and repairs. Waits for any other writer
+// of the same store, and leaves a finished store of other weights alone.
 absl::StatusOr<PreparedStore> PrepareStore(
-    const std::filesystem::path& checkpoint,
+    const std::filesystem::path& checkpoint, const std::string& name,
     const std::filesystem::path& offload_dir, const StoreOptions& options);
 
 // Checks every sum of a finished store.

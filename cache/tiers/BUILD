@@ -8,8 +8,6 @@ package(default_visibility = [
 cc_library(
     name = "expert_cache",
     srcs = [
-        "borrower.cc",
-        "borrower.h",
         "device_cache.cc",
         "expert_cache.cc",
     ],

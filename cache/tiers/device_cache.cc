@@ -218,13 +218,13 @@ void DeviceCache::PublishCounts() {
   counts_.resident = table_.resident();
   counts_.leased = table_.leased();
   counts_.evictions = table_.evictions();
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   published_ = counts_;
 }
 
 CacheStats DeviceCache::stats() const {
   const CacheStats host = host_->stats();
-  const std::lock_guard lock(mutex_);
+  const absl::MutexLock lock(mutex_);
   CacheStats stats = published_;
   stats.leased += host.leased;
   stats.bytes_read = host.bytes_read;

@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "cache/policy/eviction_policy.h"
 #include "cache/policy/slot_table.h"
 #include "cache/tiers/expert_cache.h"
@@ -115,8 +116,8 @@ class DeviceCache final : public ExpertCache {
   std::vector<ReadyExpert> to_copy_;
   std::vector<ReadyExpert> to_keep_;
 
-  mutable std::mutex mutex_;
-  CacheStats published_;  // For other threads.
+  mutable absl::Mutex mutex_;
+  CacheStats published_ ABSL_GUARDED_BY(mutex_);  // For other threads.
 };
 
 }  // namespace amoeba

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -14,13 +12,15 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "base/round.h"
+#include "cache/io/borrower.h"
 #include "cache/policy/eviction_policy.h"
 #include "cache/policy/expert_sizes.h"
 #include "cache/policy/load_queue.h"
 #include "cache/policy/prefetcher.h"
 #include "cache/policy/slot_table.h"
-#include "cache/tiers/borrower.h"
 #include "cache/tiers/slot_layout.h"
 
 namespace amoeba {
@@ -61,16 +61,16 @@ class ThreadedExpertCache final : public ExpertCache {
 
   ~ThreadedExpertCache() override {
     Quiesce();
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     stopping_ = true;
-    work_.notify_all();
+    work_.SignalAll();
   }
 
   void Request(int layer, std::span<const ExpertDemand> demands) override {
     ReleaseFinished();
     borrower_.ReturnAll();
     BorrowWhileFilling(layer, demands);
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     DropRequest();
     policy_.Observe(layer, demands);
     for (const ExpertDemand& demand : demands) {
@@ -96,7 +96,7 @@ class ThreadedExpertCache final : public ExpertCache {
   bool prefetches() const override { return may_prefetch_ && !shard_fits_; }
 
   void Prefetch(int layer, std::span<const ExpertVotes> likely) override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     prefetcher_.TakeVotes(layer, likely);
     queue_.SetGuesses(prefetcher_.guesses());
     WakeReader();
@@ -105,7 +105,7 @@ class ThreadedExpertCache final : public ExpertCache {
   absl::Status Run(WaveRunner run_wave) override {
     absl::Status status = RunWaves(run_wave);
     if (!status.ok()) {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       DropRequest();
     }
     return status;
@@ -113,11 +113,11 @@ class ThreadedExpertCache final : public ExpertCache {
 
   void Quiesce() override {
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       DropRequest();
       if (std::exchange(hurrying_, false)) {
         background_resumes_ = Clock::now() + kBackgroundPause;
-        work_.notify_one();
+        work_.Signal();
       }
     }
     for (const Running& running : running_) running.done->Synchronize();
@@ -126,7 +126,7 @@ class ThreadedExpertCache final : public ExpertCache {
   }
 
   void SetShard(const Placement& placement, int rank) override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     std::deque<ExpertId> shard;
     for (int layer = 0; layer < layers(); ++layer) {
       const std::vector<int32_t>& owners = placement.owners[layer];
@@ -144,16 +144,16 @@ class ThreadedExpertCache final : public ExpertCache {
     queue_.SetBackground(std::move(shard));
     background_resumes_ = Clock::now() + kBackgroundPause;
     catching_up_ = true;
-    work_.notify_one();
+    work_.Signal();
   }
 
   std::vector<HotExpert> HotSet() const override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return table_.HotSet();
   }
 
   void Warm(std::span<const HotExpert> hot) override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     for (const HotExpert& expert :
          hot.first(std::min(hot.size(), static_cast<size_t>(table_.slots())))) {
       policy_.Recall(expert);
@@ -162,7 +162,7 @@ class ThreadedExpertCache final : public ExpertCache {
   }
 
   CacheStats stats() const override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     CacheStats stats = counts_;
     stats.slots = table_.slots();
     stats.resident = table_.resident();
@@ -202,13 +202,15 @@ class ThreadedExpertCache final : public ExpertCache {
     for (const ExpertDemand& demand : demands) {
       const ExpertId id{layer, demand.expert};
       {
-        const std::lock_guard lock(mutex_);
+        const absl::MutexLock lock(mutex_);
         if (!IsFilling()) return;
         if (table_.Contains(id)) continue;
         hurrying_ = true;
         background_resumes_ = Clock::now() + kBackgroundPause;
       }
-      borrower_.Borrow(id, LayoutOf(id));
+      if (LayoutOf(id).plain) {
+        borrower_.Borrow(id.expert, spec_.layers[layer].ffn.experts[id.expert]);
+      }
     }
   }
 
@@ -224,7 +226,7 @@ class ThreadedExpertCache final : public ExpertCache {
       ABSL_ASSIGN_OR_RETURN(const std::shared_ptr<Event> done, run_wave(wave_));
       {
         // Readers have only appended to `ready_` since the wave was chosen.
-        const std::lock_guard lock(mutex_);
+        const absl::MutexLock lock(mutex_);
         const std::span<const Lease> leases(ready_.data(), wave_.size());
         for (const Lease& lease : leases) {
           running_.push_back({lease, done});
@@ -238,16 +240,16 @@ class ThreadedExpertCache final : public ExpertCache {
 
   // Fills `wave_` from the front of `ready_`, or empties it if all have run.
   absl::Status AwaitWave() {
-    std::unique_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     while (error_.ok() && ready_.empty() && missing_ > 0) {
       if (queue_.short_of_slots() && !running_.empty()) {
-        lock.unlock();
+        mutex_.unlock();
         running_.front().done->Synchronize();
         ReleaseFinished();
-        lock.lock();
+        mutex_.lock();
       } else {
         const auto start = Clock::now();
-        arrival_.wait(lock);
+        arrival_.Wait(&mutex_);
         counts_.stall_micros +=
             (Clock::now() - start) / std::chrono::microseconds(1);
       }
@@ -276,7 +278,7 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     if (end == running_.begin()) return;
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       for (auto it = running_.begin(); it != end; ++it) {
         table_.Release(it->lease);
       }
@@ -298,13 +300,13 @@ class ThreadedExpertCache final : public ExpertCache {
 
   // Needs `mutex_`. A reader that finds work wakes the next.
   void WakeReader() {
-    if (queue_.has_waiting()) work_.notify_one();
+    if (queue_.has_waiting()) work_.Signal();
   }
 
   void ReadLoop(int64_t staging_bytes) {
     const auto staging =
         std::make_unique_for_overwrite<std::byte[]>(staging_bytes);
-    std::unique_lock lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     while (!stopping_) {
       const bool paused = Clock::now() < background_resumes_;
       const bool catch_up = catching_up_ && !hurrying_;
@@ -312,15 +314,16 @@ class ThreadedExpertCache final : public ExpertCache {
           queue_.Take(/*background=*/!paused && !catch_up);
       if (!read) {
         if (paused) {
-          work_.wait_until(lock, Clock::time_point(background_resumes_));
+          work_.WaitWithTimeout(
+              &mutex_, absl::FromChrono(background_resumes_ - Clock::now()));
         } else if (catch_up) {
-          lock.unlock();
+          mutex_.unlock();
           const bool more =
               reader_.CatchUp(std::span(staging.get(), staging_bytes));
-          lock.lock();
+          mutex_.lock();
           catching_up_ &= more;
         } else {
-          work_.wait(lock);
+          work_.Wait(&mutex_);
         }
         continue;
       }
@@ -332,7 +335,7 @@ class ThreadedExpertCache final : public ExpertCache {
         prefetcher_.CountRead(read->id, weights.shape.file_bytes());
       }
       WakeReader();
-      lock.unlock();
+      mutex_.unlock();
       const absl::Status status =
           layout.plain
               ? reader_.ReadBlocks(
@@ -341,7 +344,7 @@ class ThreadedExpertCache final : public ExpertCache {
                     .Load(weights, backend_,
                           std::span(staging.get(), staging_bytes), to)
                     .status();
-      lock.lock();
+      mutex_.lock();
       if (status.ok()) counts_.bytes_read += weights.shape.file_bytes();
       if (const auto outcome = queue_.Finish(*read, status)) Deliver(*outcome);
     }
@@ -352,7 +355,7 @@ class ThreadedExpertCache final : public ExpertCache {
     --missing_;
     if (outcome.ok()) ready_.push_back(*outcome);
     error_.Update(outcome.status());
-    arrival_.notify_one();
+    arrival_.Signal();
   }
 
   const ModelSpec& spec_;
@@ -367,9 +370,9 @@ class ThreadedExpertCache final : public ExpertCache {
   Borrower borrower_;
   std::vector<Running> running_;  // Oldest first.
 
-  mutable std::mutex mutex_;  // Guards the rest.
-  std::condition_variable work_;
-  std::condition_variable arrival_;
+  mutable absl::Mutex mutex_;  // Guards the rest.
+  absl::CondVar work_;
+  absl::CondVar arrival_;
   EvictionPolicy policy_;
   SlotTable table_;
   LoadQueue queue_;

@@ -8,6 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "cache/io/ready_expert.h"
 #include "cache/io/weight_reader.h"
 #include "cache/policy/expert_id.h"
 #include "kernels/backend.h"
@@ -15,11 +16,6 @@
 #include "model/spec/model_spec.h"
 
 namespace amoeba {
-
-struct ReadyExpert {
-  int32_t expert = 0;
-  ExpertWeights weights;
-};
 
 // Keeps experts in a fixed number of slots, and loads the others from the
 // checkpoint on reader threads of its own. One thread drives it; `stats` may be

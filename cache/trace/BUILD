@@ -18,6 +18,7 @@ cc_library(
     ],
     deps = [
         "//base:json",
+        "//base:sizes",
         "//cache/policy:bookkeeping",
         "//cache/policy:expert_sizes",
         "//model/spec:model_spec",

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <limits>
 #include <map>
 #include <system_error>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/json.h"
+#include "base/sizes.h"
 #include "cache/policy/expert_sizes.h"
 
 namespace amoeba {
@@ -166,8 +168,10 @@ absl::StatusOr<Trace> ParseTrace(std::string_view text, std::string_view name) {
 }
 
 absl::StatusOr<TraceWriter> TraceWriter::Open(const std::filesystem::path& path,
-                                              const ModelSpec& spec) {
+                                              const ModelSpec& spec,
+                                              int64_t max_bytes) {
   TraceWriter writer;
+  writer.max_bytes_ = max_bytes;
   writer.path_ = path;
   const std::string meta = MetaLine(spec) + '\n';
   std::ifstream old(path);
@@ -178,15 +182,15 @@ absl::StatusOr<TraceWriter> TraceWriter::Open(const std::filesystem::path& path,
         writer.path_,
         " exists, and is not a trace of this model. Name another file."));
   }
-  uintmax_t whole_bytes = start.size();
-  std::string line;
-  for (; std::getline(old, line) && !old.eof(); ++writer.step_) {
-    whole_bytes += line.size() + 1;
+  writer.bytes_ = std::ssize(meta);
+  constexpr auto kAnyLength = std::numeric_limits<std::streamsize>::max();
+  for (; old.ignore(kAnyLength, '\n').good(); ++writer.step_) {
+    writer.bytes_ += old.gcount();
   }
-  // A full disk or a kill may have cut the last step short.
-  if (old.eof() && !line.empty()) {
+  // A kill may have cut the last step short.
+  if (old.gcount() > 0) {
     std::error_code error;
-    std::filesystem::resize_file(path, whole_bytes, error);
+    std::filesystem::resize_file(path, writer.bytes_, error);
     if (error) {
       return absl::ErrnoToStatus(error.value(),
                                  absl::StrCat("cannot write ", writer.path_));
@@ -202,6 +206,7 @@ absl::StatusOr<TraceWriter> TraceWriter::Open(const std::filesystem::path& path,
 }
 
 void TraceWriter::Add(int layer, std::span<const int32_t> choices) {
+  if (!file_.is_open()) return;
   std::map<int32_t, int32_t> counts;
   for (const int32_t expert : choices) {
     if (expert >= 0) ++counts[expert];
@@ -218,15 +223,31 @@ void TraceWriter::Add(int layer, std::span<const int32_t> choices) {
 }
 
 void TraceWriter::EndStep() {
+  if (!file_.is_open()) return;
   std::string line =
-      absl::StrCat("{\"step\":", step_++, ",\"routed\":{", routed_, "}");
+      absl::StrCat("{\"step\":", step_, ",\"routed\":{", routed_, "}");
   if (!rows_.empty()) absl::StrAppend(&line, ",\"rows\":{", rows_, "}");
+  line += "}\n";
   routed_.clear();
   rows_.clear();
-  if (file_.good() && !(file_ << line + "}\n").flush()) {
-    PLOG(WARNING) << "The trace ends here, since " << path_
-                  << " cannot be written";
+  if (bytes_ + std::ssize(line) > max_bytes_) {
+    Stop(absl::StrCat("it has reached its limit of ", FormatSize(max_bytes_),
+                      ". Name another file to record more"));
+  } else if (!(file_ << line).flush()) {
+    Stop(absl::ErrnoToStatus(errno, "it cannot be written").message());
+    // So that the steps before it can still be replayed.
+    std::error_code ignored;
+    std::filesystem::resize_file(path_, bytes_, ignored);
+  } else {
+    bytes_ += std::ssize(line);
+    ++step_;
   }
+}
+
+void TraceWriter::Stop(std::string_view cause) {
+  LOG(WARNING) << "The trace " << path_ << " ends after " << step_
+               << " steps, since " << cause;
+  file_.close();
 }
 
 }  // namespace amoeba

@@ -47,18 +47,25 @@ absl::StatusOr<Trace> ParseTrace(std::string_view text, std::string_view name);
 class TraceWriter {
  public:
   // Adds to a trace that is there already, as after a restart, in place of any
-  // unfinished last line. Refuses any other file that is not empty.
+  // unfinished last line. Refuses any other file that is not empty. The file
+  // never grows past `max_bytes`.
   static absl::StatusOr<TraceWriter> Open(const std::filesystem::path& path,
-                                          const ModelSpec& spec);
+                                          const ModelSpec& spec,
+                                          int64_t max_bytes = kMaxTraceBytes);
 
   // `choices` has the experts of all rows. Negative ones are left out.
   void Add(int layer, std::span<const int32_t> choices);
-  // Writes the step's line. After a failure, it warns once and writes no more.
+  // Writes the step's line. If that fails or does not fit, it warns once and
+  // writes no more.
   void EndStep();
 
  private:
+  void Stop(std::string_view cause);
+
   std::string path_;
-  std::ofstream file_;
+  std::ofstream file_;  // Closed once the trace has ended.
+  int64_t bytes_ = 0;   // Of its whole lines.
+  int64_t max_bytes_ = 0;
   int64_t step_ = 0;
   std::string routed_;
   std::string rows_;

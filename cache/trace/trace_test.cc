@@ -108,6 +108,24 @@ TEST(TraceWriterTest, WritesOverAStepThatWasCutShort) {
   EXPECT_EQ(ParseTrace(text, path).value().steps, 2);
 }
 
+TEST(TraceWriterTest, EndsWithTheLastWholeStepThatFitsEvenAfterARestart) {
+  const std::string path = testing::TempDir() + "/full.jsonl";
+  constexpr int64_t kLimit = 1000;
+  for (int run = 0; run < 2; ++run) {
+    TraceWriter writer = TraceWriter::Open(path, {}, kLimit).value();
+    for (int step = 0; step < 100; ++step) {
+      writer.Add(0, std::array{0});
+      writer.EndStep();
+    }
+  }
+  const std::string text = ReadFile(path, kLimit).value();
+  const int64_t steps = ParseTrace(text, path).value().steps;
+  const std::string last =
+      "{\"step\":" + std::to_string(steps - 1) + ",\"routed\":{\"0\":[0]}}\n";
+  EXPECT_TRUE(text.ends_with(last)) << text;
+  EXPECT_GT(std::ssize(text + last), kLimit);
+}
+
 TEST(TraceWriterTest, RefusesAFolder) {
   EXPECT_THAT(TraceWriter::Open(testing::TempDir(), {}).status().message(),
               HasSubstr("cannot write"));

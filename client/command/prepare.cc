@@ -51,10 +51,11 @@ absl::StatusOr<fs::path> Store(const fs::path& model,
       // Two at least, so that the disk works while a matrix is converted.
       .threads = options.threads.value_or(std::max(UsableCores(), 2)),
       .on_progress = [&bar](float share) { bar.Show(share); }};
-  ABSL_ASSIGN_OR_RETURN(const PreparedStore store,
-                        options.offload_dir
-                            ? PrepareStore(model, *options.offload_dir, how)
-                            : CheckStore(model, how));
+  ABSL_ASSIGN_OR_RETURN(
+      const PreparedStore store,
+      options.offload_dir
+          ? PrepareStore(model, options.model, *options.offload_dir, how)
+          : CheckStore(model, how));
   bar.Erase();
   std::cerr << "The store is whole: " << FormatSize(store.bytes)
             << " of weights, " << FormatSize(store.bytes_written)

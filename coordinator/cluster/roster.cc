@@ -27,7 +27,13 @@ absl::Status Roster::Admit(WorkerId id, const Hello& hello, absl::Time now) {
     return Refusal("its build is ", hello.build, ", but the coordinator's is ",
                    options_.build, ". Run the same build on every machine.");
   }
-  if (hello.model_fingerprint != options_.model_fingerprint) {
+  if (options_.check_weights) {
+    const absl::Status verdict =
+        options_.check_weights(hello.model_fingerprint);
+    if (!verdict.ok()) {
+      return {verdict.code(), Refusal(verdict.message()).message()};
+    }
+  } else if (hello.model_fingerprint != options_.model_fingerprint) {
     return Refusal("it has other weights. Its model's fingerprint is ",
                    hello.model_fingerprint, ", but the served model's is ",
                    options_.model_fingerprint,

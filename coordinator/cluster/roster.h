@@ -1,9 +1,11 @@
 #ifndef AMOEBA_COORDINATOR_CLUSTER_ROSTER_H_
 #define AMOEBA_COORDINATOR_CLUSTER_ROSTER_H_
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -27,6 +29,10 @@ struct Member {
   absl::Time progressed_at;
 };
 
+// Judges a `Hello::model_fingerprint`, without blocking. Errors speak of the
+// worker as "it".
+using WeightsCheck = std::function<absl::Status(std::string_view)>;
+
 // "worker HOST (pid N)", for messages.
 std::string WorkerName(const Hello& hello);
 
@@ -45,6 +51,8 @@ class Roster {
     int max_seq_length = 0;  // 0 is the most that every founder can hold.
     PageLayout layout;
     bool has_encoder = false;
+    // If set, it decides in place of `model_fingerprint`.
+    WeightsCheck check_weights;
   };
 
   explicit Roster(Options options) : options_(std::move(options)) {}

@@ -10,6 +10,16 @@ package(default_visibility = [
 ])
 
 cc_library(
+    name = "weights_id",
+    srcs = ["weights_id.cc"],
+    hdrs = ["weights_id.h"],
+    deps = [
+        "//base:checksum",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
     name = "load_spec",
     srcs = [
         "fingerprint.cc",
@@ -30,6 +40,7 @@ cc_library(
         "store_manifest.h",
     ],
     deps = [
+        ":weights_id",
         "//base:checksum",
         "//base:file",
         "//base:json",

@@ -116,6 +116,13 @@ absl::StatusOr<ModelSpec> Describe(const fs::path& store,
                                             error ? 0 : bytes,
                                             " bytes, but needs ", needed));
   }
+  ABSL_ASSIGN_OR_RETURN(const std::string digest, DigestOfStore(store));
+  // The seal covers the settings too, and some are now read otherwise than when
+  // stores had no digest. Each matrix is still held to its checksum.
+  if (manifest.digest.empty()) return spec;
+  if (digest != manifest.digest) {
+    return absl::DataLossError(absl::StrCat(kStoreSums, " has changed"));
+  }
   // This also refuses a layout that is not the one this build would write.
   ABSL_ASSIGN_OR_RETURN(const std::string seal, Fingerprint(spec));
   if (seal == manifest.seal) return spec;
@@ -134,13 +141,18 @@ absl::StatusOr<ModelSpec> LoadStore(const fs::path& store) {
   const absl::StatusOr<StoreManifest> manifest = ReadManifest(store);
   if (absl::IsUnimplemented(manifest.status())) return manifest.status();
   if (!manifest.ok()) return DamagedStore(store, manifest.status().message());
-  if (manifest->seal.empty()) {
+  return LoadStore(store, *manifest);
+}
+
+absl::StatusOr<ModelSpec> LoadStore(const fs::path& store,
+                                    const StoreManifest& manifest) {
+  if (manifest.seal.empty()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "the store ", store.string(), " is unfinished. It needs ",
-        FormatSize(manifest->bytes), " (", manifest->bytes,
+        FormatSize(manifest.bytes), " (", manifest.bytes,
         " bytes) in all. Run `amoeba prepare` again to resume it."));
   }
-  absl::StatusOr<ModelSpec> spec = Describe(store, *manifest);
+  absl::StatusOr<ModelSpec> spec = Describe(store, manifest);
   if (!spec.ok()) return DamagedStore(store, spec.status().message());
   return spec;
 }

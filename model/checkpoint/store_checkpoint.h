@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "model/checkpoint/store_manifest.h"
 #include "model/formats/stored_tensor.h"
 #include "model/spec/model_spec.h"
 
@@ -27,6 +28,9 @@ absl::StatusOr<SourceSettings> ReadSourceSettings(
 // Describes a finished store. Checks its settings in full, but of its weights
 // only their size and a sample.
 absl::StatusOr<ModelSpec> LoadStore(const std::filesystem::path& store);
+// For a caller that has read its manifest already.
+absl::StatusOr<ModelSpec> LoadStore(const std::filesystem::path& store,
+                                    const StoreManifest& manifest);
 
 absl::Status DamagedStore(const std::filesystem::path& store,
                           std::string_view cause);

@@ -1,11 +1,15 @@
 #include "model/checkpoint/store_manifest.h"
 
+#include <cstring>
 #include <system_error>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "base/file.h"
 #include "base/json.h"
 #include "base/output_file.h"
+#include "model/checkpoint/store_layout.h"
+#include "model/checkpoint/weights_id.h"
 
 namespace amoeba {
 namespace {
@@ -14,6 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kName = "amoeba-store.json";
 constexpr int kVersion = 1;
+constexpr int64_t kMaxSumsBytes = int64_t{64} << 20;
 
 }  // namespace
 
@@ -38,7 +43,11 @@ absl::StatusOr<StoreManifest> ReadManifest(const fs::path& store) {
                        ", but this Amoeba reads version ", kVersion,
                        ". Delete it and run `amoeba prepare` again."));
     }
-    return json.get<StoreManifest>();
+    auto manifest = json.get<StoreManifest>();
+    manifest.name = json.value("name", "");
+    manifest.stamp = json.value("stamp", "");
+    manifest.digest = json.value("digest", "");
+    return manifest;
   } catch (const Json::exception& error) {
     return absl::DataLossError(absl::StrCat(path.string(), ": ", error.what()));
   }
@@ -48,10 +57,29 @@ absl::Status WriteManifest(const fs::path& store,
                            const StoreManifest& manifest) {
   Json json = manifest;
   json["version"] = kVersion;
+  json["name"] = manifest.name;
+  json["stamp"] = manifest.stamp;
+  json["digest"] = manifest.digest;
   // A tensor that no family uses may have any bytes for a name.
   return ReplaceFile(
       store / kName,
       json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+absl::StatusOr<std::vector<uint64_t>> ReadStoreSums(const fs::path& store) {
+  ABSL_ASSIGN_OR_RETURN(const std::string bytes,
+                        ReadFile(store / kStoreSums, kMaxSumsBytes));
+  std::vector<uint64_t> sums(bytes.size() / sizeof(uint64_t));
+  if (sums.empty() || bytes.size() % sizeof(uint64_t) != 0) {
+    return absl::DataLossError(absl::StrCat(kStoreSums, " is truncated"));
+  }
+  std::memcpy(sums.data(), bytes.data(), bytes.size());
+  return sums;
+}
+
+absl::StatusOr<std::string> DigestOfStore(const fs::path& store) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<uint64_t> sums, ReadStoreSums(store));
+  return DigestOfSums(sums);
 }
 
 }  // namespace amoeba

@@ -24,6 +24,12 @@ struct StoreManifest {
   std::vector<StoredTensor> tensors;
   // `Fingerprint` of the weights as they are stored. Empty while unfinished.
   std::string seal;
+
+  // The rest may be absent from the file.
+  std::string name;  // What the user called the source.
+  // That of the source's files, if every checksum so far is known to be theirs.
+  std::string stamp;
+  std::string digest;  // `DigestOfStore`, once it is finished.
 };
 
 bool IsStore(const std::filesystem::path& path);
@@ -32,6 +38,12 @@ bool IsStore(const std::filesystem::path& path);
 absl::StatusOr<StoreManifest> ReadManifest(const std::filesystem::path& store);
 absl::Status WriteManifest(const std::filesystem::path& store,
                            const StoreManifest& manifest);
+
+// The checksum of each matrix of a store. Errors name the file.
+absl::StatusOr<std::vector<uint64_t>> ReadStoreSums(
+    const std::filesystem::path& store);
+// Stands for every weight, since no matrix is used without its checksum.
+absl::StatusOr<std::string> DigestOfStore(const std::filesystem::path& store);
 
 }  // namespace amoeba
 

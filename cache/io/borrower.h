@@ -1,14 +1,14 @@
-#ifndef AMOEBA_CACHE_TIERS_BORROWER_H_
-#define AMOEBA_CACHE_TIERS_BORROWER_H_
+#ifndef AMOEBA_CACHE_IO_BORROWER_H_
+#define AMOEBA_CACHE_IO_BORROWER_H_
 
 #include <cstdint>
 #include <set>
 #include <span>
 #include <vector>
 
+#include "cache/io/ready_expert.h"
 #include "cache/io/weight_reader.h"
-#include "cache/tiers/expert_cache.h"
-#include "cache/tiers/slot_layout.h"
+#include "model/spec/model_spec.h"
 
 namespace amoeba {
 
@@ -19,8 +19,9 @@ class Borrower {
   explicit Borrower(WeightReader& reader) : reader_(reader) {}
 
   // Adds the expert to `wave`, if the page cache has all of it and it has never
-  // been asked for.
-  void Borrow(ExpertId id, const SlotLayout& layout);
+  // been asked for. `index` is its place in its layer. The back end must be
+  // able to run it as its files hold it.
+  void Borrow(int32_t index, const ExpertSpec& expert);
 
   // Borrowed experts of one layer, which have yet to be run.
   std::span<const ReadyExpert> wave() const { return wave_; }
@@ -32,11 +33,11 @@ class Borrower {
 
  private:
   WeightReader& reader_;
-  std::set<ExpertId> asked_for_;
+  std::set<const ExpertSpec*> asked_for_;
   std::vector<ReadyExpert> wave_;
-  bool holds_pages_ = false;
+  bool has_borrowed_ = false;
 };
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_CACHE_TIERS_BORROWER_H_
+#endif  // AMOEBA_CACHE_IO_BORROWER_H_
