@@ -34,5 +34,14 @@ bool Mutex::AwaitCommon(const Condition& cond,
   return true;
 }
 
+// Wakes without a signal, as any condition variable may.
+bool CondVar::WaitCommon(Mutex* mutex,
+                         synchronization_internal::KernelTimeout /*t*/) {
+  mutex->unlock();
+  SleepFor(Microseconds(100));
+  mutex->lock();
+  return false;
+}
+
 ABSL_NAMESPACE_END
 }  // namespace absl

@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <cstdlib>
+#include <functional>
 #include <iostream>
 #include <string>
 #include <utility>
@@ -17,11 +18,11 @@
 #include "base/environment.h"
 #include "base/logging.h"
 #include "base/version.h"
+#include "cache/store/served_weights.h"
 #include "coordinator/grpc/grpc_front.h"
 #include "coordinator/http/http_front.h"
 #include "coordinator/serving/engine.h"
 #include "coordinator/serving/front_options.h"
-#include "model/checkpoint/load_spec.h"
 
 namespace amoeba {
 namespace {
@@ -94,6 +95,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
                  "That of the model's store, if the workers read one");
   app.add_option("--model-name", flags.front.model_name,
                  "The name to serve it under; by default, its path");
+  app.add_option("--model-alias", flags.front.model_alias,
+                 "Another name that requests may give it");
   app.add_option("--host", flags.front.host, "The address to listen on");
   app.add_option("--grpc-port", flags.front.grpc_port, "0 picks a free port")
       ->check(CLI::Range(0, 65535));
@@ -218,11 +221,15 @@ absl::Status Serve(const Flags& flags) {
   const StopSignals signals;
   PrepareForManyClients();
   ABSL_ASSIGN_OR_RETURN(const FrontOptions options, LoadFrontOptions(flags));
-  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, LoadSpec(flags.model));
-  if (!flags.fingerprint.empty()) spec.fingerprint = flags.fingerprint;
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<ServedWeights> weights,
+                        ServedWeights::Open(flags.model, flags.fingerprint));
+  const ModelSpec& spec = weights->spec();
+  Engine::Options engine_options = flags.engine;
+  engine_options.coordinator.check_weights =
+      std::bind_front(&ServedWeights::Check, weights.get());
   ABSL_ASSIGN_OR_RETURN(RequestBuilder builder,
                         LoadRequestBuilder(spec, flags));
-  Engine engine(spec, std::move(builder), flags.engine);
+  Engine engine(spec, std::move(builder), engine_options);
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http,
                         StartHttpFront(engine, options));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<GrpcFront> grpc,

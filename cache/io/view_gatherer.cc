@@ -20,6 +20,7 @@ constexpr int64_t kMaxTransposedPieceBytes = 32 << 20;
 
 // The scale of the FP8 value in column `col`, from its row of scales.
 float ScaleAt(const ScalePlane& plane, const std::byte* scales, int col) {
+  if (plane.file == kUnitScales) return 1;
   const int64_t index = col / plane.block_cols;
   float scale;
   DecodeBlocks(plane.type, scales + index * FormatOf(plane.type).bytes,
@@ -158,8 +159,8 @@ absl::Status ViewGatherer::Gather(int first_row, int rows,
     ABSL_ASSIGN_OR_RETURN(run.values,
                           read_rows(weights_.file, weights_.offset,
                                     StoredRowBytes(view_), values_buffer));
-    if (const std::optional<ScalePlane>& plane = view_.scales) {
-      run.block_rows = plane->block_rows;
+    if (view_.scales) run.block_rows = view_.scales->block_rows;
+    if (const auto& plane = view_.scales; plane && plane->file != kUnitScales) {
       ABSL_ASSIGN_OR_RETURN(
           run.scales, read_rows(plane->file, plane->offset, run.scales_stride,
                                 values_buffer + values_bytes_));
@@ -210,17 +211,23 @@ void ViewGatherer::CopyColumns(const Run& run, int first_col, int cols,
 
 void ViewGatherer::Convert(const Run& run, int first_col, int cols,
                            std::byte* out) const {
-  CHECK(weights_.shape.type == WeightType::kF16);
+  const bool to_halves = weights_.shape.type == WeightType::kF16;
+  CHECK(to_halves || weights_.shape.type == WeightType::kF32);
   int64_t row_stride = weights_.shape.row_bytes();
-  int64_t col_stride = sizeof(uint16_t);
+  int64_t col_stride = FormatOf(weights_.shape.type).bytes;
   if (view_.transposed) std::swap(row_stride, col_stride);
   const int col_step = view_.transposed ? view_.row_step : 1;
   std::vector<float> row(view_.stored.cols);
   for (int i = 0; i < run.rows; ++i, out += row_stride) {
     DecodeRow(view_, run.Values(i), run.Scales(i), row);
     for (int col = 0; col < cols; ++col) {
-      const uint16_t half = FloatToHalf(row[first_col + col * col_step]);
-      std::memcpy(out + col * col_stride, &half, sizeof half);
+      const float value = row[first_col + col * col_step];
+      if (to_halves) {
+        const uint16_t half = FloatToHalf(value);
+        std::memcpy(out + col * col_stride, &half, sizeof half);
+      } else {
+        std::memcpy(out + col * col_stride, &value, sizeof value);
+      }
     }
   }
 }

@@ -70,7 +70,10 @@ cc_library(
     srcs = ["offload_folder.cc"],
     hdrs = ["offload_folder.h"],
     deps = [
+        "//base:machine",
         "//base:sizes",
+        "//cache/store:stamped_model",
+        "//cache/store:store_matcher",
         "//model/checkpoint:load_spec",
         "@conda//:abseil",
     ],

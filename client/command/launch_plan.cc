@@ -208,11 +208,11 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       const fs::path model,
       ResolveModel(options.model, options.dry_run ? ModelFiles::kConfigOnly
                                                   : ModelFiles::kWithWeights));
-  std::optional<fs::path> store;
+  std::optional<FoundStore> store;
   if (options.offload_dir) {
     ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
-    ABSL_ASSIGN_OR_RETURN(
-        store, FindStore(*options.offload_dir, model, options.quantize));
+    ABSL_ASSIGN_OR_RETURN(store, FindStore(*options.offload_dir, model,
+                                           options.quantize, options.dry_run));
   }
 
   // Secrets go by environment, since any user can read a process's arguments.
@@ -237,8 +237,10 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     coordinator.environment["AMOEBA_API_KEY"] = options.api_key;
     // The source's tokenizer and template may be newer than a store's copies.
     AddFlag(coordinator, "model", model.string());
-    if (store) AddFlag(coordinator, "fingerprint", store->filename().string());
-    AddFlag(coordinator, "model-name", options.model);
+    if (store) AddFlag(coordinator, "fingerprint", store->id);
+    const std::optional<std::string> source_name = NameOfSource(model);
+    AddFlag(coordinator, "model-name", source_name.value_or(options.model));
+    if (source_name) AddFlag(coordinator, "model-alias", options.model);
     AddFlag(coordinator, "host", options.host);
     AddFlag(coordinator, "grpc-port", options.grpc_port);
     AddFlag(coordinator, "http-port", options.http_port);
@@ -263,7 +265,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     common.environment[kLocalAddressVariable] = plan.target;
   }
   if (options.join.empty() && !GetEnv(kTokenVariable)) ForgoRdma(common);
-  AddFlag(common, "model", store.value_or(model).string());
+  AddFlag(common, "model", (store ? store->path : model).string());
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
   AddFlag(common, "host-memory", absl::StrCat(budget / count, "B"));

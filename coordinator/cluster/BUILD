@@ -42,6 +42,7 @@ cc_library(
         ":placement",
         "//base:tensor",
         "//coordinator/scheduling:scheduler",
+        "//model/checkpoint:weights_id",
         "//model/protocol:control",
         "//model/spec:model_spec",
         "@conda//:abseil",

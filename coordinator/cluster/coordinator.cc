@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "coordinator/cluster/sharding.h"
 #include "glog/logging.h"
+#include "model/checkpoint/weights_id.h"
 #include "model/spec/page_layout.h"
 
 namespace amoeba {
@@ -54,7 +55,8 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
                .founders = options_.workers,
                .max_seq_length = options_.max_seq_length,
                .layout = PageLayout(spec),
-               .has_encoder = spec.encoder.has_value()}),
+               .has_encoder = spec.encoder.has_value(),
+.check_weights = options_.check_weights}),
       scheduler_(
           {options_.max_batch_size, options_.prefix_cache, options_.speculation,
            absl::ToInt64Microseconds(options_.pace)},
@@ -114,7 +116,7 @@ void Coordinator::Greet(WorkerId worker, const Hello& hello) {
   if (const absl::Status status = roster_.Admit(worker, hello, now);
       !status.ok()) {
     const absl::Status refusal = Named(hello, status);
-    LOG(WARNING) << refusal.message();
+    LOG_IF(WARNING, !IsWeightsUndecided(status)) << refusal.message();
     return environment_.Send(worker, Dismissal{refusal});
   }
   if (roster_.instruction_set().empty()) return;

@@ -56,6 +56,7 @@ class Coordinator {
     // How long requests wait when no worker is left and none is loading.
     absl::Duration worker_wait = absl::Seconds(30);
     Rebalancer::Options rebalancing;
+    WeightsCheck check_weights;  // If unset, fingerprints are compared.
   };
 
   // `environment` outlives the coordinator; `spec` need not.

@@ -116,6 +116,7 @@ class Router {
         api_key_(options.api_key),
         model_{.engine = engine,
                .name = ToValidUtf8(options.model_name),
+               .alias = ToValidUtf8(options.model_alias),
                .created = absl::ToUnixSeconds(absl::Now()),
                .dialects = ChatDialects::Of(engine.builder().chat_format())} {}
 

@@ -55,6 +55,7 @@ std::string ModelListJson(const ServedModel& model) {
 absl::Status CheckModelName(const std::optional<std::string>& name,
                             const ServedModel& model) {
   if (!name || name == model.name) return absl::OkStatus();
+  if (!name->empty() && name == model.alias) return absl::OkStatus();
   const absl::Status status = absl::NotFoundError(absl::StrCat(
       "This server has the model \"", model.name, "\", not \"", *name, "\"."));
   return WithPayload(WithPayload(status, kFieldPayload, "model"), kCodePayload,

@@ -21,6 +21,7 @@ namespace amoeba {
 struct ServedModel {
   const Engine& engine;
   std::string name;
+  std::string alias;    // May be empty.
   int64_t created = 0;  // Unix time.
   ChatDialects dialects;
 };

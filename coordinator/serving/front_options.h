@@ -22,6 +22,7 @@ struct FrontOptions {
   // If set, gRPC also listens there, and never with TLS.
   std::string local_address;
   std::string model_name;
+  std::string model_alias;  // If set, requests may name the model so too.
   std::string api_key;       // Empty admits every client.
   std::string worker_token;  // Required beyond loopback.
   std::optional<TlsIdentity> tls;

@@ -180,7 +180,11 @@ absl::Status VisitJsonFile(const std::filesystem::path& path,
     ABSL_ASSIGN_OR_RETURN(const std::string text, ReadTokenizerFile(path));
     if (!Json::sax_parse(text, &builder) && status.ok()) {
       // The syntax or the depth is at fault, and ParseJson says how.
-      return ParseJson(text, path.string()).status();
+      if (!streams.empty()) return ParseJson(text, path.string()).status();
+      // Or else it has one of Python's words for floats, such as Infinity.
+      ABSL_ASSIGN_OR_RETURN(const Json root, ReadJsonFile(path));
+      visit(JsonView(&root, "", status));
+      return InFile(path, status);
     }
   }
   if (status.ok()) visit(JsonView(&builder.root(), "", status));

@@ -11,11 +11,14 @@
 namespace amoeba {
 
 inline constexpr std::array kSettingsFiles = {
-    "config.json",         "generation_config.json",
-    "tokenizer.json",      "tokenizer_config.json",
-    "added_tokens.json",   "special_tokens_map.json",
-    "chat_template.jinja", "additional_chat_templates/*.jinja",
-    "chat_template.json",
+    "config.json",          "generation_config.json",
+    "tokenizer.json",       "tokenizer_config.json",
+    "added_tokens.json",    "special_tokens_map.json",
+    "chat_template.jinja",  "additional_chat_templates/*.jinja",
+    "chat_template.json",   "hf_quant_config.json",
+    "quant_config.json",    "quantization_config.json",
+    "quantize_config.json", "hadamard_packing.json",
+    "adapter_config.json",
 };
 // Needed only where there is no sound tokenizer.json.
 inline constexpr std::array kOlderVocabularyFiles = {

@@ -8,6 +8,9 @@
 
 namespace amoeba {
 
+// As the file of a `ScalePlane`, it says that every FP8 scale is 1.
+inline constexpr int kUnitScales = -1;
+
 // The `count` rows `first`, `first + step`, and so on.
 WeightRef SliceRows(const WeightRef& weights, int first, int count,
                     int step = 1);

@@ -35,7 +35,7 @@ const ServedModel& Model() {
     spec.vocab_size = 4;
     const auto* engine =
         new Engine(spec, RequestBuilder(spec, std::move(text), format), {});
-    return new ServedModel{*engine, "model", 0, ChatDialects::Of(format)};
+    return new ServedModel{*engine, "model", "", 0, ChatDialects::Of(format)};
   }();
   return *model;
 }

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 from tests.checkpoints import FAMILIES, load_reference, make_tiny, write_gguf
-from tests.checkpoints.quantised import store_as_fp8
+from tests.checkpoints.quantised import round_for_fp8_gguf, store_as_fp8
 from tests.checkpoints.tiny import COMMON
 from tests.support.logits import BACKENDS, amoeba_logits, check, reference
 from tests.support.paths import SHARED_DATA, needs_shared_data
@@ -143,6 +143,20 @@ def test_block_fp8(family, tmp_path):
     if family == "deepseek_v3":
         sizes |= {"kv_lora_rank": 128, "v_head_dim": 64}
     check(*store_as_fp8(make_tiny(family, tmp_path / "model", **sizes), tmp_path))
+
+
+@pytest.mark.parametrize("fp8", ["scaled", "bare"])
+@pytest.mark.parametrize("width", [64, 128], ids=["widened", "in_blocks"])
+def test_fp8_gguf_has_the_values_of_its_file(fp8, width, tmp_path):
+    sizes = {"hidden_size": width, "moe_intermediate_size": width, "head_dim": width // 4}
+    source = make_tiny("qwen3_moe", tmp_path / "model", **sizes)
+    rounded = round_for_fp8_gguf(source, tmp_path, fp8 == "scaled")
+    model = write_gguf(rounded, tmp_path / "FP8.gguf", fp8=fp8)
+    check(model, rounded)
+    if width == 64:
+        tokens, _ = reference(rounded)
+        floats = write_gguf(rounded, tmp_path / "F32.gguf")
+        assert np.array_equal(*(amoeba_logits(file, tokens, "cpu") for file in (model, floats)))
 
 
 def test_pytorch_archive(tiny, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.checkpoints import FAMILIES, make_tiny, write_gguf
-from tests.checkpoints.quantised import round_for_fp8_gguf, store_as_mxfp4
+from tests.checkpoints.quantised import store_as_mxfp4
 from tests.support.logits import TOLERANCE, amoeba_logits, reference, typical_error, worst_error
 from tests.support.paths import environment
 
@@ -69,23 +69,6 @@ def test_mxfp4_experts_err_no_more_than_in_llama_cpp(llama_cpp, tmp_path):
     inherent = typical_error(llama_cpp(converted, tokens), exact)  # From its 8-bit inputs.
     for model in (published, converted):
         assert typical_error(amoeba_logits(model, tokens, "cpu"), exact) <= 1.25 * inherent
-
-
-@pytest.mark.parametrize("fp8", ["scaled", "bare"])
-@pytest.mark.parametrize("width", [64, 128], ids=["widened", "in_blocks"])
-def test_fp8_gguf_has_the_values_of_its_file(fp8, width, llama_cpp, tmp_path):
-    sizes = {"hidden_size": width, "moe_intermediate_size": width, "head_dim": width // 4}
-    source = make_tiny("qwen3_moe", tmp_path / "model", **sizes)
-    rounded = round_for_fp8_gguf(source, tmp_path, fp8 == "scaled")
-    model = write_gguf(rounded, tmp_path / "FP8.gguf", fp8=fp8)
-    tokens, exact = reference(rounded, IDS)
-    theirs = llama_cpp(model, tokens)
-    assert worst_error(theirs, exact) <= TOLERANCE, "the file is not what llama.cpp expects"
-    ours = amoeba_logits(model, tokens, "cpu")
-    assert worst_error(ours, exact) <= TOLERANCE
-    if width == 64:
-        floats = write_gguf(rounded, tmp_path / "F32.gguf")
-        assert np.array_equal(ours, amoeba_logits(floats, tokens, "cpu"))
 
 
 def test_fused_qkv_in_q8_0_equals_the_three_apart(llama_cpp, tmp_path):

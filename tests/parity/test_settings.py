@@ -45,8 +45,9 @@ def plan(model):
 
 @pytest.mark.parametrize("family", WITH_DEFAULTS)
 def test_a_bare_config_has_the_sizes_of_transformers(family, tmp_path):
-    # transformers has no default for this key of DeepSeek-V2.
-    stated = {"num_experts_per_tok": 6} if family == "deepseek_v2" else {}
+    # With their defaults alone, these two would not run in transformers either.
+    needed = {"deepseek_v2": {"num_experts_per_tok": 6}, "glm4_moe": {"head_dim": 128}}
+    stated = needed.get(family, {})
     transformers.AutoConfig.for_model(family, **stated).save_pretrained(tmp_path)
     whole = plan(tmp_path)
     (tmp_path / "config.json").write_text(json.dumps({"model_type": family} | stated))
