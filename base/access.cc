@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/file.h"
 
@@ -18,6 +19,8 @@ namespace {
 
 // Half of what HTTP and gRPC allow for a header.
 constexpr size_t kMaxKeyBytes = 4096;
+// They reach the coordinator in one variable, which Linux holds to 128 KiB.
+constexpr size_t kMaxKeyListBytes = 120'000;
 constexpr int64_t kMaxFileBytes = int64_t{4} << 20;
 
 absl::StatusOr<std::string> ReadText(const std::string& path) {
@@ -51,32 +54,46 @@ std::string JoinHostPort(std::string_view host, int port) {
                    : absl::StrCat(host, ":", port);
 }
 
-absl::StatusOr<std::string> ReadApiKey(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(std::string key, ReadText(path));
-  absl::StripAsciiWhitespace(&key);
-  if (key.empty()) return absl::InvalidArgumentError(path + " holds no key");
-  ABSL_RETURN_IF_ERROR(CheckSpelling(key, "the key in " + path));
-  return key;
+absl::StatusOr<std::vector<std::string>> ReadApiKeys(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  std::vector<std::string> keys;
+  for (std::string_view line : absl::StrSplit(text, absl::ByAnyChar("\r\n"))) {
+    line = absl::StripAsciiWhitespace(line);
+    if (line.empty() || line.starts_with('#')) continue;
+    ABSL_RETURN_IF_ERROR(CheckSpelling(
+        line, absl::StrCat("key ", keys.size() + 1, " in ", path)));
+    keys.emplace_back(line);
+  }
+  if (keys.empty()) return absl::InvalidArgumentError(path + " holds no key");
+  return keys;
 }
 
-absl::Status CheckApiKey(std::string_view key, const std::string& host,
-                         bool opted_out) {
-  if (!key.empty() && opted_out) {
+absl::Status CheckApiKeys(std::span<const std::string> keys,
+                          const std::string& host, bool opted_out) {
+  if (!keys.empty() && opted_out) {
     return absl::InvalidArgumentError(
         "--no-api-key contradicts the key that a flag or AMOEBA_API_KEY gives");
   }
-  if (key.empty() && !opted_out && !IsLoopback(host)) {
+  if (keys.empty() && !opted_out && !IsLoopback(host)) {
     return absl::FailedPreconditionError(absl::StrCat(
         "--host ", host,
         " lets other machines send requests. Require a key with "
         "--api-key-file FILE or AMOEBA_API_KEY, or admit everyone with "
         "--no-api-key."));
   }
-  return CheckSpelling(key, "the API key");
+  size_t bytes = 0;
+  for (const std::string& key : keys) {
+    ABSL_RETURN_IF_ERROR(CheckSpelling(key, "the API key"));
+    bytes += key.size() + 1;
+  }
+  if (bytes <= kMaxKeyListBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the ", keys.size(), " API keys have ", bytes,
+      " bytes, but the limit is ", kMaxKeyListBytes, ". Give fewer."));
 }
 
 bool HasBearerToken(std::string_view authorization, std::string_view token) {
-  if (token.empty()) return true;
+  if (token.empty()) return false;
   constexpr std::string_view kScheme = "Bearer ";
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) return false;
   const std::string_view given = authorization.substr(kScheme.size());
@@ -87,6 +104,16 @@ bool HasBearerToken(std::string_view authorization, std::string_view token) {
         static_cast<unsigned char>(given[i] ^ token[i % token.size()]);
   }
   return difference == 0;
+}
+
+std::optional<int> FindApiKey(std::string_view authorization,
+                              std::span<const std::string> keys) {
+  if (keys.empty()) return 0;
+  if (authorization.size() > 2 * kMaxKeyBytes) return std::nullopt;
+  for (int index = 0; index < std::ssize(keys); ++index) {
+    if (HasBearerToken(authorization, keys[index])) return index;
+  }
+  return std::nullopt;
 }
 
 absl::StatusOr<std::string> ReadCertificates(const std::string& path) {

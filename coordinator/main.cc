@@ -13,16 +13,20 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "base/access.h"
 #include "base/environment.h"
 #include "base/logging.h"
+#include "base/machine.h"
+#include "base/sizes.h"
 #include "base/version.h"
 #include "cache/store/served_weights.h"
 #include "coordinator/grpc/grpc_front.h"
 #include "coordinator/http/http_front.h"
 #include "coordinator/serving/engine.h"
 #include "coordinator/serving/front_options.h"
+#include "model/budget/front_share.h"
 
 namespace amoeba {
 namespace {
@@ -38,6 +42,7 @@ struct Flags {
   std::string fingerprint;
   std::string chat_template;
   absl::Duration drain_timeout = absl::Seconds(25);
+  std::string host_memory = "0.8";
   std::string api_key_file;
   bool no_api_key = false;
   std::string tls_cert;
@@ -104,9 +109,15 @@ void AddFlags(CLI::App& app, Flags& flags) {
       ->check(CLI::Range(0, 65535));
   app.add_option(
       "--api-key-file", flags.api_key_file,
-      "Holds the key that clients must send, in place of AMOEBA_API_KEY");
+      "Holds the keys that clients may send, in place of AMOEBA_API_KEY");
   app.add_flag("--no-api-key", flags.no_api_key,
                "Admit every client, even beyond loopback");
+  app.add_option("--allowed-origin", flags.front.allowed_origins,
+                 "A web page's origin that may call the server, or *");
+  app.add_option("--allowed-host", flags.front.allowed_hosts,
+                 "A further name that a server on loopback answers to, or *");
+  app.add_option("--host-memory", flags.host_memory,
+                 "The budget, which any workers of its launcher share");
   CLI::Option* certificate = app.add_option(
       "--tls-cert", flags.tls_cert,
       "A PEM certificate chain, which turns TLS on for both ports");
@@ -139,6 +150,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
              "How long requests wait when no worker is left");
   AddSeconds(app, "--drain-timeout", flags.drain_timeout, 0,
              "How long open requests may go on after SIGTERM");
+  AddSeconds(app, "--unread-timeout", flags.front.unread_timeout, 0.5,
+             "Ends a request whose client reads nothing for this long");
   app.add_option("--rebalance-steps", core.rebalancing.interval_steps,
                  "Steps between looks at the experts' load; 0 is never")
       ->check(CLI::Range(0, 1 << 30));
@@ -167,12 +180,15 @@ absl::StatusOr<FrontOptions> LoadFrontOptions(const Flags& flags) {
   if (options.model_name.empty()) options.model_name = flags.model;
   options.worker_token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
   options.local_address = GetEnv(kLocalAddressVariable).value_or("");
-  options.api_key = GetEnv("AMOEBA_API_KEY").value_or("");
+  options.local_secret = GetEnv(kLocalSecretVariable).value_or("");
+  // The launcher gives several, one to a line.
+  options.api_keys = absl::StrSplit(GetEnv("AMOEBA_API_KEY").value_or(""), '\n',
+                                    absl::SkipEmpty());
   if (!flags.api_key_file.empty()) {
-    ABSL_ASSIGN_OR_RETURN(options.api_key, ReadApiKey(flags.api_key_file));
+    ABSL_ASSIGN_OR_RETURN(options.api_keys, ReadApiKeys(flags.api_key_file));
   }
   ABSL_RETURN_IF_ERROR(
-      CheckApiKey(options.api_key, options.host, flags.no_api_key));
+      CheckApiKeys(options.api_keys, options.host, flags.no_api_key));
   if (!flags.tls_cert.empty() || !flags.tls_key.empty()) {
     ABSL_ASSIGN_OR_RETURN(options.tls,
                           TlsIdentity::Read(flags.tls_cert, flags.tls_key));
@@ -180,7 +196,27 @@ absl::StatusOr<FrontOptions> LoadFrontOptions(const Flags& flags) {
   return options;
 }
 
+absl::StatusOr<Engine::Options> EngineOptions(const Flags& flags,
+                                              const ModelSpec& spec,
+                                              bool has_local_workers) {
+  ABSL_ASSIGN_OR_RETURN(const int64_t budget,
+                        ParseBudget(flags.host_memory, AvailableMemoryBytes()),
+                        _.SetPrepend() << "--host-memory ");
+  Engine::Options options = flags.engine;
+  if (has_local_workers) {
+    // They leave this much, and refuse a budget that is too small.
+    options.allowance_bytes = AllowanceBytes(budget);
+  } else {
+    ABSL_ASSIGN_OR_RETURN(options.allowance_bytes,
+                          AllowanceWithoutWorkers(spec, budget));
+  }
+  return options;
+}
+
 void PrepareForManyClients() {
+  // With a heap for each thread, what one request frees would be of no use to
+  // the next, and the heaps together would outgrow the allowance.
+  mallopt(M_ARENA_MAX, 1);
   // Once set, it no longer grows with the largest request so far, and the
   // memory of large blocks goes back to the system when they are freed.
   mallopt(M_MMAP_THRESHOLD, 256 << 10);
@@ -224,12 +260,14 @@ absl::Status Serve(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<ServedWeights> weights,
                         ServedWeights::Open(flags.model, flags.fingerprint));
   const ModelSpec& spec = weights->spec();
-  Engine::Options engine_options = flags.engine;
-  engine_options.coordinator.check_weights =
-      std::bind_front(&ServedWeights::Check, weights.get());
   ABSL_ASSIGN_OR_RETURN(RequestBuilder builder,
                         LoadRequestBuilder(spec, flags));
-  Engine engine(spec, std::move(builder), engine_options);
+  ABSL_ASSIGN_OR_RETURN(
+      Engine::Options engine_options,
+      EngineOptions(flags, spec, !options.local_secret.empty()));
+  engine_options.coordinator.check_weights =
+      std::bind_front(&ServedWeights::Check, weights.get());
+  Engine engine(spec, std::move(builder), std::move(engine_options));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http,
                         StartHttpFront(engine, options));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<GrpcFront> grpc,

@@ -99,6 +99,7 @@ cc_library(
         ":step_runner",
         "//base:sizes",
         "//cache/tiers:warm_start",
+        "//model/budget:front_share",
         "//worker/transport",
         "@conda//:abseil",
         "@conda//:glog",

@@ -146,6 +146,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
         "How many of them work on steps of a few tokens");
   count("--local-workers", flags.memory.local_workers, 1024,
         "How many workers the user's budget was split among, for messages");
+  app.add_flag("--beside-coordinator", flags.memory.beside_coordinator,
+               "Leave part of the budget to the coordinator and the launcher");
   count("--max-seq-length", flags.memory.max_seq_length, 1 << 24,
         "Tokens in a sequence");
   count("--max-batch-size", flags.memory.max_batch_size, 1 << 16,
@@ -224,8 +226,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(flags.tls_ca));
   const std::string token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
-  // A coordinator without a token listens on loopback only, so then every
-  // worker is on this machine.
+  // A coordinator without a token admits only this machine's workers.
   flags.device.loopback_only = token.empty();
   ABSL_ASSIGN_OR_RETURN(Device device, OpenDevice(flags.device, flags.memory));
   Hello& hello = device.hello;
@@ -250,7 +251,9 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   if (local && hello.backend == "cpu") {
     worker.LoadEarly(hello.instruction_sets.front());
   }
-  return Join(flags, model, {flags.coordinator, token, hello, tls_ca, local},
+  const std::string secret =
+      token.empty() ? GetEnv(kLocalSecretVariable).value_or("") : token;
+  return Join(flags, model, {flags.coordinator, secret, hello, tls_ca, local},
               worker);
 }
 

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "base/sizes.h"
 #include "glog/logging.h"
+#include "model/budget/front_share.h"
 #include "worker/check_plan.h"
 
 namespace amoeba {
@@ -82,6 +83,11 @@ absl::StatusOr<Footprint> Worker::Measure(const ModelSpec& spec,
                                           const Options& options) {
   Footprint footprint =
       StepRunner::Measure(spec, backend, options.miss_backend.get());
+  if (const MemoryRequest& memory = options.memory; memory.beside_coordinator) {
+    const int64_t workers = memory.local_workers;
+    footprint.front =
+        CeilDiv(FrontBytes(spec, workers * memory.budget_bytes), workers);
+  }
   const int64_t process = kProcessBytes + transport.OverheadBytes();
   const std::optional<DeviceMemory> device = backend.device_memory();
   if (!device) {

@@ -16,6 +16,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "base/access.h"
 #include "base/environment.h"
 #include "base/machine.h"
@@ -57,13 +58,34 @@ std::string RandomSecret() {
                          random());
 }
 
-// Local workers need no particular token, so none has to be set for them.
-std::string WorkerToken(const LaunchOptions& options) {
-  const std::optional<std::string> given = GetEnv(kTokenVariable);
-  if (given || IsLoopback(options.host)) return given.value_or("");
-  std::cerr << "Only this machine's workers can join. To admit others, set "
-            << kTokenVariable << " to the same secret here and there.\n";
+std::vector<std::string> ApiKeys(const LaunchOptions& options) {
+  std::vector<std::string> keys = options.other_api_keys;
+  if (!options.api_key.empty()) keys.insert(keys.begin(), options.api_key);
+  return keys;
+}
+
+// What this machine's workers present if there is no token.
+std::string LocalSecret(const LaunchOptions& options) {
+  if (!options.join.empty()) return options.api_key;
+  if (options.remote_workers) return "";
+  if (!GetEnv(kTokenVariable) && !IsLoopback(options.host)) {
+    std::cerr << "Only this machine's workers can join. To admit others, set "
+              << kTokenVariable << " to the same secret here and there.\n";
+  }
   return RandomSecret();
+}
+
+// A plan makes no folder. The nearest one above that exists is on the same
+// disk, and as much within the checkpoint or not.
+std::optional<std::string> WorkersOffloadFolder(const LaunchOptions& options) {
+  if (!options.offload_dir || !options.dry_run) return options.offload_dir;
+  std::error_code error;
+  fs::path folder =
+      fs::weakly_canonical(fs::absolute(*options.offload_dir, error), error);
+  while (folder.has_relative_path() && !fs::exists(folder, error)) {
+    folder = folder.parent_path();
+  }
+  return folder.string();
 }
 
 template <typename T>
@@ -75,6 +97,11 @@ template <typename T>
 void AddFlag(Child::Options& child, std::string_view name,
              const std::optional<T>& value) {
   if (value) AddFlag(child, name, *value);
+}
+
+void AddFlag(Child::Options& child, std::string_view name,
+             const std::vector<std::string>& values) {
+  for (const std::string& value : values) AddFlag(child, name, value);
 }
 
 // One for each share of the CPUs, with its threads and pinning set.
@@ -181,7 +208,7 @@ void WarnOfSmallSharedMemory(std::span<const GpuShare> gpus) {
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // What can be refused at once comes before a long download.
   ABSL_RETURN_IF_ERROR(
-      CheckApiKey(options.api_key, options.host, options.no_api_key));
+      CheckApiKeys(ApiKeys(options), options.host, options.no_api_key));
   if (options.remote_workers && !IsLoopback(options.host) &&
       !GetEnv(kTokenVariable)) {
     return absl::FailedPreconditionError(
@@ -209,8 +236,9 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       ResolveModel(options.model, options.dry_run ? ModelFiles::kConfigOnly
                                                   : ModelFiles::kWithWeights));
   std::optional<FoundStore> store;
+  const std::optional<std::string> offload_dir = WorkersOffloadFolder(options);
   if (options.offload_dir) {
-    ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
+    ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*offload_dir, model));
     ABSL_ASSIGN_OR_RETURN(store, FindStore(*options.offload_dir, model,
                                            options.quantize, options.dry_run));
   }
@@ -218,7 +246,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // Secrets go by environment, since any user can read a process's arguments.
   Child::Options common = {
       .argv = {worker_program},
-      .environment = {{kTokenVariable, WorkerToken(options)}},
+      .environment = {{kLocalSecretVariable, LocalSecret(options)}},
       .background = true};
   AddFlag(common, "max-seq-length", options.max_seq_length);
   AddFlag(common, "max-batch-size", options.max_batch_size);
@@ -234,13 +262,19 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     Child::Options& coordinator = plan.coordinator.emplace(common);
     ABSL_ASSIGN_OR_RETURN(coordinator.argv.front(), FindProgram("coordinator"));
     coordinator.environment[kLocalAddressVariable] = plan.target;
-    coordinator.environment["AMOEBA_API_KEY"] = options.api_key;
+    coordinator.environment["AMOEBA_API_KEY"] =
+        absl::StrJoin(ApiKeys(options), "\n");
     // The source's tokenizer and template may be newer than a store's copies.
     AddFlag(coordinator, "model", model.string());
     if (store) AddFlag(coordinator, "fingerprint", store->id);
     const std::optional<std::string> source_name = NameOfSource(model);
-    AddFlag(coordinator, "model-name", source_name.value_or(options.model));
+    AddFlag(coordinator, "model-name",
+            options.served_model_name.value_or(
+                source_name.value_or(options.model)));
     if (source_name) AddFlag(coordinator, "model-alias", options.model);
+    AddFlag(coordinator, "host-memory", absl::StrCat(budget, "B"));
+    AddFlag(coordinator, "allowed-origin", options.allowed_origins);
+    AddFlag(coordinator, "allowed-host", options.allowed_hosts);
     AddFlag(coordinator, "host", options.host);
     AddFlag(coordinator, "grpc-port", options.grpc_port);
     AddFlag(coordinator, "http-port", options.http_port);
@@ -270,12 +304,13 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
   AddFlag(common, "host-memory", absl::StrCat(budget / count, "B"));
   AddFlag(common, "local-workers", count);
+  if (options.join.empty()) common.argv.emplace_back("--beside-coordinator");
   AddFlag(common, "decode-threads", options.decode_threads);
   AddFlag(common, "max-batch-tokens", options.max_batch_tokens);
   AddFlag(common, "kv-pages", options.kv_pages);
   AddFlag(common, "expert-slots", options.expert_slots);
   AddFlag(common, "instruction-set", options.instruction_set);
-  AddFlag(common, "offload-dir", options.offload_dir);
+  AddFlag(common, "offload-dir", offload_dir);
   if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
   if (!options.kv_offload) common.argv.emplace_back("--no-kv-offload");
   AddFlag(common, "kv-offload-size", options.kv_offload_size);

@@ -14,8 +14,9 @@ namespace amoeba::client {
 // The flags of `serve` and `run`. What is unset is left to the programs.
 struct LaunchOptions {
   std::string model;
-  // For `plan`. Nothing will start, so no weights are fetched, and the machine
-  // may be larger than this one or have GPUs that this one lacks.
+  // For `plan`. Nothing will start, so no weights are fetched and no folder is
+  // made, and the machine may be larger than this one or have GPUs that this
+  // one lacks.
   bool dry_run = false;
   std::optional<int> described_gpus;
   // The coordinator of another machine. If set, only workers start here.
@@ -25,8 +26,13 @@ struct LaunchOptions {
   std::string host = "127.0.0.1";
   int grpc_port = 50051;
   int http_port = 8000;
+  std::optional<std::string> served_model_name;
+  // The launcher itself uses the first key.
   std::string api_key;
+  std::vector<std::string> other_api_keys;
   bool no_api_key = false;
+  std::vector<std::string> allowed_origins;
+  std::vector<std::string> allowed_hosts;
   // PEM files: the server's own, and what to trust of another server.
   std::optional<std::string> tls_cert;
   std::optional<std::string> tls_key;

@@ -86,7 +86,7 @@ void PrintWorkers(const OrderedJson& workers) {
       std::cout << "  " << line << '\n';
     }
     std::cout << absl::StrFormat(
-        "  expected peak  %10s  of host memory, for the stream below\n"
+        "  expected peak  %10s  in the worker itself, for the stream below\n"
         "  only on disk   %10s  %d of its %d experts\n",
         FormatSize(it["host"]["expected_peak_bytes"]),
         FormatSize(it["disk"]["expert_bytes"]),

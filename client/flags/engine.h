@@ -40,13 +40,13 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
       ->capture_default_str()
       ->group(kEngineGroup);
   verb.add_option("--host-memory", options.host_memory,
-                  "Memory for this machine's workers together: 8GiB, 500MB, or "
-                  "a fraction of what is available")
+                  "Memory for all of the server's processes on this machine: "
+                  "8GiB, 500MB, or a fraction of what is available")
       ->type_name("SIZE")
       ->capture_default_str()
       ->group(kEngineGroup);
   verb.add_option("--device-memory", options.device_memory,
-                  "The same for their GPUs; ignored on a CPU")
+                  "The same for its GPUs; ignored on a CPU")
       ->type_name("SIZE")
       ->capture_default_str()
       ->group(kEngineGroup);
@@ -127,6 +127,8 @@ inline void AddTuningFlags(CLI::App& verb, LaunchOptions& options) {
       "How long requests wait when no worker is left");
   add("drain-timeout", "SECONDS",
       "How long open requests may go on after SIGTERM");
+  add("unread-timeout", "SECONDS",
+      "End a request whose client reads nothing for this long");
   add("rebalance-steps", "N",
       "Steps between looks at the experts' load; 0 is never");
   add("rebalance-skew", "FRACTION",

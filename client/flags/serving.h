@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "client/command/verbs.h"
 #include "client/flags/common.h"
@@ -14,6 +16,36 @@ namespace amoeba::client {
 inline constexpr int kDefaultNewTokens = 1024;
 inline constexpr const char* kSamplingGroup =
     "Sampling (greedy without any of these)";
+
+inline void AddAccessFlags(CLI::App& verb, LaunchOptions& options) {
+  const auto take = [&options](std::vector<std::string> keys) {
+    std::erase(keys, "");
+    if (keys.empty()) return;
+    options.api_key = keys.front();
+    options.other_api_keys.assign(keys.begin() + 1, keys.end());
+  };
+  verb.add_option_function<std::vector<std::string>>(
+          "--api-key", take, "A key that clients may send; may be repeated")
+      ->type_name("KEY")
+      ->allow_extra_args(false)
+      ->envname("AMOEBA_API_KEY");
+  AddApiKeyFile(verb, "A file with a key on each line, in place of --api-key",
+                take);
+  verb.add_flag("--no-api-key", options.no_api_key,
+                "Admit every client, even beyond loopback");
+  verb.add_option("--allowed-origin", options.allowed_origins,
+                  "Let web pages from here call the server, as in "
+                  "http://localhost:3000, or * for all; may be repeated")
+      ->type_name("ORIGIN")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  verb.add_option("--allowed-host", options.allowed_hosts,
+                  "A further name that a server on loopback answers to, such "
+                  "as its proxy's; may be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+}
 
 inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
                           bool& as_child) {
@@ -29,9 +61,13 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
   verb.add_option("--http-port", options.http_port, "0 picks a free port")
       ->check(CLI::Range(0, 65535))
       ->capture_default_str();
-  AddApiKey(verb, options.api_key, "The key that clients must send");
-  verb.add_flag("--no-api-key", options.no_api_key,
-                "Admit every client, even beyond loopback");
+  verb.add_option("--served-model-name", options.served_model_name,
+                  "The name that clients ask for; by default MODEL")
+      ->type_name("NAME")
+      ->check([](const std::string& name) {
+        return name.empty() ? "the name is empty" : "";
+      });
+  AddAccessFlags(verb, options);
   CLI::Option* certificate =
       verb.add_option(
               "--tls-cert", options.tls_cert,
@@ -47,7 +83,8 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
       ->type_name("HOST:PORT")
       ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
                  "--tls-cert", "--chat-template", "--no-prefix-cache",
-                 "--no-speculation");
+                 "--no-speculation", "--served-model-name", "--allowed-origin",
+                 "--allowed-host");
   verb.add_option("--remote-workers", options.remote_workers,
                   "Start no worker here, and wait for this many to join")
       ->type_name("N")

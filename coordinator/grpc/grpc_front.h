@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "coordinator/serving/engine.h"
 #include "coordinator/serving/front_options.h"
+#include "coordinator/serving/refusal_log.h"
 
 namespace grpc {
 class Server;
@@ -16,7 +17,8 @@ class Service;
 namespace amoeba {
 
 // A listening gRPC server with the inference, worker, health and reflection
-// services.
+// services. The launcher and its workers have a second one, so that what the
+// first does against a flood never cuts them off.
 class GrpcFront {
  public:
   // `engine` outlives the front.
@@ -27,16 +29,26 @@ class GrpcFront {
   ~GrpcFront();
 
   // HOST:PORT.
-  const std::string& address() const { return address_; }
+  std::string address() const;
 
  private:
-  GrpcFront(Engine& engine, const FrontOptions& options);
+  struct Listener {
+    std::unique_ptr<grpc::Service> inference;
+    std::unique_ptr<grpc::Service> workers;
+    std::unique_ptr<grpc::Server> server;
+  };
+
+  GrpcFront(Engine& engine, FrontOptions options);
+
+  absl::Status ListenLocally();
+  absl::Status ListenOnPort();
 
   Engine& engine_;
-  std::unique_ptr<grpc::Service> inference_service_;
-  std::unique_ptr<grpc::Service> worker_service_;
-  std::unique_ptr<grpc::Server> server_;
-  std::string address_;
+  const FrontOptions options_;
+  RefusalLog refusals_;
+  int port_ = 0;
+  Listener local_;
+  Listener public_;
 };
 
 }  // namespace amoeba

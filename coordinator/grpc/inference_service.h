@@ -2,18 +2,18 @@
 #define AMOEBA_COORDINATOR_GRPC_INFERENCE_SERVICE_H_
 
 #include <memory>
-#include <string>
 
 #include "coordinator/serving/engine.h"
+#include "coordinator/serving/front_options.h"
+#include "coordinator/serving/refusal_log.h"
 #include "grpcpp/impl/service_type.h"
 
 namespace amoeba {
 
-// The service of proto/inference.proto. `engine` outlives it. Calls need
-// `api_key` as their bearer token, unless it is empty.
+// The service of proto/inference.proto. The arguments outlive it.
 std::unique_ptr<grpc::Service> NewInferenceService(Engine& engine,
-                                                   std::string model_name,
-                                                   std::string api_key);
+                                                   const FrontOptions& options,
+                                                   RefusalLog& refusals);
 
 }  // namespace amoeba
 

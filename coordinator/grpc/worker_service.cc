@@ -7,8 +7,8 @@
 #include <utility>
 #include <variant>
 
+#include "absl/status/status_macros.h"
 #include "coordinator/grpc/call.h"
-#include "glog/logging.h"
 #include "model/protocol/wire.h"
 #include "proto/worker.grpc.pb.h"
 
@@ -150,14 +150,14 @@ class Stream final : public grpc::ServerBidiReactor<In, Out> {
 
 class WorkerService final : public wire::Cluster::CallbackService {
  public:
-  WorkerService(Engine& engine, std::string token)
-      : engine_(engine), token_(std::move(token)) {}
+  WorkerService(Engine& engine, RefusalLog& refusals, AdmitWorker admit)
+      : engine_(engine), refusals_(refusals), admit_(std::move(admit)) {}
 
   grpc::ServerBidiReactor<wire::Report, wire::Command>* Session(
       grpc::CallbackServerContext* context) override {
     absl::StatusOr<std::shared_ptr<Link>> link = FindLink(*context);
-    LOG_IF(WARNING, !link.ok()) << "A worker at " << context->peer()
-                                << " was refused: " << link.status().message();
+    refusals_.Note("join as a worker", GrpcCodeName(link.status()),
+                   link.status());
     return new Stream(engine_, link, &Link::commands);
   }
 
@@ -170,11 +170,7 @@ class WorkerService final : public wire::Cluster::CallbackService {
   // Pairs the two calls of a worker, whichever comes first.
   absl::StatusOr<std::shared_ptr<Link>> FindLink(
       const grpc::CallbackServerContext& context) {
-    if (!IsAuthorized(context, token_)) {
-      return absl::UnauthenticatedError(
-          "The worker token is missing or wrong. Set AMOEBA_WORKER_TOKEN to "
-          "the coordinator's.");
-    }
+    ABSL_RETURN_IF_ERROR(admit_(context));
     const std::string name = Metadata(context, "amoeba-worker-id");
     if (name.empty()) {
       return absl::InvalidArgumentError("The call has no amoeba-worker-id.");
@@ -188,7 +184,8 @@ class WorkerService final : public wire::Cluster::CallbackService {
   }
 
   Engine& engine_;
-  const std::string token_;
+  RefusalLog& refusals_;
+  const AdmitWorker admit_;
   absl::Mutex mutex_;
   std::map<std::string, std::weak_ptr<Link>> links_ ABSL_GUARDED_BY(mutex_);
 };
@@ -196,8 +193,9 @@ class WorkerService final : public wire::Cluster::CallbackService {
 }  // namespace
 
 std::unique_ptr<grpc::Service> NewWorkerService(Engine& engine,
-                                                std::string token) {
-  return std::make_unique<WorkerService>(engine, std::move(token));
+                                                RefusalLog& refusals,
+                                                AdmitWorker admit) {
+  return std::make_unique<WorkerService>(engine, refusals, std::move(admit));
 }
 
 }  // namespace amoeba

@@ -1,18 +1,23 @@
 #ifndef AMOEBA_COORDINATOR_GRPC_WORKER_SERVICE_H_
 #define AMOEBA_COORDINATOR_GRPC_WORKER_SERVICE_H_
 
+#include <functional>
 #include <memory>
-#include <string>
 
+#include "absl/status/status.h"
 #include "coordinator/serving/engine.h"
+#include "coordinator/serving/refusal_log.h"
 #include "grpcpp/impl/service_type.h"
+#include "grpcpp/server_context.h"
 
 namespace amoeba {
 
-// The service of proto/worker.proto. `engine` outlives it. Calls need `token`
-// as their bearer token, unless it is empty.
+using AdmitWorker = std::function<absl::Status(const grpc::ServerContextBase&)>;
+
+// The service of proto/worker.proto. `engine` and `refusals` outlive it.
 std::unique_ptr<grpc::Service> NewWorkerService(Engine& engine,
-                                                std::string token);
+                                                RefusalLog& refusals,
+                                                AdmitWorker admit);
 
 }  // namespace amoeba
 

@@ -27,10 +27,14 @@ ErrorKind KindOf(absl::StatusCode code) {
       return {400, kInvalid};
     case absl::StatusCode::kUnauthenticated:
       return {401, kInvalid};
+    case absl::StatusCode::kPermissionDenied:
+      return {403, kInvalid};
     case absl::StatusCode::kNotFound:
       return {404, kInvalid};
     case absl::StatusCode::kUnimplemented:
       return {405, kInvalid};
+    case absl::StatusCode::kDeadlineExceeded:
+      return {408, kInvalid};
     case absl::StatusCode::kOutOfRange:
       return {413, kInvalid};
     case absl::StatusCode::kResourceExhausted:

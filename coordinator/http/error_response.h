@@ -6,7 +6,7 @@
 
 namespace amoeba {
 
-// With the OpenAI API's error body, which every route uses.
+// With the OpenAI API's error body, which is every route's default.
 HttpResponse ErrorResponse(const absl::Status& status);
 
 }  // namespace amoeba

@@ -11,7 +11,40 @@ package(default_visibility = [
 cc_library(
     name = "front_options",
     hdrs = ["front_options.h"],
-    deps = ["//base:access"],
+    deps = [
+        "//base:access",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "allowance",
+    srcs = [
+        "allowance.cc",
+        "request_cost.cc",
+    ],
+    hdrs = [
+        "allowance.h",
+        "request_cost.h",
+    ],
+    deps = [
+        "//base:json",
+        "//base:sizes",
+        "//coordinator/generation",
+        "//coordinator/prompt",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "refusal_log",
+    srcs = ["refusal_log.cc"],
+    hdrs = ["refusal_log.h"],
+    deps = [
+        "//coordinator/prompt",
+        "@conda//:abseil",
+        "@conda//:glog",
+    ],
 )
 
 cc_library(
@@ -25,6 +58,7 @@ cc_library(
         "inbox.h",
     ],
     deps = [
+        ":allowance",
         "//coordinator/cluster:coordinator",
         "//coordinator/cluster:metrics",
         "//coordinator/generation",
@@ -38,7 +72,10 @@ cc_library(
 cc_test(
     name = "engine_test",
     size = "small",
-    srcs = ["engine_test.cc"],
+    srcs = [
+        "allowance_test.cc",
+        "engine_test.cc",
+    ],
     tags = ["threads"],
     deps = [
         ":engine",

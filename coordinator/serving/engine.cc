@@ -9,6 +9,7 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "coordinator/serving/request_cost.h"
 
 namespace amoeba {
 namespace {
@@ -31,6 +32,7 @@ void Engine::Apply(Event event) {
 Engine::Engine(const ModelSpec& spec, RequestBuilder builder, Options options)
     : builder_(std::move(builder)),
       options_(std::move(options)),
+      allowance_(options_.allowance_bytes),
       coordinator_(spec, options_.coordinator, *this),
       ticker_([this] {
         const absl::Duration period =
@@ -59,6 +61,12 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
     const absl::MutexLock lock(mutex_);
     ABSL_RETURN_IF_ERROR(CheckRoom(1, 1));  // Before the cost of tokenizing.
   }
+  // Each sequence will get a copy of the parameters. The builder refuses more
+  // sequences than these before it makes any.
+  if (std::ssize(prompts) * job->params_.choices <= kMaxPromptsPerRequest) {
+    ABSL_RETURN_IF_ERROR(job->hold_.Grow(SequenceBytes(prompts, job->params_) +
+                                         Inbox::kPrepaidBytes));
+  }
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<SequenceRequest> originals,
       builder_.Build(prompts, job->params_, max_seq_length()));
@@ -68,6 +76,7 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
     tokens += choices * std::ssize(request.input());
   }
   ABSL_RETURN_IF_ERROR(CheckFitsQueue(choices * std::ssize(originals), tokens));
+  ABSL_RETURN_IF_ERROR(job->hold_.Grow(PromptBytes(prompts, tokens)));
   std::vector<SequenceRequest> requests;
   for (size_t i = 0; i < originals.size(); ++i) {
     const bool continues = originals[i].source.empty() &&
@@ -208,7 +217,8 @@ void Engine::Cancel(SequenceId first, int64_t count) {
 Job::Job(Engine& engine, GenerationParams params)
     : engine_(engine),
       params_(std::move(params)),
-      inbox_(engine.options_.max_unread_tokens) {
+      hold_(engine.allowance_, Allowance::Use::kRequests),
+      inbox_(engine.options_.max_unread_tokens, engine.allowance_) {
   ++engine_.open_requests_;
 }
 

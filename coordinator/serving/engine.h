@@ -20,6 +20,7 @@
 #include "coordinator/generation/generation.h"
 #include "coordinator/generation/output_builder.h"
 #include "coordinator/generation/request_builder.h"
+#include "coordinator/serving/allowance.h"
 #include "coordinator/serving/inbox.h"
 
 namespace amoeba {
@@ -46,7 +47,9 @@ class Engine : private Coordinator::Environment {
  public:
   struct Options {
     Coordinator::Options coordinator;
-    // Each has a thread in its front, and takes about 70 kB.
+    // For all requests in flight, on every front.
+    int64_t allowance_bytes = int64_t{512} << 20;
+    // Each has a thread in its front.
     int max_open_requests = 1024;
     // Of all the prompts that are queued or running.
     int max_open_prompts = 4096;
@@ -80,6 +83,7 @@ class Engine : private Coordinator::Environment {
   int open_requests() const { return open_requests_; }
   const RequestBuilder& builder() const { return builder_; }
   Metrics& metrics() { return metrics_; }
+  Allowance& allowance() { return allowance_; }
   // Calls `watcher` now and at each change, with the lock held. Replaces the
   // previous one.
   void WatchState(std::function<void(ServerState)> watcher);
@@ -108,6 +112,7 @@ class Engine : private Coordinator::Environment {
   const RequestBuilder builder_;
   const Options options_;
   Metrics metrics_;
+  Allowance allowance_;
   std::atomic<int> open_requests_ = 0;
 
   mutable absl::Mutex mutex_;
@@ -150,6 +155,7 @@ class Job {
 
   Engine& engine_;
   const GenerationParams params_;
+  Allowance::Hold hold_;  // For all but the unread output.
   Inbox inbox_;
   std::vector<OutputBuilder> outputs_;  // By `prompt_index`.
   SequenceId first_id_ = 0;             // Of consecutive ids; 0 until accepted.

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "absl/time/time.h"
 #include "base/access.h"
 
 namespace amoeba {
@@ -21,10 +23,19 @@ struct FrontOptions {
   int http_port = 8000;
   // If set, gRPC also listens there, and never with TLS.
   std::string local_address;
+  // What the launcher's own workers present there.
+  std::string local_secret;
   std::string model_name;
   std::string model_alias;  // If set, requests may name the model so too.
-  std::string api_key;       // Empty admits every client.
-  std::string worker_token;  // Required beyond loopback.
+  std::vector<std::string> api_keys;  // With none, every client is admitted.
+  // Without it, only this user's workers can join, and only over loopback.
+  std::string worker_token;
+  // The web pages that may call the server, or "*".
+  std::vector<std::string> allowed_origins;
+  // Names besides its own by which a server on loopback may be asked for.
+  std::vector<std::string> allowed_hosts;
+  // How long a client may leave its output unread.
+  absl::Duration unread_timeout = absl::Seconds(60);
   std::optional<TlsIdentity> tls;
 };
 

@@ -2,6 +2,7 @@
 #define AMOEBA_COORDINATOR_SERVING_INBOX_H_
 
 #include <cstdint>
+#include <deque>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -9,6 +10,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "coordinator/scheduling/sequence.h"
+#include "coordinator/serving/allowance.h"
 
 namespace amoeba {
 
@@ -21,19 +23,27 @@ class Inbox {
     absl::Time time;
   };
 
-  explicit Inbox(int64_t max_tokens) : max_tokens_(max_tokens) {}
+  // Its owner counts this much beforehand, so that a reader who keeps up never
+  // depends on what is left of the allowance.
+  static constexpr int64_t kPrepaidBytes = 16 << 10;
+
+  Inbox(int64_t max_tokens, Allowance& allowance)
+      : max_tokens_(max_tokens), hold_(allowance, Allowance::Use::kOutput) {}
 
   // Returns false once the request has failed, by an update or by overflow.
   bool Put(Item item);
-  // Waits for items, and gives none after `timeout`. An error comes after the
-  // items that went before it.
+  // Waits for items, and gives none after `timeout`. It gives only as many as
+  // make a small event, and splits a prompt's scores to that end. An error
+  // comes after the items that went before it.
   absl::StatusOr<std::vector<Item>> Take(absl::Duration timeout);
 
  private:
   const int64_t max_tokens_;
   absl::Mutex mutex_;
-  std::vector<Item> items_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Item> items_ ABSL_GUARDED_BY(mutex_);
   int64_t tokens_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Allowance::Hold hold_ ABSL_GUARDED_BY(mutex_);
   absl::Status status_ ABSL_GUARDED_BY(mutex_);
 };
 

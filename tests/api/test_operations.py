@@ -12,7 +12,8 @@ import pytest
 
 from tests.support.server import PATIENCE, children, serve, wait_until
 from tests.support.streams import GREEDY, SEEDED, open_sequences
-from tests.support.web import COMPLETIONS, call, connect, metric, post, receive, send
+from tests.support.web import COMPLETIONS, call, connect, metric, openai_client, post, receive, send
+from tools.flood import unread_grpc_streams
 from tools.serving import Connection
 
 ALIVE = (200, {"status": "alive"})
@@ -189,6 +190,29 @@ def test_of_64_clients_those_that_stay_get_their_solo_results(tiny_moe, plain_se
         wait_until(lambda: metric(server, "amoeba_open_requests") == 11)
         done.set()
         probing.result()
+
+
+def test_streams_that_nobody_reads_lose_their_place_on_both_fronts(tiny_moe):
+    with serve(tiny_moe, "--workers", 1, "--unread-timeout", 1) as server:
+        with unread_grpc_streams(server.address, 1), contextlib.closing(stop_reading(server)):
+            for code in ("RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"):
+                wait_until(lambda c=code: metric(server, "amoeba_requests_total", code=c) == 1)
+            wait_until(lambda: metric(server, "amoeba_open_requests") == 0)
+            assert open_sequences(server) == 0
+        assert "GenerateStream with RESOURCE_EXHAUSTED: client_too_slow" in server.log()
+
+
+def test_a_waiting_stream_gets_its_headers_and_then_comments(tiny_moe):
+    with freezable(tiny_moe) as (server, worker):
+        worker.suspend()
+        ask = {"prompt": "a", "stream": True}
+        response = send(server.url, COMPLETIONS, ask, timeout=20).getresponse()
+        assert (response.status, response.headers["Content-Type"]) == (200, "text/event-stream")
+        chunks = openai_client(server).completions.create(model=str(tiny_moe), **ask)
+        assert [response.readline() for _ in range(4)] == [b": keep-alive\n", b"\n"] * 2
+        worker.resume()
+        assert response.read().endswith(b"data: [DONE]\n\n")
+        assert list(chunks)[-1].choices[0].finish_reason
 
 
 def test_health_answers_while_every_other_connection_is_busy_or_stuck(tiny_moe):

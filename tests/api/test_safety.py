@@ -1,5 +1,8 @@
-"""API keys, TLS and the limits on what a request may cost."""
+"""API keys, web pages, TLS, the log and the limits on what a request may cost."""
 
+import gzip
+import json
+import socket
 import ssl
 import subprocess
 
@@ -10,7 +13,7 @@ import pytest
 from tests.support.paths import PROGRAMS
 from tests.support.server import amoeba, children, ready_workers, serve, wait_until
 from tests.support.streams import GREEDY, open_sequences
-from tests.support.web import CHAT, COMPLETIONS, call, metric, openai_client, send
+from tests.support.web import CHAT, COMPLETIONS, call, connect, metric, openai_client, receive, send
 from tools.serving import Connection
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -50,8 +53,76 @@ def test_a_key_from_a_file_guards_all_but_the_probes(tiny_moe, tmp_path):
         assert amoeba("status", "--server", server.address, "--api-key-file", key_file).stdout
 
 
-@pytest.mark.parametrize(("text", "cause"), [(" \n", "holds no key"), ("a\nb\n", "one line")])
-def test_a_key_file_without_one_key_is_refused(tmp_path, text, cause):
+@pytest.mark.parametrize("source", ["file", "flags"])
+def test_each_of_several_keys_is_admitted(tiny_moe, tmp_path, source):
+    (tmp_path / "keys").write_bytes(b"\xef\xbb\xbf# ours\r\none\r\n\r\n  two,2 \r\nthree")
+    keys = ["one", "two,2", "three"]
+    flags = [f"--api-key={key}" for key in keys]
+    if source == "file":
+        flags = ["--api-key=four", "--api-key-file", tmp_path / "keys"]
+    with serve(tiny_moe, "--workers", 1, *flags) as server:
+        for key in keys:
+            assert call(server.url, COMPLETIONS, {"prompt": "a"}, key=key)[0] == 200
+            assert Connection(server.address, key).generate(["a"], max_new_tokens=1)
+        for key in ("", "# ours", "two", "four"):
+            assert call(server.url, COMPLETIONS, {"prompt": "a"}, key=key)[0] == 401
+            with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                Connection(server.address, key).generate(["a"])
+        # The key shows that a request with a proxy's name is no stray page's.
+        proxied = {"headers": {"Host": "llm.example"}}
+        assert call(server.url, "/v1/models", key="one", **proxied)[0] == 200
+
+
+def test_a_default_server_refuses_other_pages_and_other_hosts(plain_server):
+    own = plain_server.url.removeprefix("http://")
+    port = own.rpartition(":")[2]
+
+    def outcome(path=COMPLETIONS, method=None, **headers):
+        headers["Content-Type"] = "text/plain"
+        status, reply = call(plain_server.url, path, GUARDED[path], headers=headers, method=method)
+        return reply["error"]["code"] if status == 403 else status
+
+    for origin in ("https://other.example", "null", "http://127.0.0.1:1", f"http://{own}.example"):
+        assert {outcome(path, Origin=origin) for path in GUARDED} == {"origin_not_allowed"}
+        assert outcome(method="OPTIONS", Origin=origin) == "origin_not_allowed"
+    for host in (f"other.example:{port}", "127.0.0.1.example", "localhost.example", "192.0.2.1"):
+        assert {outcome(path, Host=host) for path in GUARDED} == {"host_not_allowed"}
+        assert outcome(Host=host, Origin=f"http://{host}") == "origin_not_allowed"
+        assert call(plain_server.url, "/health", headers={"Host": host})[0] == 200
+    for host in (own, f"LocalHost:{port}", f"[::1]:{port}", "app.localhost"):
+        assert outcome(Host=host) == outcome(Host=host, Origin=f"http://{host}") == 200
+
+
+def test_named_pages_get_cors_headers_and_the_model_has_its_given_name(tiny_moe):
+    flags = ["--allowed-origin", "https://App.example:443/", "--allowed-host", "llm.example"]
+    with serve(tiny_moe, *flags, "--served-model-name", "tiny one", api_key="sesame") as server:
+        page = {"Origin": "https://app.example", "Host": "llm.example"}
+        asked = page | {"Access-Control-Request-Headers": "authorization,x-stainless-os"}
+        preflight = send(server.url, CHAT, headers=asked, method="OPTIONS").getresponse()
+        assert preflight.status == 204
+        assert "POST" in preflight.headers["Access-Control-Allow-Methods"]
+        assert preflight.headers["Access-Control-Allow-Headers"] == "authorization,x-stainless-os"
+        ask = {"prompt": "a", "model": "tiny one"}
+        for key, stream, status in [("sesame", False, 200), ("sesame", True, 200), ("", True, 401)]:
+            sent = send(server.url, COMPLETIONS, ask | {"stream": stream}, key, page)
+            response = sent.getresponse()
+            assert response.status == status
+            assert response.headers["Access-Control-Allow-Origin"] == "https://app.example"
+        other = send(server.url, COMPLETIONS, ask, "sesame", {"Origin": "http://app.example"})
+        response = other.getresponse()
+        assert (response.status, response.headers["Access-Control-Allow-Origin"]) == (403, None)
+
+        assert [model.id for model in openai_client(server, "sesame").models.list()] == ["tiny one"]
+        assert server.status().model == "tiny one"
+    ports = ["--grpc-port=0", "--http-port=0"]
+    refused = amoeba("serve", tiny_moe, *ports, "--allowed-origin", "app.example")
+    assert '"app.example" is not an origin' in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [(" \n# none\n", "holds no key"), ("a\nb\tc\n", "key 2 in")]
+)
+def test_a_key_file_without_good_keys_is_refused(tmp_path, text, cause):
     (tmp_path / "key").write_text(text)
     result = amoeba("serve", "model", "--api-key-file", tmp_path / "key")
     assert result.returncode == 2
@@ -168,11 +239,58 @@ def test_a_reply_too_large_to_hold_must_be_streamed(plain_server):
     assert (status, reply["error"]["param"]) == (400, "stream")
 
 
-def test_prompts_stay_out_of_the_most_verbose_log(tiny_moe):
-    with serve(tiny_moe, "--workers", 1, env={"GLOG_minloglevel": "0"}) as server:
-        for prompt in ("confidential", "confidential" * 1000):
-            call(server.url, COMPLETIONS, {"prompt": prompt})
-        server.generate(["confidential"], max_new_tokens=1)
+def test_odd_framing_is_answered_and_never_mistaken_for_the_next_request(plain_server):
+    def exchange(data):
+        address = connect(plain_server.url)
+        with socket.create_connection((address.host, address.port)) as raw:
+            raw.sendall(data)
+            replies = raw.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+        return [int(reply[:3]) for reply in replies]
+
+    health, last = b"GET /health HTTP/1.1\r\n\r\n", b"GET /nothing HTTP/1.1\r\n\r\n"
+    post = b"POST /tokenize HTTP/1.1\r\n"
+    chunks = b'Transfer-Encoding: chunked\r\n\r\n5\r\n{"pro\r\n9\r\nmpt":"a"}\r\n0\r\n\r\n'
+    assert exchange(health + post + chunks + health + last) == [200, 200, 200, 404]
+    assert exchange(post + b"\r\n" + health) == [400]
+    assert exchange(b"GET /health HTTP/1.1\r\nContent-Length: 24\r\n\r\n" + health) == [200]
+    assert exchange(post + b"A: %b\r\n" % (b"a" * 1000) * 50 + b"\r\n") == [413]
+    assert exchange(b"nonsense\r\n\r\n") == [400]
+
+    packed = gzip.compress(json.dumps({"prompt": "a"}).encode())
+    status, reply = call(
+        plain_server.url, COMPLETIONS, packed, headers={"Content-Encoding": "gzip"}
+    )
+    assert (status, "must not be compressed" in reply["error"]["message"]) == (400, True)
+
+
+def test_refusals_are_logged_at_a_bounded_rate_and_without_their_text(tiny_moe):
+    secret = "confidential\nforged"
+    with serve(tiny_moe, "--workers", 1, env={"GLOG_minloglevel": "0"}, api_key="sesame") as server:
+        for body in (
+            {"prompt": secret},
+            {"prompt": secret * 1000},
+            {"prompt": "a", "model": secret},
+            {"prompt": "a", "logit_bias": {secret: "x"}},
+        ):
+            call(server.url, COMPLETIONS, body, key="sesame")
+        call(server.url, "/confidential%0Aforged", key="sesame")
+        call(server.url, CHAT, {}, headers={"Origin": "https://confidential.example"})
+        server.generate([secret], max_new_tokens=1)
+        with pytest.raises(grpc.RpcError):
+            server.generate([secret], temperature=-1)
+        for _ in range(200):
+            receive(send(server.url, "/metrics", key="confidential"))
         server.stop()
-        assert "joined" in server.log()
-        assert "confidential" not in server.log()
+        log = server.log()
+    assert "joined" in log
+    assert "confidential" not in log and "forged" not in log
+    for line in (
+        "/v1/completions with 400: context_length_exceeded",
+        "/v1/completions with 404: model_not_found",
+        "/v1/completions with 400: bad field logit_bias",
+        "an unknown route with 404: not found",
+        "/v1/chat/completions with 403: origin_not_allowed",
+        "/amoeba.v1.Inference/Generate with INVALID_ARGUMENT: bad field temperature",
+    ):
+        assert log.count(f"Refused a request to {line}\n") == 1
+    assert 10 <= log.count("/metrics with 401: invalid_api_key") < 100

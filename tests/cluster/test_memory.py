@@ -1,12 +1,16 @@
-"""Workers stay within their budgets with every part of their plans in use."""
+"""A server stays within its budget with every part of its plan in use, and under a flood."""
 
+import contextlib
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from tests.support.server import PATIENCE, children, ready_workers, serve, wait_until
 from tests.support.streams import EXACT, SEEDED, bits
+from tests.support.web import COMPLETIONS, call, connect, receive
+from tools import flood
 from tools.benchmark.memory import peak_resident_bytes
 from tools.benchmark.random_model import write_model
 from tools.benchmark.shapes import QWEN3, Shape
@@ -47,13 +51,62 @@ def run_longest_prompts(server, count):
         assert generation.usage.completion_tokens == 1
 
 
-@pytest.mark.parametrize("budget", [128 * MIB, 256 * MIB])
+@pytest.mark.parametrize("budget", [160 * MIB, 256 * MIB])
 def test_a_full_cache_and_the_longest_prompts_fit(model, budget):
     with serve(model, *FLAGS, "--host-memory", f"{budget}B") as server:
         run_longest_prompts(server, 3)
         wait_until(lambda: server.status().workers[0].cache.evictions > 0)
         [worker] = server.status().workers
-        assert budget / 3 < peak_resident_bytes(worker.pid) <= budget
+        assert budget / 4 < peak_resident_bytes(worker.pid)
+        assert sum(flood.peaks(server).values()) <= budget
+
+
+def test_the_whole_server_fits_its_budget_under_a_flood(model):
+    with serve(model, *FLAGS, "--host-memory", "256MiB") as server:
+        run_longest_prompts(server, 1)
+        outcomes = flood.flood(server, http=850, over_grpc=150, unread=100)
+        assert sum(flood.peaks(server).values()) <= 256 * MIB
+        assert outcomes["429"] > 0 and outcomes["RESOURCE_EXHAUSTED"] > 0
+        assert set(outcomes) <= {
+            "200",
+            "400",
+            "408",
+            "413",
+            "429",
+            "INVALID_ARGUMENT",
+            "RESOURCE_EXHAUSTED",
+        }
+        wait_until(lambda: call(server.url, COMPLETIONS, {"prompt": [1]})[0] == 200)
+        assert server.status().epoch == 1
+
+
+def test_unfinished_uploads_keep_no_one_out_and_lose_their_room(tiny_moe):
+    largest = b'{"prompt": "a"}'.ljust(4 * MIB)
+    with (
+        serve(tiny_moe, "--workers", 1, "--host-memory", "256MiB") as server,
+        contextlib.ExitStack() as stack,
+    ):
+        assert call(server.url, COMPLETIONS, largest)[0] == 200
+        assert call(server.url, COMPLETIONS, iter([largest]))[0] == 200
+        uploads = [stack.enter_context(contextlib.closing(connect(server.url))) for _ in range(400)]
+        for upload in uploads:
+            upload.request("POST", COMPLETIONS, largest[:-1], {"Content-Length": len(largest)})
+        assert call(server.url, COMPLETIONS, {"prompt": "a"})[0] == 200
+        assert server.generate(["a"], max_new_tokens=1)
+        assert {receive(upload)[0] for upload in uploads} == {408, 429}
+        assert call(server.url, COMPLETIONS, largest)[0] == 200
+
+        # Each is small as it is sent, and large once it is parsed or unpacked.
+        status, reply = call(server.url, COMPLETIONS, {"prompt": [[]] * 400_000})
+        assert (status, "--host-memory" in reply["error"]["message"]) == (413, True)
+        generate = server.channel.unary_unary("/amoeba.v1.Inference/Generate")
+        with pytest.raises(grpc.RpcError, match="--host-memory"):
+            generate(b"\x0a\x00" * MIB)
+        with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+            generate(bytes(200 * MIB), compression=grpc.Compression.Gzip)
+        with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+            generate(bytes(200 * MIB))
+        assert sum(flood.peaks(server).values()) <= 256 * MIB
 
 
 def test_a_long_generation_with_two_slots_evicts_steadily(tiny_moe, plain_server):
@@ -90,11 +143,11 @@ def test_memory_stays_flat_over_a_thousand_mixed_requests_under_eviction(tiny_mo
 
 def test_workers_with_budgets_of_one_to_three_each_keep_their_own(model):
     with (
-        serve(model, *FLAGS, "--host-memory", "128MiB") as server,
-        serve(model, *FLAGS, "--host-memory", "384MiB", "--join", server.address),
+        serve(model, *FLAGS, "--host-memory", "160MiB") as server,
+        serve(model, *FLAGS, "--host-memory", "480MiB", "--join", server.address),
     ):
         ready_workers(server, 2)
         run_longest_prompts(server, 4)
         wait_until(lambda: all(worker.cache.evictions > 0 for worker in server.status().workers))
-        for worker, budget in zip(server.status().workers, [128 * MIB, 384 * MIB], strict=True):
-            assert budget / 3 < peak_resident_bytes(worker.pid) <= budget
+        for worker, budget in zip(server.status().workers, [160 * MIB, 480 * MIB], strict=True):
+            assert budget / 4 < peak_resident_bytes(worker.pid) <= budget

@@ -2,6 +2,7 @@
 
 import json
 import math
+import resource
 import shutil
 
 import pytest
@@ -37,7 +38,7 @@ def config_only(tiny_moe, tmp_path):
 
 @pytest.mark.parametrize(
     "flags",
-    [("--host-memory", "90MiB"), ("--host-memory", "1GiB", "--workers", 2, "--expert-slots", 3)],
+    [("--host-memory", "136MiB"), ("--host-memory", "1GiB", "--workers", 2, "--expert-slots", 3)],
 )
 def test_the_memory_plan_is_the_servers(tiny_moe, flags):
     planned = plan(tiny_moe, *flags, *RATES)["workers"]
@@ -78,6 +79,33 @@ def test_measuring_leaves_the_folders_as_they_were(tiny_moe, config_only):
         for part in ("4 of 16 experts", "tok/s", "GB/s", "The disk was measured"):
             assert part in text
         assert "nan" not in text.split() and "inf" not in text.split()
+
+
+def test_a_plan_writes_nothing(tiny_moe, config_only, tmp_path):
+    def forbid_writing():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    before = sorted(tmp_path.rglob("*"))
+    flags = ("--expert-slots", 4, "--offload-dir", tmp_path / "not" / "yet")
+    for model in (tiny_moe, config_only):
+        env = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+        text = amoeba("plan", model, *flags, env=env, preexec_fn=forbid_writing).stdout
+        assert "KV offload" in text and "The disk was measured" in text
+        assert sorted(tmp_path.rglob("*")) == before
+    inside = ("--offload-dir", config_only / "below")
+    assert "lies within the checkpoint" in refusal("plan", config_only, *inside)
+
+
+def test_a_plan_leaves_the_coordinator_its_part_and_names_the_least_budget(config_only):
+    for workers in (1, 3):
+        flags = ("--workers", workers, *RATES)
+        message = refusal("plan", config_only, *flags, "--host-memory", "1MiB")
+        least = int(message.partition("needs at least ")[2].split()[0])
+        hosts = plan(config_only, *flags, "--host-memory", f"{least}MiB")["workers"]
+        assert sum(worker["host"]["coordinator_bytes"] for worker in hosts) > 32 << 20
+        assert f"needs at least {least} MiB" in refusal(
+            "plan", config_only, *flags, "--host-memory", f"{least - 2}MiB"
+        )
 
 
 def test_the_hit_rate_is_the_default_a_flags_or_a_traces(tiny_moe, tmp_path):

@@ -25,12 +25,12 @@ def connect(url, ca=None, timeout=PATIENCE):
     return http.client.HTTPConnection(parts.netloc, timeout=timeout)
 
 
-def send(url, path, body=None, key=None, **options):
+def send(url, path, body=None, key=None, headers=None, method=None, **options):
     """Sends a GET, or a POST of JSON or bytes, and returns the connection without reading."""
     connection = connect(url, **options)
-    headers = {} if key is None else {"Authorization": f"Bearer {key}"}
+    headers = (headers or {}) | ({} if key is None else {"Authorization": f"Bearer {key}"})
     data = json.dumps(body).encode() if isinstance(body, dict) else body
-    connection.request("GET" if body is None else "POST", path, data, headers)
+    connection.request(method or ("GET" if body is None else "POST"), path, data, headers)
     return connection
 
 
@@ -43,6 +43,7 @@ def receive(connection):
     if kind == "text/event-stream":
         *events, rest = text.split("\n\n")
         assert rest == ""
+        events = [event for event in events if not event.startswith(":")]
         assert all(event.startswith("data: ") for event in events)
         *events, last = (event.removeprefix("data: ") for event in events)
         if last != "[DONE]":

@@ -12,6 +12,7 @@ cc_library(
     deps = [
         "//base:sizes",
         "//base:tensor",
+        "//model/budget:front_share",
         "//model/spec:model_spec",
         "@conda//:abseil",
     ],

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "base/sizes.h"
 #include "base/tensor.h"
+#include "model/budget/front_share.h"
 
 namespace amoeba {
 namespace {
@@ -220,16 +221,24 @@ class Planner {
         return static_cast<int64_t>(
             std::ceil(static_cast<double>(bytes) * sharers));
       };
+      int64_t least = whole(usage.total());
+      std::string front;
+      if (usage.front > 0) {
+        least = LeastBudget(least, whole(budget));
+        front = absl::StrCat(
+            "; for the coordinator, ",
+            FormatSize(least - whole(usage.total() - usage.front)));
+      }
       needs.push_back(absl::StrFormat(
           "%d MiB of %s memory (%sdense weights %s, experts %s, KV %s, scratch "
-          "%s, runtime %s), but --%s-memory is %s",
-          CeilDiv(whole(usage.total()), int64_t{1} << 20), kind,
+          "%s, runtime %s%s), but --%s-memory is %s",
+          CeilDiv(least, int64_t{1} << 20), kind,
           sharers > 1 ? absl::StrCat("for each of ", request_.local_workers,
                                      " workers: ")
                       : "",
           FormatSize(usage.dense_weights), FormatSize(usage.experts),
           FormatSize(usage.kv), FormatSize(usage.scratch),
-          FormatSize(usage.runtime), kind, FormatSize(whole(budget))));
+          FormatSize(usage.runtime), front, kind, FormatSize(whole(budget))));
     };
     check("device", DeviceUsage(footprint_, plan_),
           request_.device_budget_bytes, 1 / request_.device_share);
@@ -271,6 +280,7 @@ MemoryUsage HostUsage(const Footprint& footprint, const MemoryPlan& plan) {
                          plan.kv_pages * host->kv_page,
                          host->scratch(plan.max_batch_tokens), host->runtime}
            : ComputeUsage(footprint, plan);
+  usage.front = footprint.front;
   usage.scratch += plan.reader_threads * footprint.reader;
   if (plan.spill_slots > 0) {
     // Pages pass through a buffer, and to a file also through the page cache.
@@ -320,11 +330,15 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
                  absl::StrFormat("%d tokens, %s", tokens(plan.spill_slots),
                                  footprint.host ? "part of the host runtime"
                                                 : "in a file"));
-  if (!footprint.host) return parts + line("total", usage.total()) + spill;
+  const std::string front = host.front == 0 ? ""
+                                            : line("coordinator", host.front,
+                                                   "and requests in flight");
+  if (!footprint.host)
+    return parts + front + line("total", usage.total()) + spill;
   return parts + line("device total", usage.total()) +
          line("host cache", host.experts, slots(plan.host_slots)) +
-         line("host runtime", host.total() - host.experts) +
-         line("host total", host.total()) + spill;
+         line("host runtime", host.total() - host.experts - host.front) +
+         front + line("host total", host.total()) + spill;
 }
 
 }  // namespace amoeba

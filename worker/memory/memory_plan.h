@@ -17,6 +17,7 @@ struct MemoryRequest {
   int64_t budget_bytes = 0;  // Required. All the host memory of the process.
   // The workers that share this machine's --host-memory, for messages.
   int local_workers = 1;
+  bool beside_coordinator = false;  // It and the launcher share that too.
   int64_t device_budget_bytes = 0;  // Required on a GPU, and otherwise ignored.
   // This worker's part of this machine's --device-memory, for messages.
   double device_share = 1;
@@ -54,6 +55,8 @@ struct Footprint {
   std::function<int64_t(int batch_tokens)> scratch;
   // Set on a GPU, where the other figures are of device memory.
   std::optional<HostFootprint> host;
+  // What this worker leaves of its host budget to the coordinator and launcher.
+  int64_t front = 0;
 };
 
 struct MemoryPlan {
@@ -80,9 +83,10 @@ struct MemoryUsage {
   int64_t kv = 0;
   int64_t scratch = 0;
   int64_t runtime = 0;
+  int64_t front = 0;
 
   int64_t total() const {
-    return dense_weights + experts + kv + scratch + runtime;
+    return dense_weights + experts + kv + scratch + runtime + front;
   }
 };
 

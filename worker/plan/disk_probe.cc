@@ -1,12 +1,8 @@
 #include "worker/plan/disk_probe.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <functional>
+#include <filesystem>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -16,9 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_cat.h"
 #include "cache/io/weight_reader.h"
 #include "cache/policy/expert_sizes.h"
 #include "cache/tiers/expert_cache.h"
@@ -32,8 +26,8 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kTimePerRate = std::chrono::milliseconds(300);
 constexpr int64_t kCacheBytes = 48 << 20;
 // Twice what the cache holds.
-constexpr int kScratchExperts = 32;
-constexpr MatrixShape kScratchShape = {WeightType::kBF16, 512, 1024};
+constexpr int kStandInExperts = 32;
+constexpr MatrixShape kStandInShape = {WeightType::kBF16, 512, 1024};
 
 // All experts, layer by layer, in an order that no disk can read ahead of. It
 // differs between runs, since a cache below the disk would remember it.
@@ -207,66 +201,32 @@ absl::StatusOr<DiskRates> LoadExperts(const ModelSpec& spec, Backend& backend,
   return rates;
 }
 
-// In the nearest folder above `model` that takes one, or the temporary folder.
-absl::StatusOr<int> OpenScratchFile(const fs::path& model) {
-  std::error_code error;
-  std::vector<fs::path> folders;
-  for (fs::path path = fs::canonical(model, error); path.has_relative_path();) {
-    folders.push_back(path = path.parent_path());
-  }
-  folders.push_back(fs::temp_directory_path(error));
-  const auto device = [](const fs::path& path) {
-    struct stat status = {};
-    return stat(path.c_str(), &status) == 0 ? status.st_dev : 0;
-  };
-  for (const fs::path& folder : folders) {
-    if (device(folder) != device(model)) continue;
-    const int file =
-        open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (file >= 0) return file;
-  }
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the file system of ", model.string(), " takes no scratch file"));
-}
-
-absl::Status FillScratchFile(int file) {
-  // A file system may compress anything else.
-  std::vector<uint64_t> noise(kScratchShape.file_bytes() / sizeof(uint64_t));
-  std::mt19937_64 random(std::random_device{}());
-  for (int i = 0; i < 3 * kScratchExperts; ++i) {
-    std::ranges::generate(noise, std::ref(random));
-    if (write(file, noise.data(), kScratchShape.file_bytes()) !=
-        kScratchShape.file_bytes()) {
-      return absl::ResourceExhaustedError("no room for a scratch file");
-    }
-  }
-  if (fdatasync(file) == 0) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, "cannot write a scratch file");
-}
-
 }  // namespace
 
-absl::StatusOr<DiskRates> ProbeDisk(const ModelSpec& spec,
-                                    const fs::path& model, Backend& backend,
+absl::StatusOr<DiskRates> ProbeDisk(const ModelSpec& spec, Backend& backend,
                                     int readers, int64_t burst_bytes) {
   if (!spec.files.empty()) {
     return LoadExperts(spec, backend, readers, burst_bytes);
   }
-  ABSL_ASSIGN_OR_RETURN(const int file, OpenScratchFile(model));
-  const absl::Cleanup closer = [file] { close(file); };
-  ABSL_RETURN_IF_ERROR(FillScratchFile(file));
-  ModelSpec scratch = {.files = {absl::StrCat("/proc/self/fd/", file)},
-                       .hidden = kScratchShape.cols};
-  std::vector<ExpertSpec>& experts = scratch.layers.emplace_back().ffn.experts;
-  experts.resize(kScratchExperts);
-  for (int64_t offset = 0; ExpertSpec& expert : experts) {
+  std::error_code error;
+  const fs::path program = fs::read_symlink("/proc/self/exe", error);
+  const auto bytes = static_cast<int64_t>(fs::file_size(program, error));
+  const int64_t matrices = bytes / kStandInShape.file_bytes();
+  if (error || matrices == 0) {
+    return absl::FailedPreconditionError("there is no file to read");
+  }
+  ModelSpec stand_in = {.files = {program.string()},
+                        .hidden = kStandInShape.cols};
+  std::vector<ExpertSpec>& experts = stand_in.layers.emplace_back().ffn.experts;
+  experts.resize(kStandInExperts);
+  for (int64_t next = 0; ExpertSpec& expert : experts) {
     for (WeightRef* weights : {&expert.gate, &expert.up, &expert.down}) {
-      *weights = {.offset = offset, .shape = kScratchShape};
-      offset += kScratchShape.file_bytes();
+      *weights = {.offset = next++ % matrices * kStandInShape.file_bytes(),
+                  .shape = kStandInShape};
     }
     std::swap(expert.down.shape.rows, expert.down.shape.cols);
   }
-  return LoadExperts(scratch, backend, readers, burst_bytes);
+  return LoadExperts(stand_in, backend, readers, burst_bytes);
 }
 
 }  // namespace amoeba

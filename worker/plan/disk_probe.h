@@ -2,7 +2,6 @@
 #define AMOEBA_WORKER_PLAN_DISK_PROBE_H_
 
 #include <cstdint>
-#include <filesystem>
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
@@ -21,12 +20,10 @@ struct DiskRates {
 };
 
 // Lets a small expert cache with `readers` threads miss for most of a second.
-// A burst is about `burst_bytes`. If `spec` has no files, a nameless scratch
-// file of 96 MiB stands in, on the file system of `model` but outside it.
-absl::StatusOr<DiskRates> ProbeDisk(const ModelSpec& spec,
-                                    const std::filesystem::path& model,
-                                    Backend& backend, int readers,
-                                    int64_t burst_bytes);
+// A burst is about `burst_bytes`. If `spec` has no files, this program's own
+// file stands in, so that nothing has to be written.
+absl::StatusOr<DiskRates> ProbeDisk(const ModelSpec& spec, Backend& backend,
+                                    int readers, int64_t burst_bytes);
 
 }  // namespace amoeba
 

@@ -154,6 +154,7 @@ class Forecaster {
         std::min(used.kv_pages, footprint_.layout.SequencePages(
                                     out_.prompt_tokens + out_.new_tokens, 0));
     MemoryUsage usage = HostUsage(footprint_, used);
+    usage.front = 0;  // This is the peak of the worker's own process.
     // One stream needs one row of logits, and no copy of it.
     const int logit_rows =
         std::min(used.max_batch_tokens, Activations::kLogitRows);
@@ -274,8 +275,7 @@ class Forecaster {
         std::max(1.0, chosen * (1 - out_.deployment.hit_rate));
     ABSL_ASSIGN_OR_RETURN(
         const DiskRates disk,
-        ProbeDisk(spec_, subject_.path, subject_.local,
-                  out_.plan.reader_threads,
+        ProbeDisk(spec_, subject_.local, out_.plan.reader_threads,
                   std::llround(misses * footprint_.expert_slot)),
         _.SetPrepend()
             << "without --disk-bandwidth the disk is measured, but ");
@@ -286,8 +286,8 @@ class Forecaster {
                       subject_.local_threads;
     }
     Assume(out_.types_assumed
-               ? "The disk was measured with a fresh scratch file, which may "
-                 "flatter it."
+               ? "The disk was measured with Amoeba's own small program file, "
+                 "which may flatter it. Give --disk-bandwidth for the model's."
                : "The disk was measured with the model's files.");
     return absl::OkStatus();
   }

@@ -15,6 +15,7 @@ OrderedJson TierJson(int64_t budget, const MemoryUsage& usage, int slots) {
           {"kv_bytes", usage.kv},
           {"scratch_bytes", usage.scratch},
           {"runtime_bytes", usage.runtime},
+          {"coordinator_bytes", usage.front},
           {"expert_slots", slots}};
 }
 

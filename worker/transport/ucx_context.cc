@@ -84,6 +84,8 @@ absl::StatusOr<UcxContext> MakeUcxContext(bool loopback_only) {
     ABSL_RETURN_IF_ERROR(SetDefault(config, setting));
   }
   if (loopback_only) {
+    // Even on loopback, every user of the machine could reach a TCP port.
+    ABSL_RETURN_IF_ERROR(SetDefault(config, {"TLS", "sysv,self"}));
     ABSL_RETURN_IF_ERROR(SetDefault(config, {"NET_DEVICES", "lo"}));
   }
 

@@ -9,13 +9,16 @@
 namespace amoeba {
 
 struct UcxOptions {
-  // Listens on no other network interface. The traffic has no authentication,
-  // so set this whenever every worker is on one machine.
+  // Uses only shared memory, and opens no port. Set this whenever every worker
+  // is one user's on one machine.
   bool loopback_only = false;
 };
 
 // Carries host memory over shared memory, TCP or RDMA, whichever UCX finds best
 // for each peer. ucx_context.h has the settings.
+//
+// An address has a secret in it, without which no message is received. Nothing
+// is encrypted.
 //
 // UCX starts at the first `address` or `Connect`, so a lone worker pays
 // nothing. If it cannot start, the address is empty and `Connect` says why.

@@ -195,6 +195,22 @@ TEST_P(UcxPeerTest, AnAbortedEpochLeavesNoDescriptorOpen) {
   EXPECT_THAT(open_after, testing::Each(open_after[0]));
 }
 
+TEST_P(UcxPeerTest, TakesNothingFromAPeerThatLacksTheSecret) {
+  const auto transport = MakeUcxTransport({.loopback_only = true});
+  const auto other_transport = MakeUcxTransport({.loopback_only = true});
+  const auto worker = transport->Open().value();
+  const auto stranger = other_transport->Open().value();
+  const std::vector<std::string> addresses = {worker->address(),
+                                              stranger->address()};
+  std::vector<std::string> guessed = addresses;
+  guessed[0][1] ^= 1;
+  const std::jthread greeter([&] {
+    stranger->Connect(1, guessed, absl::Milliseconds(300)).IgnoreError();
+  });
+  EXPECT_THAT(worker->Connect(0, addresses, absl::Milliseconds(300)).value(),
+              testing::ElementsAre(1));
+}
+
 TEST(UcxTest, StartsOnlyWhenThereIsAPeerAndSaysWhyItCannot) {
   setenv("UCX_TLS", "no_such_transport", 1);
   const auto transport = MakeUcxTransport({.loopback_only = true});

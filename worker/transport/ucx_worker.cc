@@ -46,7 +46,8 @@ absl::StatusOr<std::unique_ptr<UcxWorker>> UcxWorker::Create(
   ABSL_RETURN_IF_ERROR(UcxStatus(ucp_worker_query(self->worker_, &attributes),
                                  "find its address"));
 
-  self->key_ = ucp_tag_t{std::random_device()()} << 32;
+  std::random_device random;
+  self->key_ = std::uniform_int_distribution<ucp_tag_t>()(random);
   self->address_.assign(reinterpret_cast<const char*>(&self->key_),
                         sizeof key_);
   self->address_.append(reinterpret_cast<const char*>(attributes.address),

@@ -68,8 +68,9 @@ class UcxWorker {
 
   ucp_worker_h worker_ = nullptr;
   int event_descriptor_ = -1;
-  // A message's tag is its receiver's key plus its sender's rank. The key is
-  // random, since a later epoch may be given an earlier one's TCP port.
+  // A message's tag is its receiver's key plus its sender's rank. The key is a
+  // random secret that only the coordinator passes on, so neither a stranger's
+  // message nor one of an earlier epoch meets a receive.
   ucp_tag_t key_ = 0;
   std::string address_;  // The key, then UCX's address.
   int rank_ = 0;

@@ -1,0 +1,178 @@
+#include "coordinator/http/json_routes.h"
+
+#include <algorithm>
+#include <chrono>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "base/sizes.h"
+#include "coordinator/http/error_response.h"
+#include "coordinator/prompt/request_error.h"
+#include "coordinator/serving/request_cost.h"
+
+namespace amoeba {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using CallReader = std::function<absl::StatusOr<GenerationCall>(RequestBody&)>;
+
+// Far below the time after which proxies and clients give up on a silent
+// stream.
+constexpr std::chrono::seconds kKeepAlivePeriod(2);
+// A reply of this size is covered by what its thread is counted as.
+constexpr int64_t kSmallReplyBytes = 8 << 10;
+
+// Gives `work` the size that parsing and all that follows it can take.
+absl::StatusOr<std::unique_ptr<RequestBody>> ReadJson(
+    const HttpRequest& request, int64_t longest_text, Allowance::Hold& work) {
+  ABSL_ASSIGN_OR_RETURN(const HttpBody body, request.read_body());
+  ABSL_RETURN_IF_ERROR(
+      work.Resize(PreparingBytes(body.text, longest_text), kWorkPatience));
+  return RequestBody::Parse(body.text);
+}
+
+absl::Status HoldReply(int64_t bytes, Allowance::Hold& hold) {
+  return hold.Resize(std::max<int64_t>(bytes - kSmallReplyBytes, 0));
+}
+
+absl::StatusOr<HttpResponse> Reply(std::string json, Allowance::Hold hold) {
+  ABSL_RETURN_IF_ERROR(HoldReply(std::ssize(json), hold));
+  return HttpResponse{.body = std::move(json), .hold = std::move(hold)};
+}
+
+template <typename T>
+void Extend(std::vector<T>& all, const std::vector<T>& more) {
+  all.insert(all.end(), more.begin(), more.end());
+}
+
+void Append(const Generation& part, std::vector<Generation>& results) {
+  results.resize(std::max<size_t>(results.size(), part.prompt_index + 1));
+  Generation& whole = results[part.prompt_index];
+  whole.prompt_index = part.prompt_index;
+  whole.text += part.text;
+  Extend(whole.token_ids, part.token_ids);
+  Extend(whole.logprobs, part.logprobs);
+  Extend(whole.prompt_logprobs, part.prompt_logprobs);
+  whole.finish = part.finish;
+  whole.usage = part.usage;
+}
+
+// `echo_bytes` is how much of the prompts the writer may send back.
+absl::StatusOr<HttpResponse> ReplyWhole(Job& job, ReplyWriter& writer,
+                                        int64_t echo_bytes,
+                                        const HttpRequest& request,
+                                        Allowance& allowance) {
+  const int64_t most =
+      std::min(kMaxUnstreamedBytes,
+               allowance.Most(Allowance::Use::kWork) / (kReplyWorkFactor + 1));
+  Allowance::Hold kept(allowance, Allowance::Use::kOutput);
+  std::vector<Generation> results;
+  int64_t bytes = 0;
+  ABSL_RETURN_IF_ERROR(
+      job.Run(request.client_left, [&](const Generation& part) -> absl::Status {
+        bytes += ReplyBytes(part);
+        if (bytes > most) {
+          return InvalidField("stream", "must be true for a reply past ",
+                              FormatSize(most));
+        }
+        ABSL_RETURN_IF_ERROR(HoldReply(bytes, kept));
+        Append(part, results);
+        return absl::OkStatus();
+      }));
+  Allowance::Hold work(allowance, Allowance::Use::kWork);
+  ABSL_RETURN_IF_ERROR(
+      work.Resize(kReplyWorkFactor * bytes + 3 * echo_bytes, kWorkPatience));
+  std::string json = writer.Whole(std::exchange(results, {}));
+  return Reply(std::move(json), std::move(kept));
+}
+
+// Sends server-sent events. An error comes in place of the final "[DONE]".
+absl::Status Stream(Job& job, ReplyWriter& writer,
+                    absl::FunctionRef<bool()> client_left,
+                    HttpResponse::Write write) {
+  Clock::time_point last_sent = Clock::now();
+  const auto send = [&](std::string_view data) {
+    last_sent = Clock::now();
+    if (write(absl::StrCat("data: ", data, "\n\n"))) return absl::OkStatus();
+    return client_left() ? absl::CancelledError()
+                         : absl::DeadlineExceededError("Nothing was read.");
+  };
+  const auto keep_alive_or_leave = [&] {
+    if (client_left()) return true;
+    if (Clock::now() - last_sent < kKeepAlivePeriod) return false;
+    last_sent = Clock::now();
+    return !write(": keep-alive\n\n");
+  };
+  absl::Status status =
+      job.Run(keep_alive_or_leave,
+              [&](const Generation& part) { return send(writer.Event(part)); });
+  if (!status.ok()) {
+    send(ErrorResponse(status).body).IgnoreError();
+    return status;
+  }
+  if (const auto last = writer.LastEvent()) {
+    ABSL_RETURN_IF_ERROR(send(*last));
+  }
+  return send("[DONE]");
+}
+
+absl::StatusOr<HttpResponse> Generate(const HttpRequest& request, int key_index,
+                                      Engine& engine, const CallReader& read) {
+  Allowance::Hold work(engine.allowance(), Allowance::Use::kWork);
+  ABSL_ASSIGN_OR_RETURN(
+      auto body,
+      ReadJson(request, LongestPromptText(engine.max_seq_length()), work));
+  ABSL_ASSIGN_OR_RETURN(GenerationCall call, read(*body));
+  body.reset();
+  call.params.key_index = key_index;
+  const int64_t echo_bytes = call.params.choices * EchoBytes(call.prompts);
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<Job> job,
+      engine.Submit(std::exchange(call.prompts, {}), std::move(call.params)));
+  work.Release();
+  if (!call.stream) {
+    return ReplyWhole(*job, *call.writer, echo_bytes, request,
+                      engine.allowance());
+  }
+  return HttpResponse{
+      .content_type = "text/event-stream",
+      // The second keeps nginx from holding the events back.
+      .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+      .stream = [client_left = request.client_left, job = std::move(job),
+                 writer = std::move(call.writer)](HttpResponse::Write write) {
+        return Stream(*job, *writer, client_left, write);
+      }};
+}
+
+}  // namespace
+
+Route GenerationRoute(std::string_view path, Engine& engine, CallReader read) {
+  return {"POST", path, Route::Kind::kGeneration,
+          [&engine, read = std::move(read)](const HttpRequest& request,
+                                            int key_index) {
+            return Generate(request, key_index, engine, read);
+          }};
+}
+
+Route TextRoute(
+    std::string_view path, Engine& engine,
+    std::function<absl::StatusOr<std::string>(RequestBody&)> answer) {
+  return {
+      "POST", path, Route::Kind::kPlain,
+      [&engine, answer = std::move(answer)](
+          const HttpRequest& request,
+          int /*key_index*/) -> absl::StatusOr<HttpResponse> {
+        Allowance::Hold work(engine.allowance(), Allowance::Use::kWork);
+        ABSL_ASSIGN_OR_RETURN(
+            const auto body,
+            ReadJson(request, LongestFreeText(engine.max_seq_length()), work));
+        ABSL_ASSIGN_OR_RETURN(std::string json, answer(*body));
+        return Reply(std::move(json),
+                     {engine.allowance(), Allowance::Use::kOutput});
+      }};
+}
+
+}  // namespace amoeba
