@@ -196,3 +196,9 @@ cc_library(
     name = "cache_counters",
     hdrs = ["cache_counters.h"],
 )
+
+cc_library(
+    name = "kv_type_names",
+    hdrs = ["kv_type_names.h"],
+    deps = [":tensor"],
+)

@@ -14,10 +14,10 @@ ABSL_NAMESPACE_BEGIN
 void Mutex::Dtor() {}  // Inline in other builds, so the library lacks it.
 #endif
 
+bool Mutex::try_lock() { return mu_.exchange(1, std::memory_order_acquire) == 0; }
+
 void Mutex::lock() {
-  while (mu_.exchange(1, std::memory_order_acquire) != 0) {
-    SleepFor(Microseconds(10));
-  }
+  while (!try_lock()) SleepFor(Microseconds(10));
 }
 
 void Mutex::unlock() { mu_.store(0, std::memory_order_release); }

@@ -9,7 +9,7 @@ cc_library(
         "client.h",
         "types.h",
     ],
-    deps = [
+    deps = ["//base:cache_counters","//base:tensor",
         "//proto:inference_grpc",
         "@conda//:abseil",
         "@conda//:grpc",
@@ -38,7 +38,7 @@ cc_binary(
         "//coordinator:amoeba-coordinator",
         "//worker:amoeba-worker",
     ],
-    deps = [
+    deps = ["//base:kv_type_names","//base:tensor",
         "//base:access",
         "//base:commit",
         "//base:logging",

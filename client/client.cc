@@ -39,13 +39,10 @@ void Write(const Chat& chat, v1::Prompt& out) {
 
 void Write(const GenerationParams& in, v1::GenerationParams& out) {
   if (in.max_new_tokens) out.set_max_new_tokens(*in.max_new_tokens);
-  if (in.temperature) out.set_temperature(*in.temperature);
-  if (in.top_k) out.set_top_k(*in.top_k);
-  if (in.top_p) out.set_top_p(*in.top_p);
-  if (in.min_p) out.set_min_p(*in.min_p);
-  if (in.repetition_penalty) out.set_repetition_penalty(*in.repetition_penalty);
-  if (in.presence_penalty) out.set_presence_penalty(*in.presence_penalty);
-  if (in.frequency_penalty) out.set_frequency_penalty(*in.frequency_penalty);
+#define AMOEBA_WRITE(type, name, ...) \
+  if (in.name) out.set_##name(*in.name);
+  AMOEBA_SAMPLING_PARAMS(AMOEBA_WRITE)
+#undef AMOEBA_WRITE
   out.mutable_logit_bias()->insert(in.logit_bias.begin(), in.logit_bias.end());
   if (in.seed) out.set_seed(*in.seed);
   for (const std::string& stop : in.stop_strings) out.add_stop_strings(stop);
@@ -111,8 +108,17 @@ Generation Read(const v1::Generation& in) {
   };
 }
 
+CacheStatus Read(const v1::CacheStatus& in) {
+  CacheStatus out;
+#define AMOEBA_COUNT(name) out.name = in.name();
+#define AMOEBA_TIME(name) AMOEBA_COUNT(name##_seconds)
+  AMOEBA_CACHE_COUNTERS(AMOEBA_COUNT, AMOEBA_TIME)
+#undef AMOEBA_COUNT
+#undef AMOEBA_TIME
+  return out;
+}
+
 WorkerStatus Read(const v1::WorkerStatus& in) {
-  const v1::CacheStatus& cache = in.cache();
   return {
       .pid = in.pid(),
       .host = in.host(),
@@ -127,22 +133,7 @@ WorkerStatus Read(const v1::WorkerStatus& in) {
       .sequences = in.sequences(),
       .kv_pages = in.kv_pages(),
       .kv_pages_used = in.kv_pages_used(),
-      .cache = {.slots = cache.slots(),
-                .resident = cache.resident(),
-                .leased = cache.leased(),
-                .hits = cache.hits(),
-                .misses = cache.misses(),
-                .evictions = cache.evictions(),
-                .bytes_read = cache.bytes_read(),
-                .stall_seconds = cache.stall_seconds(),
-                .host_slots = cache.host_slots(),
-                .host_resident = cache.host_resident(),
-                .host_hits = cache.host_hits(),
-                .host_misses = cache.host_misses(),
-                .host_stall_seconds = cache.host_stall_seconds(),
-                .bytes_copied = cache.bytes_copied(),
-                .prefetch_useful_bytes = cache.prefetch_useful_bytes(),
-                .prefetch_wasted_bytes = cache.prefetch_wasted_bytes()},
+      .cache = Read(in.cache()),
   };
 }
 

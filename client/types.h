@@ -10,6 +10,9 @@
 #include <variant>
 #include <vector>
 
+#include "base/cache_counters.h"
+#include "base/sampling_params.h"
+
 namespace amoeba::client {
 
 struct ChatMessage {
@@ -29,13 +32,10 @@ using Prompt = std::variant<std::string, Chat, std::vector<int32_t>>;
 
 struct GenerationParams {
   std::optional<int32_t> max_new_tokens;
-  std::optional<float> temperature;
-  std::optional<int32_t> top_k;
-  std::optional<float> top_p;
-  std::optional<float> min_p;
-  std::optional<float> repetition_penalty;
-  std::optional<float> presence_penalty;
-  std::optional<float> frequency_penalty;
+  // An optional each: temperature, top_k, top_p, min_p and the penalties.
+#define AMOEBA_DECLARE(type, name, ...) std::optional<type> name;
+  AMOEBA_SAMPLING_PARAMS(AMOEBA_DECLARE)
+#undef AMOEBA_DECLARE
   std::map<int32_t, float> logit_bias;
   std::optional<uint64_t> seed;
   std::vector<std::string> stop_strings;
@@ -83,22 +83,11 @@ struct Generation {
 };
 
 struct CacheStatus {
-  int64_t slots = 0;
-  int64_t resident = 0;
-  int64_t leased = 0;
-  int64_t hits = 0;
-  int64_t misses = 0;
-  int64_t evictions = 0;
-  int64_t bytes_read = 0;
-  double stall_seconds = 0;
-  int64_t host_slots = 0;
-  int64_t host_resident = 0;
-  int64_t host_hits = 0;
-  int64_t host_misses = 0;
-  double host_stall_seconds = 0;
-  int64_t bytes_copied = 0;
-  int64_t prefetch_useful_bytes = 0;
-  int64_t prefetch_wasted_bytes = 0;
+#define AMOEBA_COUNT(name) int64_t name = 0;
+#define AMOEBA_TIME(name) double name##_seconds = 0;
+  AMOEBA_CACHE_COUNTERS(AMOEBA_COUNT, AMOEBA_TIME)
+#undef AMOEBA_COUNT
+#undef AMOEBA_TIME
 };
 
 struct WorkerStatus {

@@ -4,7 +4,7 @@ cc_binary(
     name = "amoeba-coordinator",
     srcs = ["main.cc"],
     visibility = ["//visibility:public"],
-    deps = [
+    deps = ["//base:kv_type_names",
         "//base:access",
         "//base:environment",
         "//base:logging",

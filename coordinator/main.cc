@@ -27,6 +27,8 @@
 #include "coordinator/serving/engine.h"
 #include "coordinator/serving/front_options.h"
 #include "model/budget/front_share.h"
+#include <atomic>
+#include "base/kv_type_names.h"
 
 namespace amoeba {
 namespace {
@@ -41,6 +43,7 @@ struct Flags {
   std::string model;
   std::string fingerprint;
   std::string chat_template;
+  std::string kv_type = "f16";
   absl::Duration drain_timeout = absl::Seconds(25);
   std::string host_memory = "0.8";
   std::string api_key_file;
@@ -133,6 +136,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_option("--max-batch-size", core.max_batch_size,
                  "Sequences that run at once")
       ->check(CLI::Range(1, 1 << 16));
+  app.add_option("--kv-type", flags.kv_type, "What every worker's KV cache must store")
+      ->check(CLI::IsMember(KvTypeNames()));
   app.add_option("--max-open-prompts", flags.engine.max_open_prompts,
                  "Sequences that may run or queue; more are refused")
       ->check(CLI::Range(1, 1 << 20));
@@ -172,7 +177,11 @@ absl::StatusOr<RequestBuilder> LoadRequestBuilder(const ModelSpec& spec,
   if (!flags.chat_template.empty()) {
     ABSL_RETURN_IF_ERROR(chat_format.Override(flags.chat_template));
   }
-  return RequestBuilder(spec, *std::move(text), std::move(chat_format));
+  ABSL_ASSIGN_OR_RETURN(CheckpointDefaults defaults,
+                        LoadCheckpointDefaults(flags.model));
+  std::cerr << defaults.report;
+  return RequestBuilder(spec, *std::move(text), std::move(chat_format),
+                        std::move(defaults));
 }
 
 absl::StatusOr<FrontOptions> LoadFrontOptions(const Flags& flags) {
@@ -259,7 +268,8 @@ absl::Status Serve(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(const FrontOptions options, LoadFrontOptions(flags));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<ServedWeights> weights,
                         ServedWeights::Open(flags.model, flags.fingerprint));
-  const ModelSpec& spec = weights->spec();
+  ModelSpec spec = weights->spec();
+  spec.kv_type = KvTypeNames().at(flags.kv_type);
   ABSL_ASSIGN_OR_RETURN(RequestBuilder builder,
                         LoadRequestBuilder(spec, flags));
   ABSL_ASSIGN_OR_RETURN(
@@ -268,10 +278,12 @@ absl::Status Serve(const Flags& flags) {
   engine_options.coordinator.check_weights =
       std::bind_front(&ServedWeights::Check, weights.get());
   Engine engine(spec, std::move(builder), std::move(engine_options));
+  std::atomic<int> grpc_port = 0;
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> http,
-                        StartHttpFront(engine, options));
+                        StartHttpFront(engine, options, grpc_port));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<GrpcFront> grpc,
                         GrpcFront::Start(engine, options));
+  grpc_port = grpc->port();
   std::cout << grpc->address() << '\n' << http->url() << '\n' << std::flush;
 
   absl::Status status = AwaitEnd(engine, signals, flags.drain_timeout);

@@ -153,7 +153,7 @@ cc_library(
 cc_binary(
     name = "amoeba-worker",
     visibility = ["//visibility:public"],
-    deps = [
+    deps = ["//base:kv_type_names",
         ":main",
         "//kernels/cuda:backend",
     ],

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
-#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -12,6 +11,7 @@
 #include "kernels/block_decode.h"
 #include "model/spec/dense_visitor.h"
 #include "worker/arena.h"
+#include "absl/synchronization/mutex.h"
 
 namespace amoeba {
 namespace {
@@ -90,14 +90,14 @@ struct Uploader {
   void Upload(const MatrixShape& shape, const std::byte* from, std::byte* to) {
     if (copied != nullptr) copied->Synchronize();
     backend.PackWeights(shape, from, pinned.get());
-    const std::lock_guard lock(stream_mutex);
+    const absl::MutexLock lock(stream_mutex);
     stream.UploadPinned(std::span(pinned.get(), shape.packed_bytes()), to);
     copied = stream.Record();
   }
 
   const Backend& backend;
   Stream& stream;
-  std::mutex& stream_mutex;
+  absl::Mutex& stream_mutex;
   Buffer pinned;
   int64_t capacity = 0;
   std::shared_ptr<Event> copied;  // After the last copy from `pinned`.
@@ -129,7 +129,7 @@ absl::StatusOr<DenseWeights> DenseWeights::Load(const ModelSpec& spec,
   std::vector staging(threads,
                       std::vector<std::byte>(WeightReader::StagingBytes(spec)));
 
-  std::mutex stream_mutex;
+  absl::Mutex stream_mutex;
   std::vector<Uploader> uploaders;
   if (backend.device_memory()) {
     const int64_t bytes = PinnedBytes(spec);

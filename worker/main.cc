@@ -27,6 +27,7 @@
 #include "worker/plan/forecast.h"
 #include "worker/session.h"
 #include "worker/worker.h"
+#include "base/kv_type_names.h"
 
 namespace amoeba {
 namespace {
@@ -45,6 +46,7 @@ struct Flags {
   std::string trace;
   std::string offload_dir;
   std::string host_memory = "0.8";
+  std::string kv_type = "f16";
   bool kv_offload = true;
   std::string kv_offload_size = "4GiB";
   DeviceOptions device = {.threads = UsableCores()};
@@ -137,6 +139,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.add_option("--offload-dir", flags.offload_dir,
                  "A folder for what this worker keeps on disk")
       ->check(CLI::ExistingDirectory);
+  app.add_option("--kv-type", flags.kv_type, "What the KV cache stores")
+      ->check(CLI::IsMember(KvTypeNames()));
   app.add_flag("!--no-kv-offload", flags.kv_offload,
                "Drop the KV pages that the pool has no room for");
   app.add_option("--kv-offload-size", flags.kv_offload_size,
@@ -183,6 +187,7 @@ absl::Status SetUpKvOffload(const Flags& flags, Device& device) {
 absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(Device device, OpenDevice(flags.device, flags.memory));
   device.hello.threads = flags.device.threads;
+  device.hello.kv_type = KvTypeNames().at(flags.kv_type);
   device.worker.offload_dir = flags.offload_dir;
   ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
   const int threads = std::min(flags.device.threads, UsableCores());
@@ -222,7 +227,8 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   if (flags.plan) return Plan(flags);
   ABSL_ASSIGN_OR_RETURN(const StampedModel model,
                         StampedModel::Load(flags.model));
-  const ModelSpec& spec = model.spec();
+  ModelSpec spec = model.spec();
+  spec.kv_type = KvTypeNames().at(flags.kv_type);
   ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
                         ReadCertificates(flags.tls_ca));
   const std::string token = GetEnv("AMOEBA_WORKER_TOKEN").value_or("");
@@ -234,6 +240,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   hello.pid = getpid();
   hello.threads = flags.device.threads;
   hello.build = BuildId();
+  hello.kv_type = spec.kv_type;
   if (!flags.trace.empty()) {
     ABSL_ASSIGN_OR_RETURN(TraceWriter trace,
                           TraceWriter::Open(flags.trace, spec));

@@ -11,6 +11,7 @@
 #include "base/half.h"
 #include "kernels/block_decode.h"
 #include "model/spec/weight_views.h"
+#include <cmath>
 
 namespace amoeba {
 namespace {
@@ -42,6 +43,15 @@ void JoinMxfp4(const std::byte* values, std::byte scale, std::byte* block) {
   std::memcpy(block + 1, out.data(), sizeof out);
 }
 
+// The kernels read such a code as a number, so its block's scale has to tell.
+bool HasFp8Nan(std::span<const std::byte> codes) {
+  uint8_t largest = 0;  // Without an early exit, the loop is vectorized.
+  for (const std::byte code : codes) {
+    largest = std::max(largest, static_cast<uint8_t>(code & std::byte{0x7F}));
+  }
+  return largest == 0x7F;
+}
+
 // Writes one stored row as whole blocks.
 void JoinRow(const WeightView& view, const std::byte* values,
              const std::byte* scales, std::byte* out) {
@@ -55,10 +65,10 @@ void JoinRow(const WeightView& view, const std::byte* values,
     if (stored.type == WeightType::kMXFP4) {
       JoinMxfp4(values + col / 2, *scales++, out);
     } else {
-      const float scale = ScaleAt(*view.scales, scales, col);
+      const std::span codes(values + col, FormatOf(WeightType::kFP8).values);
+      const float scale = HasFp8Nan(codes) ? NAN : ScaleAt(*view.scales, scales, col);
       std::memcpy(out, &scale, sizeof scale);
-      std::memcpy(out + sizeof scale, values + col,
-                  FormatOf(WeightType::kFP8).values);
+      std::memcpy(out + sizeof scale, codes.data(), codes.size());
     }
     out += format.bytes;
   }

@@ -114,6 +114,8 @@ cc_library(
     name = "verbs",
     srcs = [
         "bench.cc",
+        "connect.cc",
+        "connect.h",
         "plan.cc",
         "prepare.cc",
         "replay.cc",
@@ -125,7 +127,7 @@ cc_library(
     ],
     hdrs = ["verbs.h"],
     visibility = ["//client:__pkg__"],
-    deps = [
+    deps = ["//client/command/bench:http_client",
         ":hub",
         ":launcher",
         ":offload_folder",

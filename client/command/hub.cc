@@ -140,10 +140,13 @@ class Fetcher {
     if (IsUnlistedGguf() && !cache_.Has("config.json"))
       return FetchGguf("", ModelFiles::kConfigOnly);
     const std::set<std::string> listing = cache_.Listing();
-    if (!cache_.Has("config.json") &&
-        (listing.empty() || listing.contains("config.json"))) {
-      ABSL_RETURN_IF_ERROR(cache_.Download({"--include=config.json"}));
+    std::vector<std::string> patterns;
+    for (const char* file : kConfigFiles) {
+      if (listing.empty() ? !cache_.Has("config.json") : listing.contains(file) && !cache_.Has(file)) {
+        patterns.push_back(absl::StrCat("--include=", file));
+      }
     }
+    if (!patterns.empty()) ABSL_RETURN_IF_ERROR(cache_.Download(patterns));
     if (cache_.Has("config.json")) return cache_.Folder();
     return FetchGguf("", ModelFiles::kConfigOnly);
   }

@@ -52,12 +52,6 @@ absl::StatusOr<int64_t> HostBudget(const LaunchOptions& options) {
   return *budget;
 }
 
-std::string RandomSecret() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
-}
-
 std::vector<std::string> ApiKeys(const LaunchOptions& options) {
   std::vector<std::string> keys = options.other_api_keys;
   if (!options.api_key.empty()) keys.insert(keys.begin(), options.api_key);
@@ -205,6 +199,12 @@ void WarnOfSmallSharedMemory(std::span<const GpuShare> gpus) {
 
 }  // namespace
 
+std::string RandomSecret() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
+                         random());
+}
+
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // What can be refused at once comes before a long download.
   ABSL_RETURN_IF_ERROR(
@@ -250,6 +250,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       .background = true};
   AddFlag(common, "max-seq-length", options.max_seq_length);
   AddFlag(common, "max-batch-size", options.max_batch_size);
+  AddFlag(common, "kv-type", options.kv_type);
 
   LaunchPlan plan = {.on_gpus = !gpus.empty(),
                      .workers_save = options.offload_dir.has_value(),

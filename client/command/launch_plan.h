@@ -53,6 +53,7 @@ struct LaunchOptions {
   std::optional<int> max_batch_size;
   std::optional<int> max_batch_tokens;
   std::optional<int> kv_pages;
+  std::optional<std::string> kv_type;
   std::optional<int> expert_slots;
   std::optional<std::string> instruction_set;
   bool prefetch = true;
@@ -77,6 +78,9 @@ struct LaunchPlan {
   std::string api_key;
   std::string tls_ca;  // PEM text, if the server to join uses TLS.
 };
+
+// 128 bits, in hexadecimal.
+std::string RandomSecret();
 
 // Divides this machine's memory, cores and GPUs among the workers, finds the
 // programs and downloads the model if need be.

@@ -12,12 +12,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "base/access.h"
 #include "base/file.h"
 #include "client/client.h"
 #include "client/command/launcher.h"
 #include "client/command/verbs.h"
 #include "coordinator/text/tokenizer.h"
+#include "client/command/connect.h"
+#include <memory>
 
 namespace amoeba::client {
 namespace {
@@ -149,14 +150,15 @@ absl::Status Run(RunOptions options) {
     ABSL_ASSIGN_OR_RETURN(options.prompt, WithPipedText(*options.prompt));
   }
   if (!options.server.empty()) {
-    ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
-                          ReadCertificates(options.launch.tls_ca));
-    return Converse(Client(options.server, options.launch.api_key, tls_ca),
-                    options);
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
+      Connect(options.server, options.launch.api_key, options.launch.tls_ca));
+    return Converse(*client, options);
   }
 
   LaunchOptions launch = options.launch;
   launch.grpc_port = launch.http_port = 0;
+  // This machine's other users have no business with a private server.
+  launch.api_key = RandomSecret();
   ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanLaunch(launch));
   Launcher launcher(std::move(plan));
   return launcher.Supervise(

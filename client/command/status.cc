@@ -9,20 +9,24 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/access.h"
 #include "base/json.h"
 #include "base/sizes.h"
 #include "client/client.h"
 #include "client/command/verbs.h"
+#include "client/command/connect.h"
+#include <memory>
 
 namespace amoeba::client {
 
 // Not protobuf's JSON, which would write 64-bit numbers as strings.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
-    CacheStatus, slots, resident, leased, hits, misses, evictions, bytes_read,
-    stall_seconds, host_slots, host_resident, host_hits, host_misses,
-    host_stall_seconds, bytes_copied, prefetch_useful_bytes,
-    prefetch_wasted_bytes)
+// NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage)
+void to_json(OrderedJson& json, const CacheStatus& cache) {
+#define AMOEBA_COUNT(name) json[#name] = cache.name;
+#define AMOEBA_TIME(name) AMOEBA_COUNT(name##_seconds)
+  AMOEBA_CACHE_COUNTERS(AMOEBA_COUNT, AMOEBA_TIME)
+#undef AMOEBA_COUNT
+#undef AMOEBA_TIME
+}
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     WorkerStatus, pid, host, state, device, instruction_set, threads, rank,
     budget_bytes, memory_plan, experts, sequences, kv_pages, kv_pages_used,
@@ -103,11 +107,9 @@ void PrintStatus(const ServerStatus& status) {
 }  // namespace
 
 absl::Status ShowStatus(const StatusOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const std::string tls_ca,
-                        ReadCertificates(options.tls_ca));
-  ABSL_ASSIGN_OR_RETURN(
-      const ServerStatus status,
-      Client(options.server, options.api_key, tls_ca).GetStatus());
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
+      Connect(options.server, options.api_key, options.tls_ca));
+  ABSL_ASSIGN_OR_RETURN(const ServerStatus status, client->GetStatus());
   if (options.json) {
     std::cout << OrderedJson(status).dump(2) << '\n';
   } else {

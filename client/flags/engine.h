@@ -8,6 +8,7 @@
 #include <string>
 
 #include "client/command/launch_plan.h"
+#include "base/kv_type_names.h"
 
 namespace amoeba::client {
 
@@ -64,6 +65,11 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
            "Tokens that a worker takes in one step");
   AddCount(verb, "--kv-pages", options.kv_pages,
            "KV pages per worker, in place of the memory plan's choice");
+  verb.add_option("--kv-type", options.kv_type,
+                  "How the KV cache stores values; q8 takes about half the "
+                  "memory of f16, the default")
+      ->check(CLI::IsMember(KvTypeNames()))
+      ->group(kEngineGroup);
   AddCount(verb, "--expert-slots", options.expert_slots,
            "Cached experts per worker, in place of the memory plan's choice");
   verb.add_option("--instruction-set", options.instruction_set,

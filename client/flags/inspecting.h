@@ -13,8 +13,8 @@ namespace amoeba::client {
 inline CLI::App* AddStatus(CLI::App& app, StatusOptions& options) {
   CLI::App& verb = *app.add_subcommand(
       "status", "Show a server's workers, shards, caches and epoch");
-  verb.add_option("--server", options.server, "The server to ask")
-      ->type_name("HOST:PORT")
+  verb.add_option("--server", options.server, "The server's HOST:PORT or URL")
+      ->type_name("ADDRESS")
       ->capture_default_str();
   AddApiKey(verb, options.api_key, "The server's key");
   AddTlsCa(verb, options.tls_ca);

@@ -10,6 +10,9 @@
 #include "client/command/verbs.h"
 #include "client/flags/common.h"
 #include "client/flags/engine.h"
+#include <string_view>
+#include "absl/strings/str_replace.h"
+#include "base/sampling_params.h"
 
 namespace amoeba::client {
 
@@ -121,26 +124,18 @@ inline void AddGenerationFlags(CLI::App& verb, GenerationParams& params) {
       "--keep-special-tokens",
       [&params] { params.skip_special_tokens = false; },
       "Print special tokens too");
-  verb.add_option("--repetition-penalty", params.repetition_penalty,
-                  "As in transformers; 1 is none");
-  verb.add_option("--presence-penalty", params.presence_penalty,
-                  "As in the OpenAI API; 0 is none");
-  verb.add_option("--frequency-penalty", params.frequency_penalty,
-                  "As in the OpenAI API; 0 is none");
-  for (CLI::Option* flag : {
-           verb.add_option("--temperature", params.temperature,
-                           "0 is greedy; 1 if only other flags are given"),
-           verb.add_option("--top-k", params.top_k,
-                           "Keep this many of the likeliest tokens"),
-           verb.add_option("--top-p", params.top_p,
-                           "Keep the likeliest tokens up to this probability"),
-           verb.add_option(
-               "--min-p", params.min_p,
-               "Drop tokens below this part of the top probability"),
-           verb.add_option("--seed", params.seed, "Makes sampling repeatable"),
-       }) {
-    flag->group(kSamplingGroup);
-  }
+  const auto add = [&verb](std::string_view name, auto& value, const char* help) {
+    return verb.add_option("--" + absl::StrReplaceAll(name, {{"_", "-"}}), value, help);
+  };
+#define AMOEBA_PENALTY(type, name, usual, least, most, rule, help) \
+  add(#name, params.name, help);
+#define AMOEBA_FILTER(type, name, usual, least, most, rule, help) \
+  add(#name, params.name, help)->group(kSamplingGroup);
+  AMOEBA_SAMPLING_PENALTIES(AMOEBA_PENALTY)
+  AMOEBA_SAMPLING_FILTERS(AMOEBA_FILTER)
+#undef AMOEBA_PENALTY
+#undef AMOEBA_FILTER
+  add("seed", params.seed, "Makes sampling repeatable")->group(kSamplingGroup);
 }
 
 inline CLI::App* AddRun(CLI::App& app, RunOptions& options) {
@@ -149,8 +144,8 @@ inline CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   CLI::Option* model =
       verb.add_option("MODEL", options.launch.model, kModelHelp);
   CLI::Option* server = verb.add_option("--server", options.server,
-                                        "A running server, in place of MODEL")
-                            ->type_name("HOST:PORT")
+                                        "A running server's HOST:PORT or URL, in place of MODEL")
+ ->type_name("ADDRESS")
                             ->excludes(model);
   AddApiKey(verb, options.launch.api_key, "The server's key");
   AddTlsCa(verb, options.launch.tls_ca)->needs(server);

@@ -15,6 +15,7 @@
 #include "coordinator/generation/check_ranges.h"
 #include "model/formats/find_gguf.h"
 #include "model/formats/gguf_file.h"
+#include "base/sampling_params.h"
 
 namespace amoeba {
 namespace {
@@ -134,35 +135,36 @@ class Reader {
   using Setter = absl::FunctionRef<bool(const Json&, CheckpointDefaults&)>;
 
   void ReadSampling() {
-    constexpr std::pair<const char*, float SamplingParams::*> kNumbers[] = {
-        {"temperature", &SamplingParams::temperature},
-        {"top_p", &SamplingParams::top_p},
-        {"min_p", &SamplingParams::min_p},
-        {"repetition_penalty", &SamplingParams::repetition_penalty},
-        {"presence_penalty", &SamplingParams::presence_penalty},
-        {"frequency_penalty", &SamplingParams::frequency_penalty}};
     const Json* samples = Find("do_sample");
     const bool is_greedy = samples != nullptr && *samples == false;
     if (is_greedy) {
       defaults_.params.sampling.temperature = 0;
       applied_.emplace_back("temperature 0 (do_sample is false)");
     }
-    for (const auto& [key, member] : kNumbers) {
-      if (is_greedy && member == &SamplingParams::temperature) continue;
-      Apply(key, [field = member](const Json& value, CheckpointDefaults& to) {
-        if (value.is_number()) to.params.sampling.*field = value.get<float>();
-        return value.is_number();
-      });
-    }
+#define AMOEBA_APPLY(type, name, ...)                           \
+  if (!is_greedy || std::string_view(#name) != "temperature") \
+    ApplyNumber(#name, &SamplingParams::name);
+    AMOEBA_SAMPLING_PARAMS(AMOEBA_APPLY)
+#undef AMOEBA_APPLY
     Apply("repeat_last_n", [](const Json& value, CheckpointDefaults& to) {
       const std::optional<int> count = ToInteger(value, -1);
       to.params.penalty_window = std::max(count.value_or(0), 0);
       return count.has_value();
     });
-    Apply("top_k", [](const Json& value, CheckpointDefaults& to) {
-      // vLLM and llama.cpp turn it off with -1.
+  }
+
+  void ApplyNumber(const char* key, float SamplingParams::* member) {
+    Apply(key, [member](const Json& value, CheckpointDefaults& to) {
+      if (value.is_number()) to.params.sampling.*member = value.get<float>();
+      return value.is_number();
+    });
+  }
+
+  // vLLM and llama.cpp turn a count off with -1.
+  void ApplyNumber(const char* key, int32_t SamplingParams::* member) {
+    Apply(key, [member](const Json& value, CheckpointDefaults& to) {
       const std::optional<int> count = ToInteger(value, -1);
-      to.params.sampling.top_k = std::max(count.value_or(0), 0);
+      to.params.sampling.*member = std::max(count.value_or(0), 0);
       return count.has_value();
     });
   }

@@ -30,6 +30,7 @@ class GrpcFront {
 
   // HOST:PORT.
   std::string address() const;
+  int port() const { return port_; }
 
  private:
   struct Listener {

@@ -4,6 +4,8 @@
 
 #include "absl/status/status_macros.h"
 #include "coordinator/prompt/prompt_encoder.h"
+#include "base/sampling_params.h"
+#include "base/cache_counters.h"
 
 namespace amoeba {
 namespace {
@@ -36,24 +38,12 @@ void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
   to.set_kv_pages(from.loaded.kv_pages);
   to.set_kv_pages_used(from.kv_pages_used);
   v1::CacheStatus& cache = *to.mutable_cache();
-  cache.set_slots(from.cache.slots);
-  cache.set_resident(from.cache.resident);
-  cache.set_leased(from.cache.leased);
-  cache.set_hits(from.cache.hits);
-  cache.set_misses(from.cache.misses);
-  cache.set_evictions(from.cache.evictions);
-  cache.set_bytes_read(from.cache.bytes_read);
-  cache.set_stall_seconds(
-      absl::ToDoubleSeconds(absl::Microseconds(from.cache.stall_micros)));
-  cache.set_host_slots(from.cache.host_slots);
-  cache.set_host_resident(from.cache.host_resident);
-  cache.set_host_hits(from.cache.host_hits);
-  cache.set_host_misses(from.cache.host_misses);
-  cache.set_host_stall_seconds(
-      absl::ToDoubleSeconds(absl::Microseconds(from.cache.host_stall_micros)));
-  cache.set_prefetch_useful_bytes(from.cache.prefetch_useful_bytes);
-  cache.set_prefetch_wasted_bytes(from.cache.prefetch_wasted_bytes);
-  cache.set_bytes_copied(from.cache.bytes_copied);
+#define AMOEBA_COUNT(name) cache.set_##name(from.cache.name);
+#define AMOEBA_TIME(name) \
+  cache.set_##name##_seconds(absl::ToDoubleSeconds(absl::Microseconds(from.cache.name##_micros)));
+  AMOEBA_CACHE_COUNTERS(AMOEBA_COUNT, AMOEBA_TIME)
+#undef AMOEBA_COUNT
+#undef AMOEBA_TIME
 }
 
 }  // namespace
@@ -86,19 +76,10 @@ GenerationParams FromProto(const v1::GenerationParams& from,
   SamplingParams& sampling = to.sampling;
   if (from.has_max_new_tokens()) to.max_new_tokens = from.max_new_tokens();
   if (from.has_min_new_tokens()) to.min_new_tokens = from.min_new_tokens();
-  if (from.has_temperature()) sampling.temperature = from.temperature();
-  if (from.has_top_k()) sampling.top_k = from.top_k();
-  if (from.has_top_p()) sampling.top_p = from.top_p();
-  if (from.has_min_p()) sampling.min_p = from.min_p();
-  if (from.has_repetition_penalty()) {
-    sampling.repetition_penalty = from.repetition_penalty();
-  }
-  if (from.has_presence_penalty()) {
-    sampling.presence_penalty = from.presence_penalty();
-  }
-  if (from.has_frequency_penalty()) {
-    sampling.frequency_penalty = from.frequency_penalty();
-  }
+#define AMOEBA_READ(type, name, ...) \
+  if (from.has_##name()) sampling.name = from.name();
+  AMOEBA_SAMPLING_PARAMS(AMOEBA_READ)
+#undef AMOEBA_READ
   for (const auto& [token, bias] : from.logit_bias()) {
     sampling.logit_bias.push_back({token, bias});
   }

@@ -150,7 +150,8 @@ class InferenceService final : public v1::Inference::Service {
     for (const v1::Prompt& prompt : request.prompts()) {
       ABSL_ASSIGN_OR_RETURN(prompts.emplace_back(), FromProto(prompt));
     }
-    GenerationParams params = FromProto(request.params());
+    GenerationParams params =
+        FromProto(request.params(), engine_.builder().defaults());
     params.key_index = key_index;
     return engine_.Submit(prompts, std::move(params));
   }

@@ -51,7 +51,7 @@ std::vector<Route> OpenAiRoutes(Engine& engine, const FrontOptions& options) {
 }
 
 std::vector<Route> OperationsRoutes(Engine& engine,
-                                    const FrontOptions& /*options*/) {
+                                    const std::atomic<int>& grpc_port) {
   return {
       // Being alive must not wait for the engine's lock.
       {"GET", "/health", Kind::kProbe,
@@ -64,6 +64,11 @@ std::vector<Route> OperationsRoutes(Engine& engine,
          return HttpResponse{
              .status = state == ServerState::kReady ? 200 : 503,
              .body = absl::StrCat(R"({"status":")", StateName(state), R"("})")};
+       }},
+      {"GET", "/grpc", Kind::kPlain,
+       [&grpc_port](const HttpRequest&, int) -> absl::StatusOr<HttpResponse> {
+         if (grpc_port == 0) return absl::UnavailableError("The server is starting");
+         return HttpResponse{.body = absl::StrCat(R"({"port":)", grpc_port.load(), "}")};
        }},
       {"GET", "/metrics", Kind::kPlain,
        [&engine](const HttpRequest&, int) {
@@ -78,11 +83,10 @@ std::vector<Route> OperationsRoutes(Engine& engine,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpFront(
-    Engine& engine, const FrontOptions& options) {
+    Engine& engine, const FrontOptions& options, const std::atomic<int>& grpc_port) {
   std::vector<Route> routes;
-  for (const auto api : {OpenAiRoutes, OperationsRoutes}) {
-    for (Route& route : api(engine, options))
-      routes.push_back(std::move(route));
+  for (const std::vector<Route>& api : {OpenAiRoutes(engine, options), OperationsRoutes(engine, grpc_port)}) {
+    routes.insert(routes.end(), api.begin(), api.end());
   }
   ABSL_ASSIGN_OR_RETURN(BrowserPolicy browsers, BrowserPolicy::Create(options));
   const auto router =

@@ -53,6 +53,8 @@ void Append(const Generation& part, std::vector<Generation>& results) {
   Generation& whole = results[part.prompt_index];
   whole.prompt_index = part.prompt_index;
   whole.text += part.text;
+  whole.reasoning += part.reasoning;
+  Extend(whole.tool_calls, part.tool_calls);
   Extend(whole.token_ids, part.token_ids);
   Extend(whole.logprobs, part.logprobs);
   Extend(whole.prompt_logprobs, part.prompt_logprobs);
@@ -122,11 +124,17 @@ absl::Status Stream(Job& job, ReplyWriter& writer,
 absl::StatusOr<HttpResponse> Generate(const HttpRequest& request, int key_index,
                                       Engine& engine, const CallReader& read) {
   Allowance::Hold work(engine.allowance(), Allowance::Use::kWork);
-  ABSL_ASSIGN_OR_RETURN(
-      auto body,
-      ReadJson(request, LongestPromptText(engine.max_seq_length()), work));
-  ABSL_ASSIGN_OR_RETURN(GenerationCall call, read(*body));
-  body.reset();
+  auto body =
+      ReadJson(request, LongestPromptText(engine.max_seq_length()), work);
+  // What makes a body too large is nearly always its prompt.
+  if (absl::IsOutOfRange(body.status()) ||
+      (absl::IsInvalidArgument(body.status()) &&
+       body.status().GetPayload(kCodePayload))) {
+    return AsOverflow(engine.max_seq_length(), body.status());
+  }
+  ABSL_RETURN_IF_ERROR(body.status());
+  ABSL_ASSIGN_OR_RETURN(GenerationCall call, read(**body));
+  body->reset();
   call.params.key_index = key_index;
   const int64_t echo_bytes = call.params.choices * EchoBytes(call.prompts);
   ABSL_ASSIGN_OR_RETURN(

@@ -129,7 +129,7 @@ absl::StatusOr<GenerationCall> ReadChatCompletion(RequestBody& body,
   GenerationParams& params = call.params;
   params.sampling.logprobs = ReadLogprobs(request);
   const bool one_call = request["parallel_tool_calls"].Flag() == false;
-  Chat chat = ReadChat(request, model.dialects);
+  Chat chat = ReadChat(request);
   const ReplyFormat& format = model.dialects.For(chat).reply;
   const bool has_tools = !chat.tools_json.empty();
   if (has_tools && format.calls == CallSyntax::kNone) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "base/json.h"
+#include "base/sampling_params.h"
 
 namespace amoeba {
 namespace {
@@ -63,6 +64,15 @@ void ReadLengths(const Field& object, int least, GenerationParams& params) {
   }
 }
 
+void ReadNumber(const Field& field, float& value) {
+  value = field.Number().value_or(value);
+}
+
+// vLLM's clients turn a count off with -1.
+void ReadNumber(const Field& field, int32_t& count) {
+  count = std::max(field.Integer(-1).value_or(count), 0);
+}
+
 // llama.cpp's penalties look at this many of the last tokens; -1 is all.
 void ReadPenaltyWindow(const Field& field, GenerationParams& params) {
   const std::optional<int> window = field.Integer(-1);
@@ -107,20 +117,11 @@ GenerationParams ReadSampling(const Field& object, GenerationParams params,
   ReadLengths(object, least_new_tokens, params);
   ReadCaching(object, params);
   SamplingParams& sampling = params.sampling;
-  const auto read = [&](const char* name, float& value) {
-    value = object[name].Number().value_or(value);
-  };
-  read("temperature", sampling.temperature);
-  read("top_p", sampling.top_p);
-  read("min_p", sampling.min_p);
-  read("repeat_penalty", sampling.repetition_penalty);
-  read("repetition_penalty", sampling.repetition_penalty);
-  read("presence_penalty", sampling.presence_penalty);
-  read("frequency_penalty", sampling.frequency_penalty);
+  ReadNumber(object["repeat_penalty"], sampling.repetition_penalty);
+#define AMOEBA_READ(type, name, ...) ReadNumber(object[#name], sampling.name);
+  AMOEBA_SAMPLING_PARAMS(AMOEBA_READ)
+#undef AMOEBA_READ
   ReadPenaltyWindow(object["repeat_last_n"], params);
-  // vLLM's clients turn it off with -1.
-  sampling.top_k =
-      std::max(object["top_k"].Integer(-1).value_or(sampling.top_k), 0);
   sampling.logit_bias = ReadLogitBias(object["logit_bias"]);
   // For llama.cpp and vLLM, -1 asks for a random one.
   const Field seed = object["seed"];

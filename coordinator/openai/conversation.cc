@@ -157,7 +157,7 @@ ChatDialects ChatDialects::Of(const ChatFormat& format) {
           {ReplyFormat::OfTemplate(format.Source(/*has_tools=*/true))}};
 }
 
-Chat ReadChat(const Field& request, const ChatDialects& /*unused*/) {
+Chat ReadChat(const Field& request) {
   Chat chat = {.tools_json = ReadTools(request),
                .template_variables_json = ReadTemplateVariables(request),
                .needs_translation = true};

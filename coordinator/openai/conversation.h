@@ -27,7 +27,7 @@ struct ChatDialects {
 
 // Reads the members of an OpenAI request that reach the template. The result is
 // the same for every template: `ChatFormat` adapts it.
-Chat ReadChat(const Field& request, const ChatDialects& /*unused*/ = {});
+Chat ReadChat(const Field& request);
 
 }  // namespace amoeba
 

@@ -13,7 +13,7 @@ absl::Status ReadChatWithTool(const std::string& name) {
       R"({"messages": [{"role": "user", "content": "Hi"}],
           "tools": [{"type": "function", "function": {"name": ")" +
       name + R"("}}]})");
-  ReadChat(body->root(), {});
+  ReadChat(body->root());
   return body->Check();
 }
 

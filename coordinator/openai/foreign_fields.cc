@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/json.h"
+#include "base/sampling_params.h"
 
 namespace amoeba {
 namespace {
@@ -24,6 +25,7 @@ constexpr Rule kPromptRules[] = {
     {R"([""])", "chat_template system system_prompt prompt_embeds"},
     {"[]", "truncate_prompt_tokens reasoning thinking think enable_thinking"}};
 
+#define AMOEBA_NAME(type, name, ...) #name " "
 constexpr Rule kRules[] = {
     // Constrained output.
     {R"(["", {}, []])",
@@ -61,13 +63,14 @@ constexpr Rule kRules[] = {
     // Those that another route, or another place in this one, would take.
     {"[1]", "n n_cmpl num_return_sequences best_of"},
     {"[[]]", "stop stop_strs stop_sequences stop_tokens stop_token_ids"},
+    {"[]", AMOEBA_SAMPLING_PARAMS(AMOEBA_NAME) "seed"},
     {"[]",
-     "temperature top_p top_k min_p seed logit_bias repetition_penalty "
-     "repeat_penalty presence_penalty frequency_penalty max_tokens "
+     "logit_bias repeat_penalty max_tokens "
      "max_new_tokens max_completion_tokens n_predict min_tokens min_new_tokens "
      "ignore_eos skip_special_tokens add_special_tokens logprobs "
      "prompt_logprobs include_stop_str_in_output cache_prompt cache_salt "
      "source_language target_language generation_params"}};
+#undef AMOEBA_NAME
 
 void Refuse(const Field& object, std::span<const Rule> rules) {
   for (const Rule& rule : rules) {

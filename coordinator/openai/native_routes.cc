@@ -76,7 +76,7 @@ absl::StatusOr<std::string> AnswerTokenize(RequestBody& body,
   Prompt prompt;
   const bool is_chat = static_cast<bool>(request["messages"]);
   if (is_chat) {
-    prompt = ReadChat(request, model.dialects);
+    prompt = ReadChat(request);
   } else {
     prompt = request["prompt"].Required().Text().value_or("");
   }

@@ -29,10 +29,10 @@ absl::Status CheckMayFit(const Tokenizer& tokenizer, std::string_view text,
     tokens += std::ssize(ids);
     margin += 64;
     if (tokens > max_seq_length + margin) {
-      return PromptTooLong("The prompt has ", tokens, " tokens in the first ",
-                           start + piece.size(), " of its ", text.size(),
-                           " bytes, but the limit is ", max_seq_length,
-                           " tokens");
+      return PromptTooLong(max_seq_length, "The prompt has ", tokens,
+                           " tokens in the first ", start + piece.size(),
+                           " of its ", text.size(), " bytes, but the limit is ",
+                           max_seq_length, " tokens");
     }
   }
   return absl::OkStatus();
@@ -76,9 +76,8 @@ absl::StatusOr<std::vector<int32_t>> PromptEncoder::Tokenize(
   if (text.size() <= kShortTextBytes) return encode();
   const int64_t most = std::max(int64_t{1} << 20, int64_t{16} * max_seq_length);
   if (std::ssize(text) > most) {
-    return PromptTooLong("The prompt has ", text.size(),
-                         " bytes, but the limit is ", most, " bytes and ",
-                         max_seq_length, " tokens");
+    return PromptTooLong(max_seq_length, "The prompt has ", text.size(),
+                         " bytes, but the limit is ", most, " bytes");
   }
   const absl::MutexLock turn(*long_text_turn_);
   if (must_fit && max_seq_length > 0) {

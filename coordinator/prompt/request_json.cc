@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "coordinator/prompt/request_error.h"
 
 namespace amoeba {
 
@@ -25,8 +26,10 @@ absl::StatusOr<OrderedJson> ParseRequestJson(std::string_view text,
                        kMaxRequestKeys, " keys"));
     }
     if ((c == ',' || c == '[' || c == '{') && ++values > kMaxRequestValues) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          name, " has more than the limit of ", kMaxRequestValues, " values"));
+      // Such as a prompt of token ids.
+      return WithPayload(Invalid(name, " has more than the limit of ",
+                                 kMaxRequestValues, " values"),
+                         kCodePayload, "context_length_exceeded");
     }
   }
   return ParseOrderedJson(text, name);

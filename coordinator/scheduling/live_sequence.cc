@@ -62,7 +62,11 @@ SequenceChunk LiveSequence::Chunk(int rows,
 
   for (int row = rows - 1; row < std::ssize(chunk.tokens); ++row)
     chunk.logit_rows.push_back({.row = row});
-  if (request.sampling.has_penalties()) {
+  if (request.penalty_window > 0) {
+    chunk.history.assign(
+        tokens.end() - std::min(chunk_end, request.penalty_window),
+        tokens.end());
+  } else if (request.sampling.has_penalties()) {
     chunk.history.reserve(tokens.size() + draft.size());
     chunk.history.assign(tokens.begin(), tokens.end());
     chunk.history.insert(chunk.history.end(), draft.begin(), draft.end());

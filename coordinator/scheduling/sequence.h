@@ -26,6 +26,9 @@ struct SequenceRequest {
   std::vector<int32_t> stop_tokens;
   // No stop token is sampled before there are this many new tokens.
   int min_new_tokens = 0;
+  // If above 0, all penalties look at this many of the last tokens, of the
+  // prompt or not, as in llama.cpp.
+  int penalty_window = 0;
   bool score_prompt = false;
   // Only sequences of one scope reuse each other's prefixes. With none, the
   // sequence neither reuses a prefix nor leaves one.

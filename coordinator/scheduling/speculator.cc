@@ -16,9 +16,9 @@ std::vector<std::vector<int32_t>> Speculator::Draft(
   for (int i = 0; i < std::ssize(decodes); ++i) {
     LiveSequence& sequence = *decodes[i];
     // A guess must not be what makes a step fail again. And the rows of a chunk
-    // share their biases, so none could be the first that may stop.
+    // share their biases and the start of their history.
     if (!sequence.record.clean() || !sequence.may_stop() ||
-        sequence.tokens_left() == 0)
+        sequence.request.penalty_window > 0 || sequence.tokens_left() == 0)
       continue;
     const int most = std::min({kMaxDraftTokens, sequence.tokens_left() - 1,
                                memory.DraftRoom(sequence)});

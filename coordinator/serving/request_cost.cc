@@ -146,8 +146,10 @@ int64_t EchoBytes(std::span<const Prompt> prompts) {
 }
 
 int64_t ReplyBytes(const Generation& part) {
-  int64_t bytes =
-      std::ssize(part.text) + kBytesPerToken * std::ssize(part.token_ids);
+  int64_t bytes = std::ssize(part.text) + std::ssize(part.reasoning) +
+                  kBytesPerToken * std::ssize(part.token_ids);
+  for (const ToolCall& call : part.tool_calls)
+    bytes += std::ssize(call.name) + std::ssize(call.arguments);
   for (const auto* tokens : {&part.logprobs, &part.prompt_logprobs}) {
     for (const ScoredToken& token : *tokens) {
       bytes += kBytesPerScore * (1 + std::ssize(token.alternatives));

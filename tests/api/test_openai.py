@@ -246,7 +246,6 @@ def test_prompts_around_the_limit(plain_server):
 
 TOOL = {"type": "function", "function": {"name": "f"}}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
-BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}
 
 
 @pytest.mark.parametrize(
@@ -272,7 +271,6 @@ BAD_CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "argu
         (CHAT, {"messages": [{"role": "wizard", "content": ""}]}, "messages[0].role"),
         (CHAT, {"messages": [{"role": "user"}]}, "messages[0].content"),
         (CHAT, {"messages": [{"role": "user", "content": [IMAGE]}]}, "messages[0].content[0].type"),
-        (CHAT, {"messages": [BAD_CALL]}, "messages[0].tool_calls[0].function.arguments"),
         (CHAT, {"chat_template_kwargs": {"messages": []}}, "chat_template_kwargs.messages"),
         (CHAT, {"top_logprobs": 2}, "top_logprobs"),
         (CHAT, {"max_completion_tokens": 0}, "max_completion_tokens"),

@@ -99,6 +99,7 @@ class Forecaster {
       }
     }
     ABSL_ASSIGN_OR_RETURN(spec_, std::move(spec));
+    spec_.kv_type = out_.device.kv_type;
     if (!question_.weight_type.empty()) {
       ABSL_RETURN_IF_ERROR(AssumeWeightType(question_.weight_type, spec_))
               .SetPrepend()

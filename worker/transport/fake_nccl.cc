@@ -3,11 +3,9 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <cstring>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <set>
 #include <thread>
 #include <utility>
@@ -15,6 +13,7 @@
 
 #include "absl/functional/bind_front.h"
 #include "kernels/testing/deferred_backend.h"
+#include "absl/synchronization/mutex.h"
 
 namespace amoeba {
 namespace {
@@ -51,8 +50,8 @@ struct nccl::Comm {
 };
 
 struct FakeNccl::State {
-  std::mutex mutex;  // Guards the rest.
-  std::condition_variable changed;
+  absl::Mutex mutex;  // Guards the rest.
+  absl::CondVar changed;
   std::deque<Meeting> meetings;  // By id.
   std::deque<nccl::Comm> comms;
 };
@@ -82,14 +81,14 @@ void RunKernel(State& state, Comm& comm, std::vector<Op> ops) {
     return comm.meeting->waiting[op.sends ? std::pair(comm.rank, op.peer)
                                           : std::pair(op.peer, comm.rank)];
   };
-  std::unique_lock lock(state.mutex);
+  const absl::MutexLock lock(state.mutex);
   if (!comm.aborted && comm.failure == nccl::kSuccess) {
     for (Op& op : ops) Match(comm, op, waiting(op));
   }
-  state.changed.notify_all();
-  state.changed.wait(lock, [&] {
-    return comm.aborted || std::ranges::all_of(ops, &Op::done);
-  });
+  state.changed.SignalAll();
+  while (!comm.aborted && !std::ranges::all_of(ops, &Op::done)) {
+    state.changed.Wait(&state.mutex);
+  }
   for (Op& op : ops) {
     if (op.done) continue;
     std::erase(waiting(op), &op);
@@ -103,7 +102,7 @@ class Library {
   explicit Library(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   Result GetUniqueId(nccl::UniqueId* id) {
-    const std::lock_guard lock(state_->mutex);
+    const absl::MutexLock lock(state_->mutex);
     const size_t index = state_->meetings.size();
     state_->meetings.emplace_back();
     std::memcpy(id->bytes.data(), &index, sizeof index);
@@ -115,7 +114,7 @@ class Library {
     CHECK_EQ(config->blocking, 0) << "a blocking call cannot be aborted";
     size_t index = 0;
     std::memcpy(&index, id.bytes.data(), sizeof index);
-    const std::lock_guard lock(state_->mutex);
+    const absl::MutexLock lock(state_->mutex);
     Meeting& meeting = state_->meetings.at(index);
     if (meeting.ranks == 0) meeting.ranks = ranks;
     CHECK(meeting.ranks == ranks && meeting.arrived.insert(rank).second)
@@ -125,7 +124,8 @@ class Library {
   }
 
   Result GetAsyncError(Comm* comm, Result* result) {
-    std::unique_lock lock = Enter(comm);
+    absl::ReleasableMutexLock lock(state_->mutex);
+    CheckUsable(comm);
     const Meeting& meeting = *comm->meeting;
     if (comm->polls_left > 0 && std::ssize(meeting.arrived) == meeting.ranks) {
       --comm->polls_left;
@@ -135,7 +135,7 @@ class Library {
                   : comm->failure;
     if (*result == nccl::kSuccess && !comm->group.empty()) {
       std::vector<Op> ops = std::exchange(comm->group, {});
-      lock.unlock();
+      lock.Release();
       comm->stream->Launch([state = state_, comm, ops = std::move(ops)] {
         RunKernel(*state, *comm, ops);
       });
@@ -144,21 +144,22 @@ class Library {
   }
 
   Result Abort(Comm* comm) {
-    const std::unique_lock lock = Enter(comm);
+    const absl::MutexLock lock(state_->mutex);
+    CheckUsable(comm);
     comm->aborted = true;
-    state_->changed.notify_all();
+    state_->changed.SignalAll();
     return nccl::kSuccess;
   }
 
   Result GroupStart() {
-    const std::lock_guard lock(state_->mutex);
+    const absl::MutexLock lock(state_->mutex);
     CHECK(grouping_ == std::thread::id()) << "the last group did not end";
     grouping_ = std::this_thread::get_id();
     return nccl::kSuccess;
   }
 
   Result GroupEnd() {
-    const std::lock_guard lock(state_->mutex);
+    const absl::MutexLock lock(state_->mutex);
     CHECK(std::exchange(grouping_, {}) == std::this_thread::get_id());
     if (grouped_ == nullptr) return nccl::kSuccess;
     std::exchange(grouped_, nullptr)->polls_left = kPollsPerCall;
@@ -167,7 +168,8 @@ class Library {
 
   Result Add(bool sends, const void* data, size_t bytes, int type, int peer,
              Comm* comm, void* stream) {
-    const std::unique_lock lock = Enter(comm);
+    const absl::MutexLock lock(state_->mutex);
+    CheckUsable(comm);
     CHECK(grouping_ == std::this_thread::get_id())
         << "outside a group, two ranks that send to each other deadlock";
     CHECK_EQ(comm->polls_left, 0) << "the last call is still in progress";
@@ -180,12 +182,10 @@ class Library {
   }
 
  private:
-  std::unique_lock<std::mutex> Enter(Comm* comm) {
-    std::unique_lock lock(state_->mutex);
+  void CheckUsable(Comm* comm) const {
     CHECK(!CHECK_NOTNULL(comm)->aborted) << "an abort frees the communicator";
     CHECK(comm != grouped_ || grouping_ == std::this_thread::get_id())
         << "another thread is in a call on this communicator";
-    return lock;
   }
 
   const std::shared_ptr<State> state_;
@@ -213,17 +213,17 @@ nccl::Api FakeNccl::MakeApi() {
 }
 
 void FakeNccl::FailAll(Result result) {
-  const std::lock_guard lock(state_->mutex);
+  const absl::MutexLock lock(state_->mutex);
   for (Comm& comm : state_->comms) comm.failure = result;
 }
 
 int FakeNccl::ids_made() const {
-  const std::lock_guard lock(state_->mutex);
+  const absl::MutexLock lock(state_->mutex);
   return static_cast<int>(state_->meetings.size());
 }
 
 int FakeNccl::open_communicators() const {
-  const std::lock_guard lock(state_->mutex);
+  const absl::MutexLock lock(state_->mutex);
   return static_cast<int>(
       std::ranges::count(state_->comms, false, &Comm::aborted));
 }

@@ -3,9 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <random>
 #include <string>
 #include <utility>
@@ -14,6 +12,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "absl/synchronization/mutex.h"
 
 namespace amoeba {
 namespace {
@@ -59,14 +58,14 @@ struct InProcessNetwork::State {
       : max_delay(options.max_delay), random(options.seed) {}
 
   void Change(int endpoint, absl::FunctionRef<void(Host&)> change) {
-    const std::lock_guard lock(mutex);
+    const absl::MutexLock lock(mutex);
     change(hosts.at(endpoint));
-    changed.notify_all();
+    changed.SignalAll();
   }
 
   const absl::Duration max_delay;
-  std::mutex mutex;  // Guards the rest, and the messages of every communicator.
-  std::condition_variable changed;
+  absl::Mutex mutex;  // Guards the rest, and the messages of every communicator.
+  absl::CondVar changed;
   std::mt19937_64 random;
   std::map<int, Host> hosts;                 // By endpoint.
   std::map<std::string, const Host*> homes;  // By address.
@@ -94,7 +93,7 @@ class InProcessCommunicator final : public Communicator {
  public:
   InProcessCommunicator(Network network, int endpoint)
       : network_(std::move(network)) {
-    const std::lock_guard lock(network_->mutex);
+    const absl::MutexLock lock(network_->mutex);
     host_ = &network_->hosts.at(endpoint);
     address_ = absl::StrCat(endpoint, "/", network_->homes.size());
     network_->homes[address_] = host_;
@@ -108,34 +107,35 @@ class InProcessCommunicator final : public Communicator {
     CHECK_EQ(addresses[rank], address_);
     rank_ = rank;
     addresses_.assign(addresses.begin(), addresses.end());
-    std::unique_lock lock(network_->mutex);
+    const absl::MutexLock lock(network_->mutex);
     ABSL_RETURN_IF_ERROR(Health());
     for (int peer = 0; peer < ranks(); ++peer) {
       ChannelOf(rank_, peer).greeted = true;
     }
-    network_->changed.notify_all();
+    network_->changed.SignalAll();
 
-    std::vector<int32_t> silent;
-    network_->changed.wait_for(lock, absl::ToChronoNanoseconds(timeout), [&] {
-      silent.clear();
+    const absl::Time deadline = absl::Now() + timeout;
+    while (true) {
+      ABSL_RETURN_IF_ERROR(Health());
+      std::vector<int32_t> silent;
       for (int peer = 0; peer < ranks(); ++peer) {
         if (peer == rank_) continue;
         if (!ChannelOf(peer, rank_).greeted || !CanReach(peer)) {
           silent.push_back(peer);
         }
       }
-      return !Health().ok() ||
-             std::ranges::all_of(silent, [&](int p) { return IsKilled(p); });
-    });
-    ABSL_RETURN_IF_ERROR(Health());
-    return silent;
+      if (absl::Now() >= deadline || std::ranges::all_of(silent, [&](int p) { return IsKilled(p); })) {
+        return silent;
+      }
+      network_->changed.WaitWithDeadline(&network_->mutex, deadline);
+    }
   }
 
   absl::Status Start(Stream& stream, std::span<const Transfer> sends,
                      std::span<const Transfer> receives) override {
     Delay();
     {
-      const std::lock_guard lock(network_->mutex);
+      const absl::MutexLock lock(network_->mutex);
       int& countdown = host_->exchanges_until_failure;
       if (countdown == 1) aborted_ = true;
       if (countdown > 0) --countdown;
@@ -148,7 +148,7 @@ class InProcessCommunicator final : public Communicator {
     sends_.assign(sends.begin(), sends.end());
     ABSL_ASSIGN_OR_RETURN(sent_data_, Download(stream, sends));
 
-    const std::lock_guard lock(network_->mutex);
+    const absl::MutexLock lock(network_->mutex);
     for (size_t i = 0; i < sends.size(); ++i) {
       Channel& channel = ChannelOf(rank_, PeerOf(sends[i]));
       auto message = channel.Meet(channel.sends++, sends[i].bytes);
@@ -162,7 +162,7 @@ class InProcessCommunicator final : public Communicator {
       message->awaited = true;
       pending_.push_back({receive.rank, std::move(message), receive.data});
     }
-    network_->changed.notify_all();
+    network_->changed.SignalAll();
     return absl::OkStatus();
   }
 
@@ -182,9 +182,9 @@ class InProcessCommunicator final : public Communicator {
   }
 
   void Abort() override {
-    const std::lock_guard lock(network_->mutex);
+    const absl::MutexLock lock(network_->mutex);
     aborted_ = true;
-    network_->changed.notify_all();
+    network_->changed.SignalAll();
   }
 
  private:
@@ -203,14 +203,14 @@ class InProcessCommunicator final : public Communicator {
   }
 
   void Delay() {
-    std::unique_lock lock(network_->mutex);
+    absl::ReleasableMutexLock lock(network_->mutex);
     const double share = std::uniform_real_distribution()(network_->random);
-    lock.unlock();
+    lock.Release();
     absl::SleepFor(share * network_->max_delay);
   }
 
   absl::Status AwaitPeers() {
-    std::unique_lock lock(network_->mutex);
+    const absl::MutexLock lock(network_->mutex);
     while (true) {
       ABSL_RETURN_IF_ERROR(Health());
       bool complete = true;
@@ -223,7 +223,7 @@ class InProcessCommunicator final : public Communicator {
         }
       }
       if (complete) return absl::OkStatus();
-      network_->changed.wait(lock);
+      network_->changed.Wait(&network_->mutex);
     }
   }
 
@@ -284,7 +284,7 @@ InProcessNetwork::InProcessNetwork(const Options& options)
     : state_(std::make_shared<State>(options)) {}
 
 std::unique_ptr<Transport> InProcessNetwork::MakeTransport(int endpoint) {
-  const std::lock_guard lock(state_->mutex);
+  const absl::MutexLock lock(state_->mutex);
   CHECK(state_->hosts.try_emplace(endpoint).second)
       << "endpoint " << endpoint << " is taken";
   return std::make_unique<InProcessTransport>(state_, endpoint);

@@ -8,8 +8,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -17,6 +15,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "absl/synchronization/mutex.h"
 
 namespace amoeba {
 namespace {
@@ -30,7 +29,7 @@ constexpr int kThreadBlocks = 4;
 constexpr int64_t kDeviceBytes = int64_t{1} << 30;
 constexpr int64_t kHostBytes = int64_t{512} << 20;
 
-constexpr std::chrono::milliseconds kWatchPeriod(10);
+constexpr absl::Duration kWatchPeriod = absl::Milliseconds(10);
 constexpr size_t kIdBytes = sizeof(nccl::UniqueId);
 
 class NcclTransport final : public Transport {
@@ -125,7 +124,7 @@ class NcclCommunicator final : public Communicator {
     if (sends.empty() && receives.empty()) return Verify();
     void* const handle = stream.native_handle();
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       ABSL_RETURN_IF_ERROR(Poll().status());
       absl::Status status = transport_.StatusOf(api_.group_start());
       for (const auto& [peer, data, bytes] : sends) {
@@ -146,16 +145,16 @@ class NcclCommunicator final : public Communicator {
   absl::Status Finish(Stream& /*stream*/) override { return Verify(); }
 
   absl::Status Verify() override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return Poll().status();
   }
 
   // NCCL's own abort waits for the device, so the watcher makes that call.
   void Abort() override {
     roll_call_->Abort();
-    const std::lock_guard lock(wake_mutex_);
+    const absl::MutexLock lock(wake_mutex_);
     aborted_ = true;
-    wake_.notify_all();
+    wake_.SignalAll();
   }
 
  private:
@@ -168,7 +167,7 @@ class NcclCommunicator final : public Communicator {
                           transport_.backend_.CreateStream({}));
     stream->native_handle();  // Makes its device this thread's, for NCCL.
     {
-      const std::lock_guard lock(mutex_);
+      const absl::MutexLock lock(mutex_);
       ABSL_RETURN_IF_ERROR(Poll().status());
       nccl::Config config = {.blocking = 0, .max_blocks = kThreadBlocks};
       const absl::Status status = transport_.StatusOf(
@@ -193,7 +192,7 @@ class NcclCommunicator final : public Communicator {
   absl::Status AwaitCall(absl::Duration pause) {
     while (true) {
       {
-        const std::lock_guard lock(mutex_);
+        const absl::MutexLock lock(mutex_);
         ABSL_ASSIGN_OR_RETURN(const bool in_progress, Poll());
         if (!in_progress) return absl::OkStatus();
       }
@@ -203,7 +202,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   void SetDeadline(std::optional<Clock::time_point> deadline) {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     deadline_ = deadline;
   }
 
@@ -211,8 +210,8 @@ class NcclCommunicator final : public Communicator {
   // for a peer. Only an abort from another thread ends that kernel.
   void Watch() {
     while (Verify().ok()) {
-      std::unique_lock lock(wake_mutex_);
-      wake_.wait_for(lock, kWatchPeriod, [&] { return aborted_.load(); });
+      const absl::MutexLock lock(wake_mutex_);
+      if (!aborted_) wake_.WaitWithTimeout(&wake_mutex_, kWatchPeriod);
     }
   }
 
@@ -248,11 +247,11 @@ class NcclCommunicator final : public Communicator {
   const nccl::UniqueId id_;
   const std::unique_ptr<Communicator> roll_call_;
 
-  std::mutex wake_mutex_;
-  std::condition_variable wake_;
+  absl::Mutex wake_mutex_;
+  absl::CondVar wake_;
   std::atomic<bool> aborted_ = false;
 
-  std::mutex mutex_;            // Held for every call on `comm_`.
+  absl::Mutex mutex_;            // Held for every call on `comm_`.
   nccl::Comm* comm_ = nullptr;  // Null again after a failure.
   absl::Status failure_;
   std::optional<Clock::time_point> deadline_;  // While it forms.

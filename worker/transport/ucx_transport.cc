@@ -9,8 +9,6 @@
 #include <atomic>
 #include <cerrno>
 #include <chrono>
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <thread>
@@ -22,6 +20,8 @@
 #include "absl/time/clock.h"
 #include "worker/transport/ucx_context.h"
 #include "worker/transport/ucx_worker.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 
 namespace amoeba {
 namespace {
@@ -65,14 +65,14 @@ class UcxCommunicator final : public Communicator {
   ~UcxCommunicator() override { close(abort_event_); }
 
   std::string address() const override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     return EnsureWorker().ok() ? worker_->address() : "";
   }
 
   absl::StatusOr<std::vector<int32_t>> Connect(
       int rank, std::span<const std::string> addresses,
       absl::Duration timeout) override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     ABSL_RETURN_IF_ERROR(Health());
     if (addresses.size() == 1) return std::vector<int32_t>();
     ABSL_RETURN_IF_ERROR(EnsureWorker());
@@ -101,7 +101,7 @@ class UcxCommunicator final : public Communicator {
 
   absl::Status Start(Stream& stream, std::span<const Transfer> sends,
                      std::span<const Transfer> receives) override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     ABSL_RETURN_IF_ERROR(Health());
     if (sends.empty() && receives.empty()) return absl::OkStatus();
     ABSL_RETURN_IF_ERROR(stream.Synchronize());
@@ -112,7 +112,7 @@ class UcxCommunicator final : public Communicator {
   }
 
   absl::Status Finish(Stream& /*stream*/) override {
-    const std::lock_guard lock(mutex_);
+    const absl::MutexLock lock(mutex_);
     ABSL_RETURN_IF_ERROR(Health());
     if (!std::exchange(exchanging_, false)) return absl::OkStatus();
     ABSL_RETURN_IF_ERROR(ProgressUntil([&] {
@@ -142,14 +142,12 @@ class UcxCommunicator final : public Communicator {
   // peer is waiting for, are still in its own queue. Without this thread they
   // would stay there until the next exchange, which that peer is holding up.
   void Tend(const std::stop_token& stop) {
-    std::mutex sleep_mutex;
-    std::unique_lock sleep_lock(sleep_mutex);
-    std::condition_variable_any sleeper;
-    while (!sleeper.wait_for(sleep_lock, stop, absl::ToChronoNanoseconds(kTick),
-                             [&] { return stop.stop_requested(); })) {
-      const std::unique_lock lock(mutex_, std::try_to_lock);
-      if (!lock || !worker_ || exchanging_) continue;
-      while (worker_->Progress()) continue;
+    absl::Notification stopped;
+    const std::stop_callback wake(stop, [&stopped] { stopped.Notify(); });
+    while (!stopped.WaitForNotificationWithTimeout(kTick)) {
+      if (!mutex_.try_lock()) continue;
+      while (worker_ && !exchanging_ && worker_->Progress()) continue;
+      mutex_.unlock();
     }
   }
 
@@ -205,7 +203,7 @@ class UcxCommunicator final : public Communicator {
   const int abort_event_;
   std::atomic<bool> aborted_ = false;
 
-  mutable std::mutex mutex_;
+  mutable absl::Mutex mutex_;
   std::vector<std::byte> greetings_;  // By rank.
   // Null until it is needed, and again after a failure.
   mutable std::unique_ptr<UcxWorker> worker_;

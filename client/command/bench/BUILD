@@ -6,6 +6,7 @@ cc_library(
     hdrs = ["http_client.h"],
     # Optimising cpp-httplib would double this file's compile time.
     copts = ["-O0"],
+    visibility = ["//client/command:__pkg__"],
     deps = [
         "@conda//:abseil",
         "@conda//:httplib",
