@@ -14,8 +14,8 @@ cc_library(
 
 cc_library(
     name = "bandwidth",
-    srcs = ["bandwidth.cc"],
-    hdrs = ["bandwidth.h"],
+    srcs = ["system/bandwidth.cc"],
+    hdrs = ["system/bandwidth.h"],
     deps = [":thread_pool"],
 )
 
@@ -64,7 +64,7 @@ cc_library(
 cc_library(
     name = "shared_data",
     testonly = True,
-    hdrs = ["shared_data.h"],
+    hdrs = ["testing/shared_data.h"],
 )
 
 cc_library(
@@ -76,8 +76,8 @@ cc_library(
 
 cc_library(
     name = "machine",
-    srcs = ["machine.cc"],
-    hdrs = ["machine.h"],
+    srcs = ["system/machine.cc"],
+    hdrs = ["system/machine.h"],
     deps = [
         ":file",
         "@conda//:abseil",
@@ -93,8 +93,8 @@ cc_library(
 
 cc_library(
     name = "topology",
-    srcs = ["topology.cc"],
-    hdrs = ["topology.h"],
+    srcs = ["system/topology.cc"],
+    hdrs = ["system/topology.h"],
     deps = [
         "@conda//:abseil",
         "@conda//:hwloc",
@@ -104,7 +104,7 @@ cc_library(
 cc_test(
     name = "resources_test",
     size = "small",
-    srcs = ["resources_test.cc"],
+    srcs = ["system/resources_test.cc"],
     deps = [
         ":machine",
         ":sizes",
@@ -129,19 +129,19 @@ cc_test(
 cc_library(
     name = "commit",
     srcs = [
-        "commit.cc",
         "commit_stamp.h",
+        "revision/commit.cc",
     ],
-    hdrs = ["commit.h"],
+    hdrs = ["revision/commit.h"],
 )
 
 cc_library(
     name = "version",
     srcs = [
+        "revision/version.cc",
         "source_hash.h",
-        "version.cc",
     ],
-    hdrs = ["version.h"],
+    hdrs = ["revision/version.h"],
 )
 
 cc_library(
@@ -180,7 +180,7 @@ cc_library(
 
 cc_library(
     name = "visible_mutex",
-    srcs = ["visible_mutex.cc"],
+    srcs = ["testing/visible_mutex.cc"],
     copts = ["-fvisibility=hidden"],
     tags = ["manual"],
     deps = ["@conda//:abseil"],

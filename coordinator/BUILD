@@ -4,9 +4,10 @@ cc_binary(
     name = "amoeba-coordinator",
     srcs = ["main.cc"],
     visibility = ["//visibility:public"],
-    deps = ["//base:kv_type_names",
+    deps = [
         "//base:access",
         "//base:environment",
+        "//base:kv_type_names",
         "//base:logging",
         "//base:machine",
         "//base:sizes",

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include <atomic>
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -17,18 +18,17 @@
 #include "absl/time/time.h"
 #include "base/access.h"
 #include "base/environment.h"
+#include "base/kv_type_names.h"
 #include "base/logging.h"
-#include "base/machine.h"
+#include "base/revision/version.h"
 #include "base/sizes.h"
-#include "base/version.h"
+#include "base/system/machine.h"
 #include "cache/store/served_weights.h"
 #include "coordinator/grpc/grpc_front.h"
 #include "coordinator/http/http_front.h"
 #include "coordinator/serving/engine.h"
 #include "coordinator/serving/front_options.h"
 #include "model/budget/front_share.h"
-#include <atomic>
-#include "base/kv_type_names.h"
 
 namespace amoeba {
 namespace {
@@ -136,7 +136,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_option("--max-batch-size", core.max_batch_size,
                  "Sequences that run at once")
       ->check(CLI::Range(1, 1 << 16));
-  app.add_option("--kv-type", flags.kv_type, "What every worker's KV cache must store")
+  app.add_option("--kv-type", flags.kv_type,
+                 "What every worker's KV cache must store")
       ->check(CLI::IsMember(KvTypeNames()));
   app.add_option("--max-open-prompts", flags.engine.max_open_prompts,
                  "Sequences that may run or queue; more are refused")

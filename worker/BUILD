@@ -153,8 +153,9 @@ cc_library(
 cc_binary(
     name = "amoeba-worker",
     visibility = ["//visibility:public"],
-    deps = ["//base:kv_type_names",
+    deps = [
         ":main",
+        "//base:kv_type_names",
         "//kernels/cuda:backend",
     ],
 )

@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/synchronization/mutex.h"
 #include "base/thread_pool.h"
 #include "kernels/block_decode.h"
 #include "model/spec/dense_visitor.h"
 #include "worker/arena.h"
-#include "absl/synchronization/mutex.h"
 
 namespace amoeba {
 namespace {

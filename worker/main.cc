@@ -17,17 +17,17 @@
 #include "absl/time/clock.h"
 #include "base/access.h"
 #include "base/environment.h"
+#include "base/kv_type_names.h"
 #include "base/logging.h"
-#include "base/machine.h"
+#include "base/revision/version.h"
 #include "base/sizes.h"
-#include "base/version.h"
+#include "base/system/machine.h"
 #include "cache/store/stamped_model.h"
 #include "model/checkpoint/weights_id.h"
 #include "worker/device.h"
 #include "worker/plan/forecast.h"
 #include "worker/session.h"
 #include "worker/worker.h"
-#include "base/kv_type_names.h"
 
 namespace amoeba {
 namespace {

@@ -7,11 +7,11 @@
 #include <cstring>
 #include <vector>
 
+#include <cmath>
 #include "absl/status/status_macros.h"
 #include "base/half.h"
 #include "kernels/block_decode.h"
 #include "model/spec/weight_views.h"
-#include <cmath>
 
 namespace amoeba {
 namespace {
@@ -66,7 +66,8 @@ void JoinRow(const WeightView& view, const std::byte* values,
       JoinMxfp4(values + col / 2, *scales++, out);
     } else {
       const std::span codes(values + col, FormatOf(WeightType::kFP8).values);
-      const float scale = HasFp8Nan(codes) ? NAN : ScaleAt(*view.scales, scales, col);
+      const float scale =
+          HasFp8Nan(codes) ? NAN : ScaleAt(*view.scales, scales, col);
       std::memcpy(out, &scale, sizeof scale);
       std::memcpy(out + sizeof scale, codes.data(), codes.size());
     }

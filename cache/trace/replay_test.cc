@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/file.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "cache/trace/replay.h"
 
 namespace amoeba {

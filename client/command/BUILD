@@ -46,13 +46,13 @@ cc_test(
 cc_library(
     name = "hub",
     srcs = [
-        "hub.cc",
-        "hub_files.cc",
-        "hub_files.h",
-        "hub_snapshot.cc",
-        "hub_snapshot.h",
+        "hub/hub.cc",
+        "hub/hub_files.cc",
+        "hub/hub_files.h",
+        "hub/hub_snapshot.cc",
+        "hub/hub_snapshot.h",
     ],
-    hdrs = ["hub.h"],
+    hdrs = ["hub/hub.h"],
     deps = [
         ":child",
         ":programs",
@@ -127,7 +127,7 @@ cc_library(
     ],
     hdrs = ["verbs.h"],
     visibility = ["//client:__pkg__"],
-    deps = ["//client/command/bench:http_client",
+    deps = [
         ":hub",
         ":launcher",
         ":offload_folder",
@@ -141,6 +141,7 @@ cc_library(
         "//cache/trace",
         "//client",
         "//client/command/bench",
+        "//client/command/bench:http_client",
         "//coordinator/text:tokenizer",
         "//coordinator/text/jinja:template",
         "//model/checkpoint:load_spec",

@@ -13,7 +13,9 @@ namespace amoeba::client {
 namespace {
 
 // Asks the HTTP front, whatever path `url` has.
-absl::StatusOr<std::string> GrpcAddress(std::string_view url, const std::string& api_key, const std::string& tls_ca) {
+absl::StatusOr<std::string> GrpcAddress(std::string_view url,
+                                        const std::string& api_key,
+                                        const std::string& tls_ca) {
   const size_t host_start = url.find("//") + 2;
   const std::string_view origin = url.substr(0, url.find('/', host_start));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<bench::HttpClient> http,
@@ -21,7 +23,8 @@ absl::StatusOr<std::string> GrpcAddress(std::string_view url, const std::string&
   ABSL_ASSIGN_OR_RETURN(const std::string body, http->Get("/grpc"));
   const Json reply = Json::parse(body, nullptr, /*allow_exceptions=*/false);
   if (!reply.contains("port") || !reply["port"].is_number_unsigned()) {
-    return absl::FailedPreconditionError(absl::StrCat(origin, " is not an Amoeba server"));
+    return absl::FailedPreconditionError(
+        absl::StrCat(origin, " is not an Amoeba server"));
   }
   std::string_view host = origin.substr(host_start);
   if (!host.ends_with(']')) host = host.substr(0, host.rfind(':'));
@@ -30,8 +33,11 @@ absl::StatusOr<std::string> GrpcAddress(std::string_view url, const std::string&
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address, const std::string& api_key, const std::string& tls_ca) {
-  ABSL_ASSIGN_OR_RETURN(const std::string certificates, ReadCertificates(tls_ca));
+absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address,
+                                                const std::string& api_key,
+                                                const std::string& tls_ca) {
+  ABSL_ASSIGN_OR_RETURN(const std::string certificates,
+                        ReadCertificates(tls_ca));
   const bool is_secure = absl::StartsWith(address, "https://");
   // Without them gRPC would carry the key in the clear.
   if (is_secure && certificates.empty()) {

@@ -12,7 +12,9 @@ namespace amoeba::client {
 // A client of the server at either of the addresses that `serve` prints:
 // HOST:PORT for gRPC, or the URL. `tls_ca` is a file of the certificates to
 // trust, or empty.
-absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address, const std::string& api_key, const std::string& tls_ca);
+absl::StatusOr<std::unique_ptr<Client>> Connect(const std::string& address,
+                                                const std::string& api_key,
+                                                const std::string& tls_ca);
 
 }  // namespace amoeba::client
 

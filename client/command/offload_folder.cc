@@ -7,8 +7,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "base/machine.h"
 #include "base/sizes.h"
+#include "base/system/machine.h"
 #include "cache/store/stamped_model.h"
 #include "cache/store/store_matcher.h"
 #include "model/checkpoint/store_checkpoint.h"

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "base/machine.h"
 #include "base/sizes.h"
+#include "base/system/machine.h"
 #include "cache/store/store_writer.h"
-#include "client/command/hub.h"
+#include "client/command/hub/hub.h"
 #include "client/command/launcher.h"
 #include "client/command/loading_bar.h"
 #include "client/command/offload_folder.h"

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include <memory>
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
@@ -14,11 +15,10 @@
 #include "absl/strings/strip.h"
 #include "base/file.h"
 #include "client/client.h"
+#include "client/command/connect.h"
 #include "client/command/launcher.h"
 #include "client/command/verbs.h"
 #include "coordinator/text/tokenizer.h"
-#include "client/command/connect.h"
-#include <memory>
 
 namespace amoeba::client {
 namespace {
@@ -150,8 +150,9 @@ absl::Status Run(RunOptions options) {
     ABSL_ASSIGN_OR_RETURN(options.prompt, WithPipedText(*options.prompt));
   }
   if (!options.server.empty()) {
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
-      Connect(options.server, options.launch.api_key, options.launch.tls_ca));
+    ABSL_ASSIGN_OR_RETURN(
+        const std::unique_ptr<Client> client,
+        Connect(options.server, options.launch.api_key, options.launch.tls_ca));
     return Converse(*client, options);
   }
 

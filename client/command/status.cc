@@ -6,15 +6,15 @@
 #include <string>
 #include <vector>
 
+#include <memory>
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/json.h"
 #include "base/sizes.h"
 #include "client/client.h"
-#include "client/command/verbs.h"
 #include "client/command/connect.h"
-#include <memory>
+#include "client/command/verbs.h"
 
 namespace amoeba::client {
 
@@ -107,7 +107,8 @@ void PrintStatus(const ServerStatus& status) {
 }  // namespace
 
 absl::Status ShowStatus(const StatusOptions& options) {
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Client> client,
+  ABSL_ASSIGN_OR_RETURN(
+      const std::unique_ptr<Client> client,
       Connect(options.server, options.api_key, options.tls_ca));
   ABSL_ASSIGN_OR_RETURN(const ServerStatus status, client->GetStatus());
   if (options.json) {

@@ -8,7 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_join.h"
 #include "base/file.h"
-#include "client/command/hub.h"
+#include "client/command/hub/hub.h"
 #include "client/command/verbs.h"
 #include "coordinator/text/tokenizer.h"
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "client/command/launch_plan.h"
 #include "base/kv_type_names.h"
+#include "client/command/launch_plan.h"
 
 namespace amoeba::client {
 

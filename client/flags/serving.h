@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include "client/command/verbs.h"
-#include "client/flags/common.h"
-#include "client/flags/engine.h"
 #include <string_view>
 #include "absl/strings/str_replace.h"
 #include "base/sampling_params.h"
+#include "client/command/verbs.h"
+#include "client/flags/common.h"
+#include "client/flags/engine.h"
 
 namespace amoeba::client {
 
@@ -124,8 +124,10 @@ inline void AddGenerationFlags(CLI::App& verb, GenerationParams& params) {
       "--keep-special-tokens",
       [&params] { params.skip_special_tokens = false; },
       "Print special tokens too");
-  const auto add = [&verb](std::string_view name, auto& value, const char* help) {
-    return verb.add_option("--" + absl::StrReplaceAll(name, {{"_", "-"}}), value, help);
+  const auto add = [&verb](std::string_view name, auto& value,
+                           const char* help) {
+    return verb.add_option("--" + absl::StrReplaceAll(name, {{"_", "-"}}),
+                           value, help);
   };
 #define AMOEBA_PENALTY(type, name, usual, least, most, rule, help) \
   add(#name, params.name, help);
@@ -143,10 +145,11 @@ inline CLI::App* AddRun(CLI::App& app, RunOptions& options) {
       "run", "Print one answer and its timings, or chat without --prompt");
   CLI::Option* model =
       verb.add_option("MODEL", options.launch.model, kModelHelp);
-  CLI::Option* server = verb.add_option("--server", options.server,
-                                        "A running server's HOST:PORT or URL, in place of MODEL")
- ->type_name("ADDRESS")
-                            ->excludes(model);
+  CLI::Option* server =
+      verb.add_option("--server", options.server,
+                      "A running server's HOST:PORT or URL, in place of MODEL")
+          ->type_name("ADDRESS")
+          ->excludes(model);
   AddApiKey(verb, options.launch.api_key, "The server's key");
   AddTlsCa(verb, options.launch.tls_ca)->needs(server);
   verb.add_option("--prompt", options.prompt, "The text to answer");

@@ -3,8 +3,8 @@
 #include <limits>
 #include <string_view>
 
-#include "coordinator/prompt/request_error.h"
 #include "base/sampling_params.h"
+#include "coordinator/prompt/request_error.h"
 
 namespace amoeba {
 
@@ -21,13 +21,13 @@ absl::Status CheckRanges(const GenerationParams& params) {
 #define AMOEBA_RANGE(type, name, usual, least, most, rule, help) \
   Range{#name, static_cast<double>(sampling.name), least, most, rule},
   const Range ranges[] = {
-           {"max_new_tokens", real(params.max_new_tokens.value_or(0)), 0, kHuge,
-            "0 or more"},
-           {"min_new_tokens", real(params.min_new_tokens.value_or(0)), 0, kHuge,
-            "0 or more"},
-           AMOEBA_SAMPLING_PARAMS(AMOEBA_RANGE)
-           Range{"logprobs", real(sampling.logprobs.value_or(0)), 0, kMaxTopLogprobs,
-            "from 0 to 20"}};
+      {"max_new_tokens", real(params.max_new_tokens.value_or(0)), 0, kHuge,
+       "0 or more"},
+      {"min_new_tokens", real(params.min_new_tokens.value_or(0)), 0, kHuge,
+       "0 or more"},
+      AMOEBA_SAMPLING_PARAMS(AMOEBA_RANGE)
+          Range{"logprobs", real(sampling.logprobs.value_or(0)), 0,
+                kMaxTopLogprobs, "from 0 to 20"}};
 #undef AMOEBA_RANGE
   for (const Range& range : ranges) {
     // NaN fails both comparisons.

@@ -12,10 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/json.h"
+#include "base/sampling_params.h"
 #include "coordinator/generation/check_ranges.h"
 #include "model/formats/find_gguf.h"
 #include "model/formats/gguf_file.h"
-#include "base/sampling_params.h"
 
 namespace amoeba {
 namespace {
@@ -141,7 +141,7 @@ class Reader {
       defaults_.params.sampling.temperature = 0;
       applied_.emplace_back("temperature 0 (do_sample is false)");
     }
-#define AMOEBA_APPLY(type, name, ...)                           \
+#define AMOEBA_APPLY(type, name, ...)                         \
   if (!is_greedy || std::string_view(#name) != "temperature") \
     ApplyNumber(#name, &SamplingParams::name);
     AMOEBA_SAMPLING_PARAMS(AMOEBA_APPLY)

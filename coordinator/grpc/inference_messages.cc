@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "coordinator/prompt/prompt_encoder.h"
-#include "base/sampling_params.h"
 #include "base/cache_counters.h"
+#include "base/sampling_params.h"
+#include "coordinator/prompt/prompt_encoder.h"
 
 namespace amoeba {
 namespace {
@@ -39,8 +39,9 @@ void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
   to.set_kv_pages_used(from.kv_pages_used);
   v1::CacheStatus& cache = *to.mutable_cache();
 #define AMOEBA_COUNT(name) cache.set_##name(from.cache.name);
-#define AMOEBA_TIME(name) \
-  cache.set_##name##_seconds(absl::ToDoubleSeconds(absl::Microseconds(from.cache.name##_micros)));
+#define AMOEBA_TIME(name)     \
+  cache.set_##name##_seconds( \
+      absl::ToDoubleSeconds(absl::Microseconds(from.cache.name##_micros)));
   AMOEBA_CACHE_COUNTERS(AMOEBA_COUNT, AMOEBA_TIME)
 #undef AMOEBA_COUNT
 #undef AMOEBA_TIME

@@ -67,8 +67,10 @@ std::vector<Route> OperationsRoutes(Engine& engine,
        }},
       {"GET", "/grpc", Kind::kPlain,
        [&grpc_port](const HttpRequest&, int) -> absl::StatusOr<HttpResponse> {
-         if (grpc_port == 0) return absl::UnavailableError("The server is starting");
-         return HttpResponse{.body = absl::StrCat(R"({"port":)", grpc_port.load(), "}")};
+         if (grpc_port == 0)
+           return absl::UnavailableError("The server is starting");
+         return HttpResponse{
+             .body = absl::StrCat(R"({"port":)", grpc_port.load(), "}")};
        }},
       {"GET", "/metrics", Kind::kPlain,
        [&engine](const HttpRequest&, int) {
@@ -83,9 +85,11 @@ std::vector<Route> OperationsRoutes(Engine& engine,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpFront(
-    Engine& engine, const FrontOptions& options, const std::atomic<int>& grpc_port) {
+    Engine& engine, const FrontOptions& options,
+    const std::atomic<int>& grpc_port) {
   std::vector<Route> routes;
-  for (const std::vector<Route>& api : {OpenAiRoutes(engine, options), OperationsRoutes(engine, grpc_port)}) {
+  for (const std::vector<Route>& api :
+       {OpenAiRoutes(engine, options), OperationsRoutes(engine, grpc_port)}) {
     routes.insert(routes.end(), api.begin(), api.end());
   }
   ABSL_ASSIGN_OR_RETURN(BrowserPolicy browsers, BrowserPolicy::Create(options));

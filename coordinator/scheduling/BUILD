@@ -15,14 +15,14 @@ package(default_visibility = [
 cc_library(
     name = "scheduler",
     srcs = glob(
-        ["*.cc"],
+        ["**/*.cc"],
         exclude = [
-            "*_test.cc",
+            "**/*_test.cc",
             "*_benchmark.cc",
         ],
     ),
     hdrs = glob(
-        ["*.h"],
+        ["**/*.h"],
         exclude = ["test_steps.h"],
     ),
     deps = [
@@ -48,7 +48,7 @@ cc_binary(
 cc_test(
     name = "scheduler_test",
     size = "small",
-    srcs = glob(["*_test.cc"]) + ["test_steps.h"],
+    srcs = glob(["**/*_test.cc"]) + ["test_steps.h"],
     deps = [
         ":scheduler",
         "@conda//:gtest",

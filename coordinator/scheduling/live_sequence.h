@@ -9,7 +9,7 @@
 
 #include "coordinator/scheduling/drafter.h"
 #include "coordinator/scheduling/failure_record.h"
-#include "coordinator/scheduling/prefix_chain.h"
+#include "coordinator/scheduling/memory/prefix_chain.h"
 #include "coordinator/scheduling/sequence.h"
 
 namespace amoeba {

@@ -10,9 +10,9 @@
 
 #include "absl/status/status.h"
 #include "coordinator/scheduling/live_sequence.h"
+#include "coordinator/scheduling/memory/sequence_memory.h"
 #include "coordinator/scheduling/pacer.h"
 #include "coordinator/scheduling/sequence.h"
-#include "coordinator/scheduling/sequence_memory.h"
 #include "coordinator/scheduling/speculator.h"
 #include "model/protocol/control.h"
 #include "model/spec/page_layout.h"

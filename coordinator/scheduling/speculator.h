@@ -7,7 +7,7 @@
 
 #include "coordinator/scheduling/draft_budget.h"
 #include "coordinator/scheduling/live_sequence.h"
-#include "coordinator/scheduling/sequence_memory.h"
+#include "coordinator/scheduling/memory/sequence_memory.h"
 
 namespace amoeba {
 

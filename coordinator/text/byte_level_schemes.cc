@@ -1,9 +1,9 @@
 #include "coordinator/text/byte_level_schemes.h"
 
 #include "absl/strings/str_split.h"
-#include "coordinator/text/decoders.h"
-#include "coordinator/text/normalizers.h"
-#include "coordinator/text/pre_tokenizers.h"
+#include "coordinator/text/stages/decoders.h"
+#include "coordinator/text/stages/normalizers.h"
+#include "coordinator/text/stages/pre_tokenizers.h"
 
 namespace amoeba {
 namespace {

@@ -9,14 +9,14 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "coordinator/text/bpe.h"
 #include "coordinator/text/byte_level_schemes.h"
-#include "coordinator/text/decoders.h"
-#include "coordinator/text/normalizers.h"
 #include "coordinator/text/pipeline.h"
-#include "coordinator/text/precompiled.h"
+#include "coordinator/text/stages/bpe.h"
+#include "coordinator/text/stages/decoders.h"
+#include "coordinator/text/stages/normalizers.h"
+#include "coordinator/text/stages/precompiled.h"
+#include "coordinator/text/stages/unigram.h"
 #include "coordinator/text/tokenizer_file.h"
-#include "coordinator/text/unigram.h"
 
 namespace amoeba {
 namespace {

@@ -8,12 +8,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "coordinator/text/bpe.h"
 #include "coordinator/text/byte_level_schemes.h"
 #include "coordinator/text/json_stages.h"
 #include "coordinator/text/json_view.h"
+#include "coordinator/text/stages/bpe.h"
+#include "coordinator/text/stages/unigram.h"
 #include "coordinator/text/tokenizer_file.h"
-#include "coordinator/text/unigram.h"
 
 namespace amoeba {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "coordinator/text/decoders.h"
-#include "coordinator/text/normalizers.h"
-#include "coordinator/text/pre_tokenizers.h"
-#include "coordinator/text/precompiled.h"
+#include "coordinator/text/stages/decoders.h"
+#include "coordinator/text/stages/normalizers.h"
+#include "coordinator/text/stages/pre_tokenizers.h"
+#include "coordinator/text/stages/precompiled.h"
 #include "coordinator/text/unicode.h"
 
 namespace amoeba {

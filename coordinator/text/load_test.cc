@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "coordinator/text/tokenizer.h"
 #include "gtest/gtest.h"
 #include "model/testing/fake_files.h"

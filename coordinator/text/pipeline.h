@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/text/added_tokens.h"
-#include "coordinator/text/stages.h"
+#include "coordinator/text/stages/added_tokens.h"
+#include "coordinator/text/stages/stages.h"
+#include "coordinator/text/stages/vocabulary.h"
 #include "coordinator/text/tokenizer.h"
-#include "coordinator/text/vocabulary.h"
 
 namespace amoeba {
 

@@ -10,8 +10,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "coordinator/text/decoders.h"
-#include "coordinator/text/precompiled.h"
+#include "coordinator/text/stages/decoders.h"
+#include "coordinator/text/stages/precompiled.h"
 #include "coordinator/text/tokenizer_file.h"
 
 namespace amoeba {

@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "coordinator/text/stages/vocabulary.h"
 #include "coordinator/text/tokenizer_file.h"
 #include "coordinator/text/unicode.h"
-#include "coordinator/text/vocabulary.h"
 
 namespace amoeba {
 namespace {

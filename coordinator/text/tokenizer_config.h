@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "coordinator/text/added_tokens.h"
 #include "coordinator/text/json_view.h"
+#include "coordinator/text/stages/added_tokens.h"
 
 namespace amoeba {
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "glog/logging.h"
 #include "gtest/gtest.h"
 

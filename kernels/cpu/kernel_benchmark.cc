@@ -19,7 +19,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "base/machine.h"
+#include "base/system/machine.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/machine_limits.h"
 #include "kernels/testing/workbench.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/bandwidth.h"
+#include "base/system/bandwidth.h"
 #include "base/thread_pool.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/kernels.h"

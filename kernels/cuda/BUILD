@@ -65,9 +65,9 @@ cc_library(
     hdrs = ["launch_tuner.h"],
     deps = [
         ":api",
-        "//base:environment",
         "//base:file",
         "//base:output_file",
+        "//base:user_cache",
         "@conda//:glog",
     ],
 )

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <sstream>
 #include <string_view>
 #include <system_error>
@@ -13,9 +14,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "base/environment.h"
 #include "base/file.h"
 #include "base/output_file.h"
+#include "base/user_cache.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -71,16 +72,16 @@ class TimingTuner final : public LaunchTuner {
   int Choose(const std::string& work, int variants,
              const std::function<double(int)>& seconds) override {
     if (variants == 1) return 0;
-    {
-      const absl::MutexLock lock(mutex_);
-      const auto known = choices_.find(work);
-      if (known != choices_.end() && known->second >= 0 &&
-          known->second < variants)
-        return known->second;
+    std::unique_lock lock(mutex_);
+    const auto known = choices_.find(work);
+    if (known != choices_.end() && known->second >= 0 &&
+        known->second < variants) {
+      return known->second;
     }
     // Timing waits for the device, which may be waiting for another thread.
+    lock.unlock();
     const int fastest = Fastest(variants, seconds);
-    const absl::MutexLock lock(mutex_);
+    lock.lock();
     choices_[work] = fastest;
     Save();
     return fastest;
@@ -97,7 +98,7 @@ class TimingTuner final : public LaunchTuner {
   }
 
   const std::filesystem::path file_;
-  absl::Mutex mutex_;
+  std::mutex mutex_;
   Choices choices_;
   bool writable_ = true;
 };
@@ -109,11 +110,7 @@ std::unique_ptr<LaunchTuner> MakeTimingTuner(std::filesystem::path file) {
 }
 
 std::filesystem::path TuningFileOf(const CudaDevice& device) {
-  const std::string user_cache =
-      GetEnv("XDG_CACHE_HOME")
-          .value_or(GetEnv("HOME").value_or("") + "/.cache");
-  const std::filesystem::path cache =
-      GetEnv("AMOEBA_CACHE").value_or(user_cache + "/amoeba");
+  const std::filesystem::path cache = UserCacheFolder();
   // A part of a partitioned device has the name of the whole.
   std::string name = absl::StrCat(device.name, "-", device.multiprocessors);
   std::ranges::replace_if(

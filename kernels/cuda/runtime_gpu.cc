@@ -11,8 +11,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "base/environment.h"
-#include "base/machine.h"
 #include "base/sizes.h"
+#include "base/system/machine.h"
 #include "kernels/cuda/gpu.h"
 
 namespace amoeba::cuda {

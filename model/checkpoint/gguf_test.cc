@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "base/file.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "model/checkpoint/load_spec.h"
 #include "model/formats/gguf_file.h"
 #include "model/testing/fake_files.h"

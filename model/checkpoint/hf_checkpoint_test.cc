@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "model/checkpoint/load_spec.h"
 #include "model/families/common/parts.h"
 #include "model/families/common/placer.h"

@@ -10,7 +10,7 @@
 #include <variant>
 
 #include "base/json.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "model/checkpoint/hf_checkpoint.h"
 #include "model/spec/dense_visitor.h"
 #include "model/testing/fake_files.h"

@@ -51,11 +51,12 @@ std::optional<T> Settings::Get(std::string_view key, std::string_view kind,
     if constexpr (std::is_same_v<T, double>) return static_cast<T>(*integer);
     if constexpr (std::is_same_v<T, std::vector<int64_t>>) return T{*integer};
   }
-  if constexpr (std::is_same_v<T, int64_t>) {  // Such as 4096.0.
+  if constexpr (std::is_same_v<T, int64_t> ||
+                std::is_same_v<T, std::vector<int64_t>>) {  // Such as 4096.0.
     const auto* number = std::get_if<double>(&value);
     if (number != nullptr && *number == std::floor(*number) &&
         std::abs(*number) <= std::numeric_limits<int>::max()) {
-      return static_cast<T>(*number);
+      return T{static_cast<int64_t>(*number)};
     }
   }
   if (!std::holds_alternative<Null>(value)) {

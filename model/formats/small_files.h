@@ -22,8 +22,10 @@ inline constexpr std::array kSettingsFiles = {
 };
 // Those of them that say how the weights are to be read.
 inline constexpr std::array kConfigFiles = {
-    "config.json", "hf_quant_config.json", "quant_config.json", "quantization_config.json",
-    "quantize_config.json", "hadamard_packing.json", "adapter_config.json"};
+    "config.json",          "hf_quant_config.json",
+    "quant_config.json",    "quantization_config.json",
+    "quantize_config.json", "hadamard_packing.json",
+    "adapter_config.json"};
 // Needed only where there is no sound tokenizer.json.
 inline constexpr std::array kOlderVocabularyFiles = {
     "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json",

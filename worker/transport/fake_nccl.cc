@@ -12,8 +12,8 @@
 #include <vector>
 
 #include "absl/functional/bind_front.h"
-#include "kernels/testing/deferred_backend.h"
 #include "absl/synchronization/mutex.h"
+#include "kernels/testing/deferred_backend.h"
 
 namespace amoeba {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 
 namespace amoeba {
 namespace {
@@ -64,7 +64,8 @@ struct InProcessNetwork::State {
   }
 
   const absl::Duration max_delay;
-  absl::Mutex mutex;  // Guards the rest, and the messages of every communicator.
+  absl::Mutex
+      mutex;  // Guards the rest, and the messages of every communicator.
   absl::CondVar changed;
   std::mt19937_64 random;
   std::map<int, Host> hosts;                 // By endpoint.
@@ -124,7 +125,8 @@ class InProcessCommunicator final : public Communicator {
           silent.push_back(peer);
         }
       }
-      if (absl::Now() >= deadline || std::ranges::all_of(silent, [&](int p) { return IsKilled(p); })) {
+      if (absl::Now() >= deadline ||
+          std::ranges::all_of(silent, [&](int p) { return IsKilled(p); })) {
         return silent;
       }
       network_->changed.WaitWithDeadline(&network_->mutex, deadline);

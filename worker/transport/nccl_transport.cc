@@ -14,8 +14,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 
 namespace amoeba {
 namespace {
@@ -251,7 +251,7 @@ class NcclCommunicator final : public Communicator {
   absl::CondVar wake_;
   std::atomic<bool> aborted_ = false;
 
-  absl::Mutex mutex_;            // Held for every call on `comm_`.
+  absl::Mutex mutex_;           // Held for every call on `comm_`.
   nccl::Comm* comm_ = nullptr;  // Null again after a failure.
   absl::Status failure_;
   std::optional<Clock::time_point> deadline_;  // While it forms.

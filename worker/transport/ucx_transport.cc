@@ -17,11 +17,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "worker/transport/ucx_context.h"
 #include "worker/transport/ucx_worker.h"
-#include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 
 namespace amoeba {
 namespace {

@@ -4,10 +4,10 @@
 #include <span>
 #include <utility>
 
-#include "coordinator/text/jinja/access.h"
 #include "coordinator/text/jinja/expression_parser.h"
-#include "coordinator/text/jinja/objects.h"
-#include "coordinator/text/jinja/operators.h"
+#include "coordinator/text/jinja/runtime/access.h"
+#include "coordinator/text/jinja/runtime/objects.h"
+#include "coordinator/text/jinja/runtime/operators.h"
 #include "coordinator/text/jinja/thread_time.h"
 
 namespace amoeba::jinja {

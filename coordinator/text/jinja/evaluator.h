@@ -6,12 +6,12 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "coordinator/text/jinja/arguments.h"
-#include "coordinator/text/jinja/error.h"
-#include "coordinator/text/jinja/globals.h"
-#include "coordinator/text/jinja/limits.h"
+#include "coordinator/text/jinja/runtime/arguments.h"
+#include "coordinator/text/jinja/runtime/error.h"
+#include "coordinator/text/jinja/runtime/globals.h"
+#include "coordinator/text/jinja/runtime/limits.h"
+#include "coordinator/text/jinja/runtime/value.h"
 #include "coordinator/text/jinja/syntax.h"
-#include "coordinator/text/jinja/value.h"
 
 namespace amoeba::jinja {
 

@@ -4,9 +4,9 @@
 #include <span>
 #include <utility>
 
-#include "coordinator/text/jinja/builtins.h"
-#include "coordinator/text/jinja/limits.h"
-#include "coordinator/text/jinja/operators.h"
+#include "coordinator/text/jinja/runtime/builtins.h"
+#include "coordinator/text/jinja/runtime/limits.h"
+#include "coordinator/text/jinja/runtime/operators.h"
 
 namespace amoeba::jinja {
 namespace {

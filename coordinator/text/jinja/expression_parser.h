@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/text/jinja/error.h"
+#include "coordinator/text/jinja/runtime/error.h"
 #include "coordinator/text/jinja/syntax.h"
 #include "coordinator/text/jinja/token_stream.h"
 

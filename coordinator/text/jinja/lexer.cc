@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "coordinator/text/jinja/unicode.h"
+#include "coordinator/text/jinja/runtime/unicode.h"
 #include "coordinator/text/unicode.h"
 
 namespace amoeba::jinja {

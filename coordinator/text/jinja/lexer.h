@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/text/jinja/error.h"
-#include "coordinator/text/jinja/value.h"
+#include "coordinator/text/jinja/runtime/error.h"
+#include "coordinator/text/jinja/runtime/value.h"
 
 namespace amoeba::jinja {
 

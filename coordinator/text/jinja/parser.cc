@@ -6,7 +6,7 @@
 
 #include "coordinator/text/jinja/expression_parser.h"
 #include "coordinator/text/jinja/lexer.h"
-#include "coordinator/text/jinja/limits.h"
+#include "coordinator/text/jinja/runtime/limits.h"
 #include "coordinator/text/jinja/shadowing.h"
 #include "coordinator/text/jinja/token_stream.h"
 

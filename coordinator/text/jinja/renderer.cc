@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "coordinator/text/jinja/evaluator.h"
-#include "coordinator/text/jinja/objects.h"
-#include "coordinator/text/jinja/operators.h"
-#include "coordinator/text/jinja/printing.h"
+#include "coordinator/text/jinja/runtime/objects.h"
+#include "coordinator/text/jinja/runtime/operators.h"
+#include "coordinator/text/jinja/runtime/printing.h"
 
 namespace amoeba::jinja {
 namespace {

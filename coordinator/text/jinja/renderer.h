@@ -2,8 +2,8 @@
 #define AMOEBA_COORDINATOR_TEXT_JINJA_RENDERER_H_
 
 #include "absl/time/time.h"
+#include "coordinator/text/jinja/runtime/value.h"
 #include "coordinator/text/jinja/syntax.h"
-#include "coordinator/text/jinja/value.h"
 
 namespace amoeba::jinja {
 

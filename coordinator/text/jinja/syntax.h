@@ -7,9 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/text/jinja/arguments.h"
-#include "coordinator/text/jinja/error.h"
-#include "coordinator/text/jinja/value.h"
+#include "coordinator/text/jinja/runtime/arguments.h"
+#include "coordinator/text/jinja/runtime/error.h"
+#include "coordinator/text/jinja/runtime/value.h"
 
 // The parsed form of a template. Never changed once built.
 namespace amoeba::jinja {

@@ -8,12 +8,12 @@
 
 #include "absl/status/status.h"
 #include "absl/status/status_macros.h"
-#include "coordinator/text/jinja/error.h"
-#include "coordinator/text/jinja/limits.h"
 #include "coordinator/text/jinja/parser.h"
 #include "coordinator/text/jinja/renderer.h"
-#include "coordinator/text/jinja/unicode.h"
-#include "coordinator/text/jinja/value.h"
+#include "coordinator/text/jinja/runtime/error.h"
+#include "coordinator/text/jinja/runtime/limits.h"
+#include "coordinator/text/jinja/runtime/unicode.h"
+#include "coordinator/text/jinja/runtime/value.h"
 
 namespace amoeba::jinja {
 namespace {

@@ -13,8 +13,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "coordinator/text/jinja/limits.h"
-#include "coordinator/text/jinja/value.h"
+#include "coordinator/text/jinja/runtime/limits.h"
+#include "coordinator/text/jinja/runtime/value.h"
 #include "coordinator/text/unicode.h"
 
 namespace amoeba::jinja {

@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "coordinator/text/jinja/error.h"
 #include "coordinator/text/jinja/lexer.h"
-#include "coordinator/text/jinja/limits.h"
+#include "coordinator/text/jinja/runtime/error.h"
+#include "coordinator/text/jinja/runtime/limits.h"
 
 namespace amoeba::jinja {
 

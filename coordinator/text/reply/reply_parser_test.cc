@@ -18,7 +18,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
 #include "base/json.h"
-#include "base/shared_data.h"
+#include "base/testing/shared_data.h"
 #include "coordinator/text/jinja/template.h"
 
 namespace amoeba {

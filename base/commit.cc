@@ -1,9 +1,0 @@
-#include "base/commit.h"
-
-#include "base/commit_stamp.h"
-
-namespace amoeba {
-
-const char* Commit() { return AMOEBA_COMMIT; }
-
-}  // namespace amoeba

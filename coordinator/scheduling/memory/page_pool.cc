@@ -1,0 +1,174 @@
+#include "coordinator/scheduling/memory/page_pool.h"
+
+#include <ranges>
+
+#include "glog/logging.h"
+
+namespace amoeba {
+
+int32_t PagePool::Take() {
+  CHECK_GT(free(), 0);
+  auto page = static_cast<int32_t>(pages_.size());
+  if (!blank_.empty()) {
+    page = blank_.top();
+    blank_.pop();
+  } else if (page < size_ && std::ssize(idle_) < prefix_pages_) {
+    pages_.emplace_back();
+  } else {
+    page = idle_.front();
+    idle_.pop_front();
+    Evict(page);
+  }
+  pages_[page] = {.holders = 1};
+  return page;
+}
+
+void PagePool::Return(std::span<const int32_t> pages) {
+  for (const int32_t id : std::views::reverse(pages)) {
+    Page& page = pages_[id];
+    if (--page.holders > 0) continue;
+    if (page.node != nullptr) {
+      page.idle = idle_.insert(idle_.end(), id);
+    } else {
+      blank_.push(id);
+    }
+  }
+}
+
+void PagePool::ReturnExpendable(int32_t id) {
+  Return({&id, 1});
+  Page& page = pages_[id];
+  if (page.holders > 0 || page.node == nullptr) return;
+  page.expendable = true;
+  idle_.splice(idle_.begin(), idle_, page.idle);
+}
+
+bool PagePool::Has(const PageKey& key) const {
+  const auto found = index_.find(key);
+  return found != index_.end() && (found->second.page != kNone || restoring_);
+}
+
+bool PagePool::IsHeld(const PageKey& key) const {
+  const auto found = index_.find(key);
+  return found != index_.end() && found->second.page != kNone &&
+         pages_[found->second.page].holders > 0;
+}
+
+std::vector<int32_t> PagePool::Acquire(std::span<const PageKey> keys) {
+  // Taking a page evicts and saves another, which must harm none of these.
+  std::vector<Node*> nodes;
+  for (const PageKey& key : keys) {
+    const Entry& entry = nodes.emplace_back(&*index_.find(key))->second;
+    if (entry.page != kNone) {
+      Hold(entry.page);
+    } else {
+      being_read_.splice(being_read_.begin(), turns_, slots_[entry.slot].turn);
+      slots_[entry.slot].being_read = true;
+    }
+  }
+  std::vector<int32_t> pages;
+  for (Node* node : nodes) {
+    Entry& entry = node->second;
+    if (entry.page == kNone) {
+      entry.page = Take();
+      pages_[entry.page].node = node;
+      restores_.push_back({entry.page, entry.slot});
+    }
+    pages.push_back(entry.page);
+  }
+  return pages;
+}
+
+int32_t PagePool::Publish(const PageKey& key, int32_t page) {
+  Node& node = *index_.try_emplace(key).first;
+  if (node.second.page == kNone) {
+    node.second.page = page;
+    pages_[page].node = &node;
+  } else {
+    Hold(node.second.page);
+    Return({&page, 1});
+  }
+  return node.second.page;
+}
+
+void PagePool::Withdraw(const PageKey& key) {
+  if (const auto found = index_.find(key); found != index_.end())
+    Forget(*found);
+}
+
+std::vector<PageMove> PagePool::saves() const {
+  std::vector<PageMove> moves;
+  for (const auto& [slot, page] : saves_) moves.push_back({page, slot});
+  return moves;
+}
+
+void PagePool::Settle(bool made) {
+  while (!being_read_.empty()) {
+    Slot& slot = slots_[being_read_.front()];
+    slot.being_read = false;
+    turns_.splice(slot.node != nullptr ? turns_.end() : turns_.begin(),
+                  being_read_, slot.turn);
+    if (!made && slot.node != nullptr) Forget(*slot.node);
+  }
+  for (const int32_t slot : std::views::keys(saves_)) {
+    if (!made && slots_[slot].node != nullptr) Forget(*slots_[slot].node);
+  }
+  saves_.clear();
+  restores_.clear();
+}
+
+void PagePool::Hold(int32_t id) {
+  Page& page = pages_[id];
+  if (page.holders++ == 0) idle_.erase(page.idle);
+  page.expendable = false;
+}
+
+void PagePool::Evict(int32_t page) {
+  Node& node = *pages_[page].node;
+  Entry& entry = node.second;
+  entry.page = kNone;
+  if (entry.slot == kNone) {
+    if (!pages_[page].expendable) entry.slot = TakeSlot();
+    if (entry.slot == kNone) return Forget(node);
+    slots_[entry.slot].node = &node;
+    saves_[entry.slot] = page;
+  }
+  turns_.splice(turns_.end(), turns_, slots_[entry.slot].turn);
+}
+
+int32_t PagePool::TakeSlot() {
+  if (!saving_) return kNone;
+  const bool has_empty =
+      !turns_.empty() && slots_[turns_.front()].node == nullptr;
+  if (!has_empty && std::ssize(slots_) < spill_slots_) {
+    turns_.push_front(static_cast<int32_t>(slots_.size()));
+    slots_.push_back({.turn = turns_.begin()});
+  }
+  if (turns_.empty()) return kNone;
+  const int32_t slot = turns_.front();
+  if (Node* node = std::exchange(slots_[slot].node, nullptr)) {
+    node->second.slot = kNone;
+    if (node->second.page == kNone) Forget(*node);
+  }
+  return slot;
+}
+
+void PagePool::Forget(Node& node) {
+  const Entry& entry = node.second;
+  if (entry.page != kNone) {
+    Page& page = pages_[entry.page];
+    page.node = nullptr;
+    if (page.holders == 0) {
+      idle_.erase(page.idle);
+      blank_.push(entry.page);
+    }
+  }
+  if (entry.slot != kNone) {
+    Slot& slot = slots_[entry.slot];
+    slot.node = nullptr;
+    if (!slot.being_read) turns_.splice(turns_.begin(), turns_, slot.turn);
+  }
+  index_.erase(index_.find(node.first));
+}
+
+}  // namespace amoeba
