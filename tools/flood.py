@@ -89,6 +89,8 @@ async def send_at_once(server: Server, count: int) -> list[str]:
     async def send(request: bytes) -> str:
         with socket.socket() as client:
             client.setblocking(False)
+            # Or the kernel would take gigabytes, and the last client would start much later.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 128 << 10)
             try:
                 await loop.sock_connect(client, http_address(server))
                 await loop.sock_sendall(client, request)

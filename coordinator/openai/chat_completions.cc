@@ -110,10 +110,11 @@ std::optional<int> ReadLogprobs(const Field& request) {
 }
 
 // Whether the model is to go on with reasoning that the last message has begun.
-bool ContinuesReasoning(const Field& request, const Chat& chat,
-                        const ReplyFormat& format) {
+bool ContinuesReasoning(const Chat& chat, const ReplyFormat& format) {
   const std::string last = chat.messages.back().content.value_or("");
-  return request["continue_final_message"].Flag() == true &&
+  const OrderedJson variables =
+      OrderedJson::parse(chat.template_variables_json);
+  return variables.value("continue_final_message", OrderedJson()) == true &&
          absl::StripLeadingAsciiWhitespace(last).starts_with(
              format.reasoning_open) &&
          !absl::StrContains(last, format.reasoning_close);
@@ -144,8 +145,7 @@ absl::StatusOr<GenerationCall> ReadChatCompletion(RequestBody& body,
   if (format.HasMarkup(has_tools)) {
     ABSL_ASSIGN_OR_RETURN(std::string prompt,
                           model.engine.builder().chat_format().Render(chat));
-    if (ContinuesReasoning(request, chat, format))
-      prompt = format.reasoning_open;
+    if (ContinuesReasoning(chat, format)) prompt = format.reasoning_open;
     params.markup = {
         .format = format,
         .prompt_end = prompt.substr(prompt.size() -

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <sstream>
 #include <string_view>
 #include <system_error>
@@ -72,16 +71,16 @@ class TimingTuner final : public LaunchTuner {
   int Choose(const std::string& work, int variants,
              const std::function<double(int)>& seconds) override {
     if (variants == 1) return 0;
-    std::unique_lock lock(mutex_);
-    const auto known = choices_.find(work);
-    if (known != choices_.end() && known->second >= 0 &&
-        known->second < variants) {
-      return known->second;
+    {
+      const absl::MutexLock lock(mutex_);
+      const auto known = choices_.find(work);
+      if (known != choices_.end() && known->second >= 0 &&
+          known->second < variants)
+        return known->second;
     }
     // Timing waits for the device, which may be waiting for another thread.
-    lock.unlock();
     const int fastest = Fastest(variants, seconds);
-    lock.lock();
+    const absl::MutexLock lock(mutex_);
     choices_[work] = fastest;
     Save();
     return fastest;
@@ -98,7 +97,7 @@ class TimingTuner final : public LaunchTuner {
   }
 
   const std::filesystem::path file_;
-  std::mutex mutex_;
+  absl::Mutex mutex_;
   Choices choices_;
   bool writable_ = true;
 };

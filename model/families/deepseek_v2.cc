@@ -148,7 +148,8 @@ ModelSpec FromGguf(Settings& metadata) {
     magnitude = YarnAmplitude(
         metadata.Positive("rope.scaling.factor", 1),
         10 * metadata.Positive("rope.scaling.yarn_log_multiplier"));
-    if (!metadata.Has("rope.scaling.yarn_attn_factor")) rope.amplitude = 1;
+    if (metadata.Positive("rope.scaling.yarn_attn_factor", 1) <= 1)
+      rope.amplitude = 1;
   }
   AddAttention(sizes, rope, magnitude, spec);
   SetFfnsFromGguf(metadata, spec, {.normalize = false});

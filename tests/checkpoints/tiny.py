@@ -7,6 +7,7 @@ import torch
 import transformers
 
 from tests.checkpoints import assembled, encoder_decoders, vocabulary  # noqa: F401
+from tests.checkpoints.kept import kept
 
 COMMON = {
     "vocab_size": len(vocabulary.TOKENS),
@@ -151,6 +152,7 @@ def randomise(model, seed):
             weights.data.normal_(0, gain / weights.shape[-1] ** 0.5, generator=generator)
 
 
+@kept
 def make_tiny(family, folder, *, seed=0, dtype="float32", save_options=None, **config_overrides):
     """Writes a model with its tokenizer and chat template, and returns the folder as a Path.
 

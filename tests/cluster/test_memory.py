@@ -7,7 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from tests.support.server import PATIENCE, children, ready_workers, serve, wait_until
+from tests.support.server import (
+    PATIENCE,
+    children,
+    coordinator_alone,
+    ready_workers,
+    serve,
+    wait_until,
+)
 from tests.support.streams import EXACT, SEEDED, bits
 from tests.support.web import COMPLETIONS, call, connect, receive
 from tools import flood
@@ -143,11 +150,12 @@ def test_memory_stays_flat_over_a_thousand_mixed_requests_under_eviction(tiny_mo
 
 def test_workers_with_budgets_of_one_to_three_each_keep_their_own(model):
     with (
-        serve(model, *FLAGS, "--host-memory", "160MiB") as server,
-        serve(model, *FLAGS, "--host-memory", "480MiB", "--join", server.address),
+        coordinator_alone(model) as (_, address, _),
+        serve(model, *FLAGS, "--host-memory", "128MiB", "--join", address) as server,
+        serve(model, *FLAGS, "--host-memory", "384MiB", "--join", address),
     ):
         ready_workers(server, 2)
         run_longest_prompts(server, 4)
         wait_until(lambda: all(worker.cache.evictions > 0 for worker in server.status().workers))
-        for worker, budget in zip(server.status().workers, [160 * MIB, 480 * MIB], strict=True):
-            assert budget / 4 < peak_resident_bytes(worker.pid) <= budget
+        for worker, budget in zip(server.status().workers, [128 * MIB, 384 * MIB], strict=True):
+            assert budget / 3 < peak_resident_bytes(worker.pid) <= budget

@@ -20,7 +20,7 @@ from tests.support.logits import (
     typical_error,
     worst_error,
 )
-from tests.support.paths import ROOT, environment, real_model
+from tests.support.paths import REAL_ENCODER_DECODERS, ROOT, environment, real_model
 from tests.support.server import amoeba, serve
 
 GATED = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
@@ -175,7 +175,7 @@ PROMPTS = [
 ]
 
 
-@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+@pytest.mark.parametrize("name", REAL_ENCODER_DECODERS)
 def test_real_greedy_text_equals_transformers(name):
     folder = real_model(name)
     tokenizer, model = transformers.AutoTokenizer.from_pretrained(folder), load_reference(folder)

@@ -128,6 +128,8 @@ def test_gguf(name, tiny, tmp_path):
         ("gpt_oss", {"fused_qkv": ["weight"]}),
         ("qwen3_5_moe_text", {"fused_qkv": ["weight"], "experts": "fused"}),
         ("qwen3_raw_weights", {"keys": {"qwen3moe.norm_top_k_prob": False}}),
+        # From the attn_factor of DeepSeek-R1-0528-Qwen3-8B, which transformers ignores.
+        ("rope_yarn", {"keys": {"llama.rope.scaling.yarn_attn_factor": 0.878}}),
         # As the converter writes it from a config with no scoring_func.
         ("deepseek_v3", {"keys": {"deepseek2.expert_gating_func": None}}),
     ],

@@ -299,8 +299,8 @@ TEST(ReplyParserTest, AcceptsTheLibertiesThatModelsTake) {
           R"(<tool_call>[{"name": "f", "arguments": {"a": 1.10}}]</tool_call>)",
           R"(<|tool_call|>{"name": "f", "arguments": {"a": 1.10}})",
           "<function=f><parameter=a>1.10</parameter></function></tool_call>",
-          "<|channel|>commentary to=functions.f <|constrain|>json<|message|>"
-          R"({"a": 1.10})",
+          ("<|channel|>commentary to=functions.f <|constrain|>json<|message|>"
+           R"({"a": 1.10})"),
       }) {
     EXPECT_EQ(With(text)(text), expected) << text;
   }
@@ -357,7 +357,7 @@ TEST(ReplyParserTest, ACallEndsReasoningOnlyIfNothingElseDoes) {
     EXPECT_EQ(parse("<think>a\n" + call), (Reply{"a", "", calls}));
     EXPECT_EQ(parse("<think>a <tool_call> b" + call + "c"),
               (Reply{"a <tool_call> b", "c", calls}));
-    EXPECT_EQ(parse("<think>a" + call + "b</think>" + call),
+    EXPECT_EQ(parse(absl::StrCat("<think>a", call, "b</think>", call)),
               (Reply{"a" + call + "b", "", calls}));
   }
 }

@@ -225,6 +225,11 @@ RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
   if (kind == "none") return Linear(theta, rotated, 1);
   if (kind == "linear") return Linear(theta, rotated, factor);
   if (kind == "yarn") {
+    // The converter writes a config's attention_factor here, but also its
+    // attn_factor, which transformers and llama.cpp ignore. That one damps, and
+    // an amplitude for a longer context exceeds 1.
+    const double amplitude =
+        metadata.Positive("rope.scaling.yarn_attn_factor", 1);
     return Yarn(
         theta, rotated,
         {.factor = factor,
@@ -234,9 +239,7 @@ RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
          .slow_turns = metadata.Positive("rope.scaling.yarn_beta_slow", 1),
          .fast_turns = metadata.Positive("rope.scaling.yarn_beta_fast", 32)},
         metadata.Flag("rope.scaling.yarn_truncate", default_truncate),
-        metadata.Positive("rope.scaling.yarn_attn_factor",
-                          YarnAmplitude(factor)),
-        max_positions);
+        amplitude > 1 ? amplitude : YarnAmplitude(factor), max_positions);
   }
   metadata.Refuse("rope.scaling.type",
                   absl::StrCat("the rope kind \"", kind, "\""));
