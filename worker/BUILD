@@ -133,6 +133,7 @@ cc_library(
         ":worker",
         "//base:access",
         "//base:environment",
+        "//base:kv_type_names",
         "//base:logging",
         "//base:machine",
         "//base:sizes",
@@ -155,7 +156,6 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":main",
-        "//base:kv_type_names",
         "//kernels/cuda:backend",
     ],
 )

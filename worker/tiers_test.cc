@@ -95,11 +95,10 @@ TEST_P(Tiers, SplitRunsSomeMissesOnTheCpuWithoutCopyingThem) {
 TEST(DenseWeights, ThoseLargerThanTheStagingArriveWhole) {
   const TinyModel model({.layers = 1, .hidden = 64, .vocab_size = 20'001});
   const auto logits = [&](std::unique_ptr<Backend> backend) {
-    return SoloRunner::Create(model.spec(), {32, 32, 1, 1, 2},
-                              std::move(backend))
-        .value()
-        .Run({ChunkOf(std::vector{5, 20'000}, 0, 2)})
-        .value();
+    SoloRunner runner =
+        SoloRunner::Create(model.spec(), {32, 32, 1, 1, 2}, std::move(backend))
+            .value();
+    return runner.Run({runner.Chunk(std::vector{5, 20'000}, 0, 2)}).value();
   };
   EXPECT_TRUE(logits(MakeDeferredDevice(MakeReferenceBackend(), 0)) ==
               logits(MakeReferenceBackend()));

@@ -38,7 +38,7 @@ absl::Status HoldReply(int64_t bytes, Allowance::Hold& hold) {
   return hold.Resize(std::max<int64_t>(bytes - kSmallReplyBytes, 0));
 }
 
-absl::StatusOr<HttpResponse> Reply(std::string json, Allowance::Hold hold) {
+absl::StatusOr<HttpResponse> ReplyWith(std::string json, Allowance::Hold hold) {
   ABSL_RETURN_IF_ERROR(HoldReply(std::ssize(json), hold));
   return HttpResponse{.body = std::move(json), .hold = std::move(hold)};
 }
@@ -88,7 +88,7 @@ absl::StatusOr<HttpResponse> ReplyWhole(Job& job, ReplyWriter& writer,
   ABSL_RETURN_IF_ERROR(
       work.Resize(kReplyWorkFactor * bytes + 3 * echo_bytes, kWorkPatience));
   std::string json = writer.Whole(std::exchange(results, {}));
-  return Reply(std::move(json), std::move(kept));
+  return ReplyWith(std::move(json), std::move(kept));
 }
 
 // Sends server-sent events. An error comes in place of the final "[DONE]".
@@ -178,8 +178,8 @@ Route TextRoute(
             const auto body,
             ReadJson(request, LongestFreeText(engine.max_seq_length()), work));
         ABSL_ASSIGN_OR_RETURN(std::string json, answer(*body));
-        return Reply(std::move(json),
-                     {engine.allowance(), Allowance::Use::kOutput});
+        return ReplyWith(std::move(json),
+                         {engine.allowance(), Allowance::Use::kOutput});
       }};
 }
 

@@ -64,6 +64,13 @@ def test_each_of_several_keys_is_admitted(tiny_moe, tmp_path, source):
         for key in keys:
             assert call(server.url, COMPLETIONS, {"prompt": "a"}, key=key)[0] == 200
             assert Connection(server.address, key).generate(["a"], max_new_tokens=1)
+        # Each key has prefixes of its own, the same on both fronts.
+        prompt = list(range(40))
+        for key in keys:
+            reply = call(server.url, COMPLETIONS, {"prompt": prompt, "max_tokens": 1}, key=key)[1]
+            assert reply["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
+            [again] = Connection(server.address, key).generate([prompt], max_new_tokens=1)
+            assert again.usage.cached_tokens == 32
         for key in ("", "# ours", "two", "four"):
             assert call(server.url, COMPLETIONS, {"prompt": "a"}, key=key)[0] == 401
             with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):

@@ -13,6 +13,8 @@ MODELS = {
 PLAIN = ["--workers", 1, "--threads", 1, "--no-prefix-cache", "--no-speculation"]
 # Mostly "a" and at times "b", so that drafts are made, and are both right and wrong.
 REPETITIVE = {"temperature": 1, "seed": 3, "logit_bias": {97: 30, 98: 27.5}, **EXACT}
+# As real templates do, it shows an earlier answer just as the model wrote it.
+TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}assistant:"
 
 
 def two_turns(server):
@@ -24,10 +26,12 @@ def two_turns(server):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_second_turn_reuses_the_first_and_drafts_with_the_bits_of_a_cold_run(tiny, name):
-    with serve(tiny(name), *PLAIN) as cold:
+def test_a_second_turn_reuses_the_first_and_drafts_with_a_cold_runs_bits(tiny, name, tmp_path):
+    (tmp_path / "chat.jinja").write_text(TEMPLATE)
+    template = ["--chat-template", tmp_path / "chat.jinja"]
+    with serve(tiny(name), *PLAIN, *template) as cold:
         expected, _ = two_turns(cold)
-    with serve(tiny(name), "--workers", 1) as server:
+    with serve(tiny(name), "--workers", 1, *template) as server:
         answers, first_turn = two_turns(server)
         assert answers == expected
         assert metric(server, "amoeba_reused_tokens_total") > first_turn - 2 * 32

@@ -99,6 +99,14 @@ def test_run_passes_its_flags_to_a_server(plain_server, flags, prompt, params):
     assert flags == "--raw" or result.stdout != answer(plain_server, "Hi", max_new_tokens=60)
 
 
+@pytest.mark.parametrize("path", ["", "/", "/v1"])
+def test_the_http_address_names_the_server_too(plain_server, path):
+    server = ["--server", plain_server.url + path]
+    result = amoeba("run", *server, "--prompt", "Hi", *SHORT)
+    assert (result.returncode, result.stdout) == (0, answer(plain_server, [user("Hi")]))
+    assert json.loads(amoeba("status", *server, "--json").stdout)["state"] == "ready"
+
+
 @pytest.mark.parametrize("typed", ["one\ntwo\n", "\ufeffone\r\n\r\ntwo"])
 def test_a_chat_remembers_its_turns(plain_server, typed):
     first = answer(plain_server, [user("one")])

@@ -147,7 +147,9 @@ class Fetcher {
         patterns.push_back(absl::StrCat("--include=", file));
       }
     }
-    if (!patterns.empty()) ABSL_RETURN_IF_ERROR(cache_.Download(patterns));
+    if (!patterns.empty()) {
+      ABSL_RETURN_IF_ERROR(cache_.Download(patterns));
+    }
     if (cache_.Has("config.json")) return cache_.Folder();
     return FetchGguf("", ModelFiles::kConfigOnly);
   }
