@@ -108,6 +108,7 @@ absl::Status Launcher::Supervise(absl::FunctionRef<absl::Status()> use) {
                             poll_interval())) == std::future_status::timeout) {
     status = Poll();
   }
+  if (status.ok()) status = Poll();  // For the last of the children's messages.
   LOG_IF(ERROR, !status.ok()) << status.message();
   return result.get();
 }

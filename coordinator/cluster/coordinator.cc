@@ -56,7 +56,7 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
                .max_seq_length = options_.max_seq_length,
                .layout = PageLayout(spec),
                .has_encoder = spec.encoder.has_value(),
-.check_weights = options_.check_weights}),
+               .check_weights = options_.check_weights}),
       scheduler_(
           {options_.max_batch_size, options_.prefix_cache, options_.speculation,
            absl::ToInt64Microseconds(options_.pace)},

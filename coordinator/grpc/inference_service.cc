@@ -64,7 +64,7 @@ class InferenceService final : public v1::Inference::Service {
                          route = "/amoeba.v1.Inference/" + name](
                             grpc::ServerContext* call, Stream<Reply>* stream) {
       const absl::Status status = (this->*answer)(*call, *stream);
-      const grpc::Status result = ToGrpcStatus(status);
+      grpc::Status result = ToGrpcStatus(status);
       if (generates) {
         engine_.metrics().OnRequestEnd(
             route, static_cast<absl::StatusCode>(result.error_code()));
@@ -91,7 +91,7 @@ class InferenceService final : public v1::Inference::Service {
       wire_bytes += static_cast<int64_t>(message.ByteSizeLong());
       // It is kept as a message, and again as that is sent.
       bytes += 2 * ReplyBytes(part);
-      const absl::Status room =
+      absl::Status room =
           kept.Resize(std::max<int64_t>(bytes - kSmallReplyBytes, 0));
       if (wire_bytes > kMaxUnstreamedBytes || absl::IsOutOfRange(room)) {
         return absl::OutOfRangeError(

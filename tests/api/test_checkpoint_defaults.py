@@ -70,7 +70,7 @@ def test_sampling_defaults_fill_what_a_request_leaves_out(
         assert tokens(server, **NEUTRAL) == tokens(plain_server) != tokens(server)
         off = {"top_k": 0, "min_p": 0}
         assert tokens(server, **off) == tokens(plain_server, **SAMPLING | off) != tokens(server)
-        wait_until(lambda: "temperature 0.6, top_p 0.9, min_p 0.25" in server.log())
+        wait_until(lambda: "temperature 0.6, top_k 5, top_p 0.9, min_p 0.25" in server.log())
 
 
 def test_do_sample_false_is_greedy_and_bad_values_are_reported(with_settings, plain_server):
@@ -78,7 +78,7 @@ def test_do_sample_false_is_greedy_and_bad_values_are_reported(with_settings, pl
     with serve(with_settings(**settings, min_p=None), *ONE_WORKER) as server:
         assert tokens(server) == tokens(plain_server, temperature=0)
         assert tokens(server, temperature=1) == tokens(plain_server)
-        report = 'top_p 7 (invalid), top_k "all" (invalid), num_beams 4 (not supported)'
+        report = 'top_k "all" (invalid), top_p 7 (invalid), num_beams 4 (not supported)'
         wait_until(lambda: report in server.log())
 
 

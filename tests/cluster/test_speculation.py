@@ -24,6 +24,7 @@ def test_answers_equal_those_without_it(tiny_moe, plain_server, workers):
         for generation in generations:
             generation.usage.ClearField("seconds_to_first_token")
             generation.usage.ClearField("decode_tokens_per_second")
+            generation.usage.ClearField("cached_tokens")  # The plain server caches none.
         return generations
 
     with serve(tiny_moe, "--workers", workers, "--threads", 1) as server:

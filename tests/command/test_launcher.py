@@ -167,7 +167,8 @@ def test_a_stop_signal_drains_open_streams(tiny_moe, undisturbed, stop):
         assert server.process.wait(PATIENCE) == 0
         assert not any(process.is_running() for process in processes)
         assert server.process.stdout.read() == ""
-        assert not re.search("warning|error", server.log())
+        [warning] = re.findall("(?:warning|error).*", server.log())
+        assert "Refused a request" in warning
 
 
 @pytest.mark.parametrize("victim", ["launcher", "coordinator"])

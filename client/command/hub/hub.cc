@@ -140,15 +140,16 @@ class Fetcher {
     if (IsUnlistedGguf() && !cache_.Has("config.json"))
       return FetchGguf("", ModelFiles::kConfigOnly);
     const std::set<std::string> listing = cache_.Listing();
-    std::vector<std::string> patterns;
+    // Given several names, `hf` lists the repository and skips those it lacks.
+    std::vector<std::string> names;
     for (const char* file : kConfigFiles) {
       if (listing.empty() ? !cache_.Has("config.json")
                           : listing.contains(file) && !cache_.Has(file)) {
-        patterns.push_back(absl::StrCat("--include=", file));
+        names.emplace_back(file);
       }
     }
-    if (!patterns.empty()) {
-      ABSL_RETURN_IF_ERROR(cache_.Download(patterns));
+    if (!names.empty()) {
+      ABSL_RETURN_IF_ERROR(cache_.Download(names));
     }
     if (cache_.Has("config.json")) return cache_.Folder();
     return FetchGguf("", ModelFiles::kConfigOnly);
@@ -172,7 +173,7 @@ class Fetcher {
 
   bool HasVocabulary() const {
     return cache_.Has("tokenizer.json") || cache_.Has("tokenizer.model") ||
-           cache_.Has("spiece.model") ||
+           cache_.Has("spiece.model") || cache_.Has("tiktoken.model") ||
            (cache_.Has("vocab.json") && cache_.Has("merges.txt"));
   }
 
@@ -208,7 +209,7 @@ absl::StatusOr<fs::path> ResolveModel(const std::string& model,
   const auto& [versioned, tag] = parts;
   const auto [name, revision] = std::pair<std::string, std::string>(
       absl::StrSplit(versioned, absl::MaxSplits('@', 1)));
-  const absl::Status missing =
+  absl::Status missing =
       absl::NotFoundError(absl::StrCat(model, ": ", error.message()));
   if (!CouldBeHubName(name) ||
       (name != versioned && !CouldBeRevision(revision)))

@@ -36,7 +36,7 @@ fs::path CacheFolder() {
 
 }  // namespace
 
-HubSnapshot::HubSnapshot(std::string name, std::string revision)
+HubSnapshot::HubSnapshot(std::string name, const std::string& revision)
     : name_(std::move(name)),
       revision_(revision.empty() ? "main" : revision),
       root_(CacheFolder() /

@@ -17,7 +17,7 @@ class HubSnapshot {
  public:
   // An empty `revision` is the main branch or, if the cache has only one other
   // revision, that one.
-  HubSnapshot(std::string name, std::string revision);
+  HubSnapshot(std::string name, const std::string& revision);
 
   const std::string& name() const { return name_; }
   // Empty if nothing of it was ever downloaded.

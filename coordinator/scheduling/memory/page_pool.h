@@ -50,7 +50,7 @@ class PagePool {
   // The last goes back first.
   void Return(std::span<const int32_t> pages);
   // It will be the first to be evicted, and is not worth a spill slot.
-  void ReturnExpendable(int32_t page);
+  void ReturnExpendable(int32_t id);
 
   // Whether `Acquire` would find it, in the pool or in a slot.
   bool Has(const PageKey& key) const;
@@ -106,7 +106,7 @@ class PagePool {
     bool being_read = false;
   };
 
-  void Hold(int32_t page);
+  void Hold(int32_t id);
   void Evict(int32_t page);
   // Returns `kNone` if there is no slot that may be written.
   int32_t TakeSlot();
