@@ -32,6 +32,7 @@ struct Op {
 // The ranks that meet at one id.
 struct Meeting {
   int ranks = 0;
+  Meeting* child = nullptr;
   std::set<int> arrived;
   // By sender and receiver: the ops of running kernels that await their match.
   std::map<std::pair<int, int>, std::deque<Op*>> waiting;
@@ -45,6 +46,13 @@ struct nccl::Comm {
   int polls_left = kPollsPerCall;  // Of the call in progress.
   Result failure = kSuccess;
   bool aborted = false;
+  bool blocking = false;
+  bool shares = false;  // With its children.
+  // Ends its calls and kernels. A child may share its parent's.
+  std::shared_ptr<bool> stopped = std::make_shared<bool>(false);
+  // Of a split that is in progress, and where it is to be reported.
+  Comm* child = nullptr;
+  Comm** child_place = nullptr;
   std::vector<Op> group;  // Until it is launched.
   DeferredHandle* stream = nullptr;
 };
@@ -53,6 +61,9 @@ struct FakeNccl::State {
   absl::Mutex mutex;  // Guards the rest.
   absl::CondVar changed;
   std::deque<Meeting> meetings;  // By id.
+  std::deque<Meeting> splits;
+  int threads_started = 0;
+  bool stalls_groups = false;
   std::deque<nccl::Comm> comms;
 };
 
@@ -82,11 +93,11 @@ void RunKernel(State& state, Comm& comm, std::vector<Op> ops) {
                                           : std::pair(op.peer, comm.rank)];
   };
   const absl::MutexLock lock(state.mutex);
-  if (!comm.aborted && comm.failure == nccl::kSuccess) {
+  if (!*comm.stopped && comm.failure == nccl::kSuccess) {
     for (Op& op : ops) Match(comm, op, waiting(op));
   }
   state.changed.SignalAll();
-  while (!comm.aborted && !std::ranges::all_of(ops, &Op::done)) {
+  while (!*comm.stopped && !std::ranges::all_of(ops, &Op::done)) {
     state.changed.Wait(&state.mutex);
   }
   for (Op& op : ops) {
@@ -120,33 +131,52 @@ class Library {
     CHECK(meeting.ranks == ranks && meeting.arrived.insert(rank).second)
         << "an id serves one communicator";
     *comm = &state_->comms.emplace_back(&meeting, rank);
+    (*comm)->shares = config->split_share == 1;
+    ++state_->threads_started;
+    return nccl::kInProgress;
+  }
+
+  Result Split(Comm* parent, int /*color*/, int key, Comm** place,
+               nccl::Config* config) {
+    const absl::MutexLock lock(state_->mutex);
+    CheckUsable(parent);
+    CHECK_EQ(parent->polls_left, 0) << "the last call is still in progress";
+    Meeting*& meeting = parent->meeting->child;
+    if (meeting == nullptr)
+      meeting = &state_->splits.emplace_back(parent->meeting->ranks);
+    meeting->arrived.insert(key);
+    Comm& child = state_->comms.emplace_back(meeting, key, 0);
+    child.blocking = config->blocking == 1;
+    if (parent->shares) child.stopped = parent->stopped;
+    parent->child = &child;
+    parent->child_place = place;
+    parent->polls_left = kPollsPerCall;
+    ++state_->threads_started;
     return nccl::kInProgress;
   }
 
   Result GetAsyncError(Comm* comm, Result* result) {
     absl::ReleasableMutexLock lock(state_->mutex);
     CheckUsable(comm);
-    const Meeting& meeting = *comm->meeting;
+    const Meeting& meeting = *(comm->child ? comm->child : comm)->meeting;
     if (comm->polls_left > 0 && std::ssize(meeting.arrived) == meeting.ranks) {
       --comm->polls_left;
     }
     *result = comm->failure == nccl::kSuccess && comm->polls_left > 0
                   ? nccl::kInProgress
                   : comm->failure;
-    if (*result == nccl::kSuccess && !comm->group.empty()) {
-      std::vector<Op> ops = std::exchange(comm->group, {});
-      lock.Release();
-      comm->stream->Launch([state = state_, comm, ops = std::move(ops)] {
-        RunKernel(*state, *comm, ops);
-      });
-    }
+    if (*result != nccl::kSuccess) return nccl::kSuccess;
+    if (comm->child != nullptr)
+      *comm->child_place = std::exchange(comm->child, nullptr);
+    LaunchGroup(comm, lock);
     return nccl::kSuccess;
   }
 
   Result Abort(Comm* comm) {
     const absl::MutexLock lock(state_->mutex);
     CheckUsable(comm);
-    comm->aborted = true;
+    comm->aborted = *comm->stopped = true;
+    if (comm->child != nullptr) comm->child->aborted = true;
     state_->changed.SignalAll();
     return nccl::kSuccess;
   }
@@ -159,10 +189,21 @@ class Library {
   }
 
   Result GroupEnd() {
-    const absl::MutexLock lock(state_->mutex);
-    CHECK(std::exchange(grouping_, {}) == std::this_thread::get_id());
-    if (grouped_ == nullptr) return nccl::kSuccess;
-    std::exchange(grouped_, nullptr)->polls_left = kPollsPerCall;
+    absl::ReleasableMutexLock lock(state_->mutex);
+    CHECK(grouping_ == std::this_thread::get_id());
+    while (grouped_ != nullptr && grouped_->blocking && state_->stalls_groups &&
+           !*grouped_->stopped) {
+      state_->changed.Wait(&state_->mutex);
+    }
+    grouping_ = {};
+    Comm* const comm = std::exchange(grouped_, nullptr);
+    if (comm == nullptr) return nccl::kSuccess;
+    if (comm->blocking) {
+      LaunchGroup(comm, lock);
+      return nccl::kSuccess;
+    }
+    comm->polls_left = kPollsPerCall;
+    ++state_->threads_started;
     return nccl::kInProgress;
   }
 
@@ -182,6 +223,15 @@ class Library {
   }
 
  private:
+  void LaunchGroup(Comm* comm, absl::ReleasableMutexLock& lock) const {
+    if (comm->group.empty()) return;
+    std::vector<Op> ops = std::exchange(comm->group, {});
+    lock.Release();
+    comm->stream->Launch([state = state_, comm, ops = std::move(ops)] {
+      RunKernel(*state, *comm, ops);
+    });
+  }
+
   void CheckUsable(Comm* comm) const {
     CHECK(!CHECK_NOTNULL(comm)->aborted) << "an abort frees the communicator";
     CHECK(comm != grouped_ || grouping_ == std::this_thread::get_id())
@@ -202,6 +252,7 @@ nccl::Api FakeNccl::MakeApi() {
   const auto library = std::make_shared<Library>(state_);
   return {.get_unique_id = bind_front(&Library::GetUniqueId, library),
           .comm_init_rank_config = bind_front(&Library::Init, library),
+          .comm_split = bind_front(&Library::Split, library),
           .comm_get_async_error = bind_front(&Library::GetAsyncError, library),
           .comm_abort = bind_front(&Library::Abort, library),
           .group_start = bind_front(&Library::GroupStart, library),
@@ -215,6 +266,16 @@ nccl::Api FakeNccl::MakeApi() {
 void FakeNccl::FailAll(Result result) {
   const absl::MutexLock lock(state_->mutex);
   for (Comm& comm : state_->comms) comm.failure = result;
+}
+
+void FakeNccl::StallGroups() {
+  const absl::MutexLock lock(state_->mutex);
+  state_->stalls_groups = true;
+}
+
+int FakeNccl::threads_started() const {
+  const absl::MutexLock lock(state_->mutex);
+  return state_->threads_started;
 }
 
 int FakeNccl::ids_made() const {

@@ -20,7 +20,7 @@ bool Find(void* library, const char* name, std::function<Signature>& function) {
 absl::StatusOr<Api> Load(const std::string& library) {
   const auto refuse = [](const std::string& why) {
     return absl::FailedPreconditionError(
-        absl::StrCat("several workers on GPUs need NCCL 2.17 or later: ", why,
+        absl::StrCat("several workers on GPUs need NCCL 2.18 or later: ", why,
                      ". Install it, or add its folder to LD_LIBRARY_PATH."));
   };
   void* const handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
@@ -29,6 +29,7 @@ absl::StatusOr<Api> Load(const std::string& library) {
   if (handle == nullptr || !Find(handle, "ncclGetVersion", get_version) ||
       !Find(handle, "ncclGetUniqueId", api.get_unique_id) ||
       !Find(handle, "ncclCommInitRankConfig", api.comm_init_rank_config) ||
+      !Find(handle, "ncclCommSplit", api.comm_split) ||
       !Find(handle, "ncclCommGetAsyncError", api.comm_get_async_error) ||
       !Find(handle, "ncclCommAbort", api.comm_abort) ||
       !Find(handle, "ncclGroupStart", api.group_start) ||

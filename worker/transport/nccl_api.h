@@ -30,7 +30,7 @@ struct UniqueId {
 
 // ncclConfig_t as this version laid it out. Later ones go by `size` and
 // `version`, and fill in the rest.
-inline constexpr int kLeastVersion = 21700;
+inline constexpr int kLeastVersion = 21800;
 struct Config {
   static constexpr int kUnset = std::numeric_limits<int>::min();
 
@@ -42,6 +42,7 @@ struct Config {
   int min_blocks = kUnset;
   int max_blocks = kUnset;
   const char* network = nullptr;
+  int split_share = kUnset;
 };
 
 inline constexpr int kUint8 = 1;  // Of ncclDataType_t.
@@ -51,6 +52,7 @@ struct Api {
   std::function<Result(UniqueId*)> get_unique_id;
   std::function<Result(Comm**, int ranks, UniqueId, int rank, Config*)>
       comm_init_rank_config;
+  std::function<Result(Comm*, int color, int key, Comm**, Config*)> comm_split;
   std::function<Result(Comm*, Result*)> comm_get_async_error;
   std::function<Result(Comm*)> comm_abort;
   std::function<Result()> group_start;

@@ -1,8 +1,11 @@
-// The rules of a non-blocking communicator, which this file keeps:
-//   A call may return `kInProgress`. Until the asynchronous result is another,
-//   nothing but a poll or an abort may follow, and no kernel is known to be on
-//   the stream.
-//   An abort frees the communicator, so no thread may be in a call or make one.
+// NCCL starts a thread for each group on a non-blocking communicator, and
+// cannot safely abort a blocking one while a thread is in a call on it. So a
+// non-blocking parent is formed, and exchanges use a blocking child that shares
+// its resources. Aborting the parent also ends the child's calls and kernels.
+//
+// A call on the parent may return `kInProgress`. Until its asynchronous result
+// is another, nothing but a poll or an abort may follow. An abort frees a
+// communicator, so no thread may be in a call on it or make one.
 #include "worker/transport/nccl_transport.h"
 
 #include <algorithm>
@@ -12,6 +15,7 @@
 #include <thread>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
@@ -126,20 +130,21 @@ class NcclCommunicator final : public Communicator {
     {
       const absl::MutexLock lock(mutex_);
       ABSL_RETURN_IF_ERROR(Poll().status());
-      absl::Status status = transport_.StatusOf(api_.group_start());
-      for (const auto& [peer, data, bytes] : sends) {
-        status.Update(transport_.StatusOf(
-            api_.send(data, bytes, nccl::kUint8, peer, comm_, handle)));
-      }
-      for (const auto& [peer, data, bytes] : receives) {
-        status.Update(transport_.StatusOf(
-            api_.recv(data, bytes, nccl::kUint8, peer, comm_, handle)));
-      }
-      status.Update(transport_.StatusOf(api_.group_end()));
-      if (!status.ok()) return Fail(status);
+      child_is_idle_ = false;
     }
-    // Another thread of NCCL's launches the kernel, within microseconds.
-    return AwaitCall(absl::ZeroDuration());
+    absl::Status status = transport_.StatusOf(api_.group_start());
+    for (const auto& [peer, data, bytes] : sends) {
+      status.Update(transport_.StatusOf(
+          api_.send(data, bytes, nccl::kUint8, peer, child_, handle)));
+    }
+    for (const auto& [peer, data, bytes] : receives) {
+      status.Update(transport_.StatusOf(
+          api_.recv(data, bytes, nccl::kUint8, peer, child_, handle)));
+    }
+    status.Update(transport_.StatusOf(api_.group_end()));
+    const absl::MutexLock lock(mutex_);
+    child_is_idle_ = true;
+    return status.ok() ? Poll().status() : Fail(status);
   }
 
   absl::Status Finish(Stream& /*stream*/) override { return Verify(); }
@@ -166,15 +171,14 @@ class NcclCommunicator final : public Communicator {
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Stream> stream,
                           transport_.backend_.CreateStream({}));
     stream->native_handle();  // Makes its device this thread's, for NCCL.
-    {
-      const absl::MutexLock lock(mutex_);
-      ABSL_RETURN_IF_ERROR(Poll().status());
-      nccl::Config config = {.blocking = 0, .max_blocks = kThreadBlocks};
-      const absl::Status status = transport_.StatusOf(
-          api_.comm_init_rank_config(&comm_, ranks, id, rank, &config));
-      if (!status.ok()) return Fail(status);
-    }
-    ABSL_RETURN_IF_ERROR(AwaitCall(absl::Milliseconds(1)));
+    nccl::Config parent = {
+        .blocking = 0, .max_blocks = kThreadBlocks, .split_share = 1};
+    nccl::Config child = {.blocking = 1, .max_blocks = kThreadBlocks};
+    ABSL_RETURN_IF_ERROR(CallParent([&] {
+      return api_.comm_init_rank_config(&parent_, ranks, id, rank, &parent);
+    }));
+    ABSL_RETURN_IF_ERROR(CallParent(
+        [&] { return api_.comm_split(parent_, 0, rank, &child_, &child); }));
 
     std::vector<Transfer> sends;
     std::vector<Transfer> receives;
@@ -189,15 +193,18 @@ class NcclCommunicator final : public Communicator {
     return status;
   }
 
-  absl::Status AwaitCall(absl::Duration pause) {
-    while (true) {
-      {
-        const absl::MutexLock lock(mutex_);
-        ABSL_ASSIGN_OR_RETURN(const bool in_progress, Poll());
-        if (!in_progress) return absl::OkStatus();
-      }
-      absl::SleepFor(pause);
-      std::this_thread::yield();
+  // Waits until the call is no longer in progress.
+  absl::Status CallParent(absl::FunctionRef<nccl::Result()> call) {
+    {
+      const absl::MutexLock lock(mutex_);
+      ABSL_RETURN_IF_ERROR(Poll().status());
+      if (const absl::Status status = transport_.StatusOf(call()); !status.ok())
+        return Fail(status);
+    }
+    for (;; absl::SleepFor(absl::Milliseconds(1))) {
+      const absl::MutexLock lock(mutex_);
+      ABSL_ASSIGN_OR_RETURN(const bool in_progress, Poll());
+      if (!in_progress) return absl::OkStatus();
     }
   }
 
@@ -226,19 +233,29 @@ class NcclCommunicator final : public Communicator {
       }
       ++transport_.progress_;
     }
-    ABSL_RETURN_IF_ERROR(failure_);
-    if (comm_ == nullptr) return false;
+    if (!failure_.ok()) return Fail(failure_);
+    ABSL_ASSIGN_OR_RETURN(const bool in_progress, Ask(parent_));
+    // NCCL's thread sets `child_` while the split is in progress.
+    if (in_progress || !child_is_idle_) return in_progress;
+    return Ask(child_);
+  }
+
+  absl::StatusOr<bool> Ask(nccl::Comm* comm) {
+    if (comm == nullptr) return false;
     nccl::Result result = nccl::kSuccess;
     absl::Status status =
-        transport_.StatusOf(api_.comm_get_async_error(comm_, &result));
+        transport_.StatusOf(api_.comm_get_async_error(comm, &result));
     status.Update(transport_.StatusOf(result));
     if (!status.ok()) return Fail(status);
     return result == nccl::kInProgress;
   }
 
+  // A thread that is in a call on the child comes here itself afterwards.
   absl::Status Fail(const absl::Status& status) {
     failure_.Update(status);
-    if (comm_ != nullptr) api_.comm_abort(std::exchange(comm_, nullptr));
+    if (parent_ != nullptr) api_.comm_abort(std::exchange(parent_, nullptr));
+    if (child_is_idle_ && child_ != nullptr)
+      api_.comm_abort(std::exchange(child_, nullptr));
     return failure_;
   }
 
@@ -251,8 +268,12 @@ class NcclCommunicator final : public Communicator {
   absl::CondVar wake_;
   std::atomic<bool> aborted_ = false;
 
-  absl::Mutex mutex_;           // Held for every call on `comm_`.
-  nccl::Comm* comm_ = nullptr;  // Null again after a failure.
+  // Held for every call, but for the child's exchanges.
+  absl::Mutex mutex_;
+  // Both are null again after a failure.
+  nccl::Comm* parent_ = nullptr;
+  nccl::Comm* child_ = nullptr;
+  bool child_is_idle_ = true;
   absl::Status failure_;
   std::optional<Clock::time_point> deadline_;  // While it forms.
 

@@ -394,10 +394,27 @@ TEST_P(NcclTest, ARankThatAnswersOnlyTheRollCallTimesTheOthersOut) {
   EXPECT_EQ(nccl_.open_communicators(), 0);
 }
 
+TEST_P(NcclTest, AnExchangeStartsNoThread) {
+  Form(2);
+  const int threads = nccl_.threads_started();
+  ExpectSwap(1);
+  EXPECT_EQ(nccl_.threads_started(), threads);
+}
+
+TEST_P(NcclTest, AnAbortFreesACallThatWaitsForADeadPeer) {
+  Form(2);
+  ranks_[1].communicator.reset();
+  nccl_.StallGroups();
+  const std::jthread aborter = AbortSoon(0);
+  Bytes in(8);
+  EXPECT_TRUE(absl::IsAborted(ranks_[0].Exchange({}, {With(1, in)})));
+  EXPECT_EQ(nccl_.open_communicators(), 0);
+}
+
 TEST_P(NcclTest, EpochsLeaveNoCommunicatorOrSpareIdBehind) {
   for (int epoch = 0; epoch < 5; ++epoch) Form(3);
   EXPECT_GT(ranks_[0].transport->progress(), 0);
-  EXPECT_EQ(nccl_.open_communicators(), 3);
+  EXPECT_EQ(nccl_.open_communicators(), 2 * 3);
   EXPECT_EQ(nccl_.ids_made(), 5 + 2);
   ranks_.clear();
   EXPECT_EQ(nccl_.open_communicators(), 0);
