@@ -4,6 +4,7 @@ package(default_visibility = ["//kernels:__subpackages__"])
 
 cc_library(
     name = "backend",
+    srcs = ["fused_ops.cc"],
     hdrs = [
         "backend.h",
         "op_types.h",
@@ -43,6 +44,10 @@ cc_library(
         "host_stream.h",
         "row_sampler.h",
     ],
+    visibility = [
+        "//cache/tiers:__pkg__",
+        "//kernels:__subpackages__",
+    ],
     deps = [
         ":backend",
         "@conda//:highway",
@@ -79,4 +84,17 @@ cc_library(
         "//base:tensor",
         "@conda//:glog",
     ],
+)
+
+cc_library(
+    name = "random_weights",
+    srcs = ["random_weights.cc"],
+    hdrs = ["random_weights.h"],
+    visibility = [
+        "//cache:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+        "//worker:__subpackages__",
+    ],
+    deps = ["//base:tensor"],
 )

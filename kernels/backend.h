@@ -50,7 +50,7 @@ class Stream {
 
   virtual void Upload(std::span<const std::byte> from, void* to) = 0;
   // `from` is part of an `AllocatePinned` buffer, and must stay as it is until
-  // a later event is done.
+  // a later event is done. If pinning was refused, any memory will do, slowly.
   virtual void UploadPinned(std::span<const std::byte> from, void* to) = 0;
   // `to` is filled once a later event is done.
   virtual void Download(const void* from, std::span<std::byte> to) = 0;
@@ -63,6 +63,17 @@ class Stream {
 
   // The device's own handle, for a library that queues work on it, or null.
   virtual void* native_handle() { return nullptr; }
+
+  // Says whether the ops that follow are likely to be queued again, on the same
+  // device memory and with lists of about the same lengths. The stream may then
+  // hold them back until the next call, download, event or wait, and replay
+  // them as a whole. It changes no result.
+  virtual void ExpectRepeats(bool /*likely*/) {}
+
+  // Finds the fastest way to run the ops of any new size that it has met, and
+  // may wait for the device. It changes no result. It only reads `ballast`,
+  // which should be much larger than the device's caches.
+  virtual void Tune(const std::byte* /*ballast*/, int64_t /*bytes*/) {}
 
   // out[i] = scale * table[tokens[i]].
   virtual void Embed(const Matrix& table, std::span<const int32_t> tokens,
@@ -171,6 +182,39 @@ class Stream {
   virtual void Sample(Tensor<float> logits, float scale,
                       std::span<const SampleRequest> requests,
                       Tensor<SampleResult> results) = 0;
+
+  // `RunExperts` for the experts that `choices` names, which the host need not
+  // know. With k = choices.cols, choice j of row i fills row i * k + j of
+  // `parts`, unless its expert has no slot. If `sum` is set, each has a slot,
+  // and `Combine` follows.
+  virtual void RunChosenExperts(const Activation& activation,
+                                Tensor<const float> x, const ExpertBank& bank,
+                                Tensor<const int32_t> choices,
+                                Tensor<float> parts,
+                                const std::optional<WeightedSum>& sum) = 0;
+
+  // The rest are runs of the ops above, as fused_ops.cc spells them out. A back
+  // end may fuse them, if the bits stay the same. Their tensors do not overlap.
+
+  // `RmsNorm` into `normed`, and `MatMul` of that.
+  virtual void NormMatMul(Tensor<const float> x, const RmsWeights& norm,
+                          Tensor<float> normed,
+                          std::span<const Projection> projections);
+
+  // The same for a router, and `Route`.
+  virtual void NormRoute(Tensor<const float> x, const RmsWeights& norm,
+                         Tensor<float> normed, const Projection& router,
+                         const ExpertChoice& choice);
+
+  // `MatMul`, and `AddScaled` of its output, which may be left unwritten.
+  virtual void MatMulAdd(Tensor<const float> x, const Projection& projection,
+                         float scale, Tensor<float> sums);
+
+  // `RmsNorm` of each head, `Rope` and `StoreKv`. It may spoil `keys`.
+  virtual void TransformAndStore(const HeadTransform& transform,
+                                 Tensor<float> queries, Tensor<float> keys,
+                                 Tensor<const float> values,
+                                 const SequenceBatch& batch, const KvPages& kv);
 };
 
 // The memory of a device that has its own.
@@ -216,6 +260,10 @@ class Backend {
   // Whether experts may be `ExpertWeights::kPlain`, and so be read straight
   // into their slots.
   virtual bool packs_in_place() const { return false; }
+
+  // Whether it should be given experts with such weights. Only one that stands
+  // in for another device declines any.
+  virtual bool takes(WeightType /*type*/) const { return true; }
 };
 
 }  // namespace amoeba

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <numeric>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
@@ -64,6 +66,30 @@ void HostStream::Sample(Tensor<float> logits, float scale,
     }
     results.data[row] = sampler_.Sample(requests[row], logits.RowSpan(row));
   }
+}
+
+void HostStream::RunChosenExperts(const Activation& activation,
+                                  Tensor<const float> x, const ExpertBank& bank,
+                                  Tensor<const int32_t> choices,
+                                  Tensor<float> parts,
+                                  const std::optional<WeightedSum>& sum) {
+  std::vector<int32_t> all(choices.size());
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<ExpertGroup> groups;
+  for (const int32_t& part : all) {
+    const int32_t expert = choices.data[part];
+    if (bank.slots[expert] < 0) continue;
+    ExpertGroup group = {
+        bank.first, {&all[part / choices.cols], 1}, {&part, 1}};
+    for (Matrix* matrix :
+         {&group.weights.gate, &group.weights.up, &group.weights.down}) {
+      if (matrix->data) matrix->data += bank.slots[expert] * bank.slot_bytes;
+    }
+    if (bank.biases != nullptr) group.biases = bank.biases[expert];
+    groups.push_back(group);
+  }
+  RunExperts(activation, x, groups, parts);
+  if (sum) Combine(parts, all, sum->weights, sum->scale, sum->x);
 }
 
 }  // namespace amoeba

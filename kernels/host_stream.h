@@ -34,6 +34,10 @@ class HostStream : public Stream {
   void Sample(Tensor<float> logits, float scale,
               std::span<const SampleRequest> requests,
               Tensor<SampleResult> results) final;
+  void RunChosenExperts(const Activation& activation, Tensor<const float> x,
+                        const ExpertBank& bank, Tensor<const int32_t> choices,
+                        Tensor<float> parts,
+                        const std::optional<WeightedSum>& sum) final;
 
  private:
   RowSampler sampler_;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/routing.h"
 #include "base/sampling_params.h"
 #include "base/tensor.h"
 
@@ -26,6 +27,11 @@ struct OpLimits {
 // Activations are rounded to int8 as if their largest magnitude were at least
 // this, which keeps its reciprocal finite.
 inline constexpr float kLeastActivationRange = 1e-30f;
+
+// A GPU sums the products of quantised weights in runs of this many columns,
+// each from zero, and adds the runs in order. So does a CPU that stands in for
+// it.
+inline constexpr int kGpuRunCols = 256;
 
 // out = x * transpose(weights) + bias.
 struct Projection {
@@ -60,6 +66,36 @@ struct ExpertGroup {
   std::span<const int32_t> in_rows;
   std::span<const int32_t> out_rows;
   ExpertBiases biases;
+};
+
+// The slots of a layer's experts, which share their shapes and types. The
+// tables are in device memory, and have an entry for each expert.
+struct ExpertBank {
+  ExpertWeights first;  // As they lie in slot 0.
+  int64_t slot_bytes = 0;
+  const int32_t* slots = nullptr;  // Negative for an expert that has none.
+  const ExpertBiases* biases = nullptr;  // May be null.
+};
+
+// The arguments of `Combine` that say what is added to what.
+struct WeightedSum {
+  Tensor<const float> weights;
+  float scale = 1;
+  Tensor<float> x;
+};
+
+// The arguments of `RmsNorm` that come from the model.
+struct RmsWeights {
+  const float* weight = nullptr;
+  float epsilon = 0;
+};
+
+// The arguments of `Route`, but for the logits.
+struct ExpertChoice {
+  RoutingRule rule;
+  const float* choice_bias = nullptr;
+  Tensor<int32_t> experts;
+  Tensor<float> weights;
 };
 
 // Consecutive rows of a batch that are consecutive positions of one sequence.
@@ -114,6 +150,15 @@ struct RopeParams {
   int offset = 0;  // Of the rotated values in a head.
   // Pair i of them is (2i, 2i + 1), rather than (i, i + pairs).
   bool adjacent_pairs = false;
+};
+
+// What each head of the queries and keys goes through before attention.
+struct HeadTransform {
+  // Each is as wide as a head, or has no weight.
+  RmsWeights query_norm;
+  RmsWeights key_norm;
+  RopeParams rope;
+  Tensor<const float> turns;  // Has no columns if nothing is rotated.
 };
 
 struct AttentionParams {

@@ -100,6 +100,7 @@ cc_library(
         "//base:sizes",
         "//cache/tiers:warm_start",
         "//model/budget:front_share",
+        "//worker/check",
         "//worker/transport",
         "@conda//:abseil",
         "@conda//:glog",

@@ -43,6 +43,9 @@ class DenseWeights {
             table(expert.down_bias)};
   }
 
+  // All `Bytes` of them.
+  const std::byte* data() const { return memory_.get(); }
+
  private:
   Buffer memory_;
   absl::flat_hash_map<const WeightRef*, const std::byte*> places_;

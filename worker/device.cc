@@ -18,9 +18,6 @@
 namespace amoeba {
 namespace {
 
-// The CPU kernels that read weights as the CUDA back end packs them.
-constexpr std::string_view kSplitInstructionSet = "avx2";
-
 class NoTransport final : public Transport {
  public:
   absl::StatusOr<std::unique_ptr<Communicator>> Open() override {
@@ -78,11 +75,16 @@ absl::StatusOr<Device> OpenGpu(const CudaDevice& gpu,
                                          : absl::StrCat("sm_",
                                                         gpu.capability)}},
       .worker = {.memory = memory}};
-  if (options.misses == "split") {
-    ABSL_ASSIGN_OR_RETURN(device.worker.miss_backend,
-                          MakeCpuBackend(kSplitInstructionSet, options.threads),
-                          _.SetPrepend()
-                              << "--gpu-misses must be copy, since ");
+  ABSL_ASSIGN_OR_RETURN(device.worker.judge, OpenHost(options, 1));
+  if (options.misses != "copy") {
+    const bool always = options.misses == "split";
+    absl::StatusOr<std::unique_ptr<Backend>> cpu =
+        MakeGpuStandIn(options.threads, /*takes_floats=*/always);
+    if (cpu.ok() || always) {
+      ABSL_ASSIGN_OR_RETURN(device.worker.miss_backend, std::move(cpu),
+                            _.SetPrepend()
+                                << "--gpu-misses cannot be split, since ");
+    }
   }
   ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Backend> backend,
                         MakeGpuBackend(gpu, options));

@@ -23,7 +23,7 @@ struct DeviceOptions {
   // For a GPU.
   int gpu = -1;  // Its ordinal. If negative, the first usable one.
   std::string memory = "0.9";
-  std::string misses = "copy";  // Or "split".
+  std::string misses = "auto";  // Or "copy" or "split".
   bool described = false;       // There is none, and `memory` is its size.
   bool alone = false;  // No other worker will come, so NCCL needs no room.
 };

@@ -117,10 +117,9 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.add_option("--device-share", flags.memory.device_share,
                  "Its part of the user's device budget, for messages")
       ->check(CLI::Range(1e-9, 1.0));
-  app.add_option(
-         "--gpu-misses", flags.device.misses,
-         "Copy the experts that the GPU lacks, or split them with the CPU")
-      ->check(CLI::IsMember({"copy", "split"}));
+  app.add_option("--gpu-misses", flags.device.misses,
+                 "Which of the experts that the GPU lacks the CPU may run")
+      ->check(CLI::IsMember({"auto", "copy", "split"}));
   app.add_flag("--alone", flags.device.alone,
                "No other worker will come, so leave NCCL no room on the GPU");
   app.add_flag_callback("--list-gpus", ListGpus,

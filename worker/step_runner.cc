@@ -63,9 +63,11 @@ Footprint StepRunner::Measure(const ModelSpec& spec, const Backend& backend,
     };
     return footprint;
   }
-  footprint.runtime = backend.StreamBytes({});  // For the cache's copies.
+  // The stream is for the cache's copies.
+  footprint.runtime =
+      backend.StreamBytes({}) + DeviceRouting::DeviceBytes(spec);
   footprint.reader += DenseWeights::PinnedBytes(spec);
-  if (miss_backend != nullptr) {
+  if (miss_backend != nullptr && SplitMisses::HasWork(spec, *miss_backend)) {
     footprint.runtime += SplitMisses::DeviceBytes(spec);
     host.runtime += SplitMisses::HostBytes(spec, *miss_backend);
   }
@@ -98,22 +100,27 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
           {.slots = tiered ? plan.host_slots : plan.expert_slots,
            .reader_threads = plan.reader_threads,
            .prefetch = plan.prefetch}));
+  std::unique_ptr<DeviceRouting> routing;
   std::unique_ptr<SplitMisses> split;
   if (tiered) {
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<DeviceCache> on_device,
-                          DeviceCache::Create(spec, std::move(cache), backend,
-                                              *stream, plan.expert_slots));
-    if (miss_backend != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(
+        std::unique_ptr<DeviceCache> on_device,
+        DeviceCache::Create(spec, std::move(cache), backend, *stream,
+                            plan.expert_slots, plan.prefetch));
+    ABSL_ASSIGN_OR_RETURN(
+        routing,
+        DeviceRouting::Create(spec, weights, *on_device, backend, *stream));
+    if (miss_backend != nullptr && SplitMisses::HasWork(spec, *miss_backend)) {
       ABSL_ASSIGN_OR_RETURN(
           split, SplitMisses::Create(spec, *on_device, backend, *stream,
                                      *miss_backend));
     }
     cache = std::move(on_device);
   }
-  return absl::WrapUnique(new StepRunner(spec, plan, std::move(scratch),
-                                         buffers, std::move(kv_pool),
-                                         std::move(weights), std::move(stream),
-                                         std::move(cache), std::move(split)));
+  return absl::WrapUnique(
+      new StepRunner(spec, plan, std::move(scratch), buffers,
+                     std::move(kv_pool), std::move(weights), std::move(stream),
+                     std::move(cache), std::move(routing), std::move(split)));
 }
 
 StepRunner::StepRunner(const ModelSpec& spec, const MemoryPlan& plan,
@@ -121,6 +128,7 @@ StepRunner::StepRunner(const ModelSpec& spec, const MemoryPlan& plan,
                        Buffer kv_pool, DenseWeights weights,
                        std::unique_ptr<Stream> stream,
                        std::unique_ptr<ExpertCache> cache,
+                       std::unique_ptr<DeviceRouting> routing,
                        std::unique_ptr<SplitMisses> split)
     : spec_(spec),
       pages_(spec),
@@ -129,11 +137,13 @@ StepRunner::StepRunner(const ModelSpec& spec, const MemoryPlan& plan,
       buffers_(buffers),
       kv_pool_(std::move(kv_pool)),
       weights_(std::move(weights)),
+      weight_bytes_(DenseWeights::Bytes(spec)),
       stream_(std::move(stream)),
       cache_(std::move(cache)),
+      routing_(std::move(routing)),
       split_(std::move(split)),
       forward_({spec, weights_, buffers_, *stream_}, kv_pool_.get(), *cache_) {
-  forward_.ffn().set_split(split_.get());
+  forward_.ffn().UseDevice(routing_.get(), split_.get());
 }
 
 absl::StatusOr<std::vector<SampledToken>> StepRunner::Run(
@@ -141,9 +151,11 @@ absl::StatusOr<std::vector<SampledToken>> StepRunner::Run(
   ABSL_RETURN_IF_ERROR(CheckPlan(plan, context.rank, spec_, pages_, plan_));
   absl::StatusOr<std::vector<SampledToken>> samples =
       forward_.Run(plan, context);
-  absl::Status drained = stream_->Synchronize();
+  stream_->ExpectRepeats(false);
+  if (samples.ok()) stream_->Tune(weights_.data(), weight_bytes_);
+  const absl::Status drained = stream_->Synchronize();
   cache_->Quiesce();
-  if (samples.ok() && !drained.ok()) return drained;
+  ABSL_RETURN_IF_ERROR(drained);  // It is the cause of any other error.
   return samples;
 }
 

@@ -49,18 +49,22 @@ class StepRunner {
   StepRunner(const ModelSpec& spec, const MemoryPlan& plan, Buffer scratch,
              const Activations& buffers, Buffer kv_pool, DenseWeights weights,
              std::unique_ptr<Stream> stream, std::unique_ptr<ExpertCache> cache,
+             std::unique_ptr<DeviceRouting> routing,
              std::unique_ptr<SplitMisses> split);
 
   const ModelSpec& spec_;
   const PageLayout pages_;
   const MemoryPlan plan_;
   const Buffer scratch_;
-  Activations buffers_;
+  const Activations buffers_;
   const Buffer kv_pool_;
   const DenseWeights weights_;
+  const int64_t weight_bytes_;
   const std::unique_ptr<Stream> stream_;
   const std::unique_ptr<ExpertCache> cache_;
-  const std::unique_ptr<SplitMisses> split_;  // May be null.
+  // Each may be null.
+  const std::unique_ptr<DeviceRouting> routing_;
+  const std::unique_ptr<SplitMisses> split_;
   Forward forward_;
 };
 

@@ -24,6 +24,11 @@ using ::testing::HasSubstr;
 
 constexpr int64_t kMiB = 1 << 20;
 
+int64_t BytesCopiedOnDemand(const CacheStats& stats) {
+  return stats.bytes_copied - stats.prefetch_useful_bytes -
+         stats.prefetch_wasted_bytes;
+}
+
 class Tiers : public testing::TestWithParam<Kind> {
  protected:
   SoloRunner MakeRunner(std::unique_ptr<Backend> backend, int slots,
@@ -75,7 +80,8 @@ TEST_P(Tiers, AnySlotsGiveTheSameBits) {
     EXPECT_TRUE(Generate(runner) == expected_) << "seed " << seed;
     const CacheStats stats = runner.stats();
     EXPECT_EQ(stats.leased, 0);
-    EXPECT_EQ(stats.bytes_copied, stats.misses * ExpertCache::SlotBytes(spec_));
+    EXPECT_EQ(BytesCopiedOnDemand(stats),
+              stats.misses * ExpertCache::SlotBytes(spec_));
   }
 }
 
@@ -88,7 +94,8 @@ TEST_P(Tiers, SplitRunsSomeMissesOnTheCpuWithoutCopyingThem) {
     EXPECT_TRUE(Generate(runner) == expected_) << "seed " << seed;
     const CacheStats stats = runner.stats();
     EXPECT_EQ(stats.leased, 0);
-    EXPECT_LT(stats.bytes_copied, stats.misses * ExpertCache::SlotBytes(spec_));
+    EXPECT_LT(BytesCopiedOnDemand(stats),
+              stats.misses * ExpertCache::SlotBytes(spec_));
   }
 }
 

@@ -10,6 +10,7 @@
 #include "base/sizes.h"
 #include "glog/logging.h"
 #include "model/budget/front_share.h"
+#include "worker/check/kernel_check.h"
 #include "worker/check_plan.h"
 
 namespace amoeba {
@@ -114,6 +115,20 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   ABSL_ASSIGN_OR_RETURN(MemoryPlan plan,
                         PlanMemory(footprint, options_.memory));
 
+  Backend* miss_backend = options_.miss_backend.get();
+  if (options_.judge != nullptr) {
+    ABSL_RETURN_IF_ERROR(CheckKernels(spec_, *backend_, *options_.judge));
+    if (miss_backend != nullptr) {
+      if (const absl::Status alike =
+              CheckStandIn(spec_, *backend_, *miss_backend);
+          !alike.ok()) {
+        LOG(WARNING) << "The GPU's misses will all be copied: "
+                     << alike.message();
+        miss_backend = nullptr;
+      }
+    }
+  }
+
   const int most_slots = std::max(plan.expert_slots, plan.host_slots);
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<WeightReader> reader,
@@ -123,9 +138,9 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
     const absl::MutexLock lock(mutex_);
     reader_ = std::move(reader);
   }
-  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<StepRunner> runner,
-                        StepRunner::Create(spec_, plan, *reader_, *backend_,
-                                           options_.miss_backend.get()));
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<StepRunner> runner,
+      StepRunner::Create(spec_, plan, *reader_, *backend_, miss_backend));
   if (plan.spill_slots > 0) OpenSpill(*runner, plan);
   const absl::MutexLock lock(mutex_);
   runner_ = std::move(runner);
@@ -211,6 +226,10 @@ std::optional<Report> Worker::On(const Placement& placement) {
   placement_ = placement;
   if (warm_start_) warm_start_->SetRank(rank_, ranks_);
   runner_->cache().SetShard(placement, rank_);
+  runner_->cache().FillDevice([this] {
+    ++work_done_;
+    return CheckEpoch(epoch_).ok();
+  });
   return std::nullopt;
 }
 
@@ -227,6 +246,10 @@ std::optional<Report> Worker::On(const StepPlan& plan) {
     }
   }
   if (!result.status.ok()) {
+    // A device that has failed stays so until its process ends. The sequences
+    // then go to the other workers, or wait for this one's replacement.
+    if (absl::Status device = runner_->stream().Synchronize(); !device.ok())
+      return Failure{std::move(device)};
     result.samples.clear();
   } else if (++steps_ % kStepsPerLoadReport == 0) {
     result.expert_rows = runner_->forward().ffn().TakeExpertRows();

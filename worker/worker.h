@@ -48,6 +48,8 @@ class Worker {
     absl::Duration connect_timeout = absl::Seconds(5);
     // If set, runs a share of the experts that a GPU lacks.
     std::shared_ptr<Backend> miss_backend;
+    // If set, the back end must agree with this one before the worker loads.
+    std::shared_ptr<Backend> judge;
     std::shared_ptr<TraceWriter> trace;  // If set, gets every step.
     // An existing folder for what the worker keeps on disk, or empty. Other
     // workers and other models may share it.

@@ -31,8 +31,10 @@ class SlotTable {
   std::optional<Lease> TryAcquire(ExpertId id);
   void Release(const Lease& lease);
 
-  // Whether `id` is loading or ready.
-  bool Contains(ExpertId id) const { return slot_of_[Index(id)] != kNoSlot; }
+  // Of an expert that is loading or ready, or else `kNoSlot`.
+  static constexpr int kNoSlot = -1;
+  int SlotOf(ExpertId id) const { return slot_of_[Index(id)]; }
+  bool Contains(ExpertId id) const { return SlotOf(id) != kNoSlot; }
 
   // Takes a slot for `id`, which has none. Needs `available() > 0`. Slots that
   // have been used before come first, so that the others stay untouched.
@@ -49,17 +51,14 @@ class SlotTable {
   std::vector<HotExpert> HotSet() const;
 
   int slots() const { return static_cast<int>(slots_.size()); }
+  int free() const { return static_cast<int>(free_.size()); }
   int resident() const { return resident_; }
   int leased() const { return leased_; }
   // Slots that are free or may be evicted.
-  int available() const {
-    return static_cast<int>(free_.size()) + resident_ - leased_;
-  }
+  int available() const { return free() + resident_ - leased_; }
   int64_t evictions() const { return evictions_; }
 
  private:
-  static constexpr int kNoSlot = -1;
-
   struct Slot {
     bool ready = false;
     int leases = 0;

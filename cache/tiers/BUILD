@@ -10,11 +10,13 @@ cc_library(
     srcs = [
         "device_cache.cc",
         "expert_cache.cc",
+        "slot_memory.cc",
     ],
     hdrs = [
         "device_cache.h",
         "expert_cache.h",
         "slot_layout.h",
+        "slot_memory.h",
     ],
     deps = [
         "//base:tensor",
@@ -22,6 +24,7 @@ cc_library(
         "//cache/policy:bookkeeping",
         "//cache/policy:expert_sizes",
         "//kernels:backend",
+        "//kernels:host_stream",
         "//model/protocol:control",
         "//model/spec:model_spec",
         "@conda//:abseil",

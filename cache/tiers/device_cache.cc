@@ -17,7 +17,7 @@ namespace amoeba {
 
 absl::StatusOr<std::unique_ptr<DeviceCache>> DeviceCache::Create(
     const ModelSpec& spec, std::unique_ptr<ExpertCache> host, Backend& backend,
-    Stream& stream, int slots) {
+    Stream& stream, int slots, bool prefetch) {
   CHECK_GT(slots, 0);
   ABSL_ASSIGN_OR_RETURN(Buffer memory,
                         backend.Allocate(slots * SlotBytes(spec)));
@@ -25,22 +25,47 @@ absl::StatusOr<std::unique_ptr<DeviceCache>> DeviceCache::Create(
                         backend.CreateStream({}));
   return absl::WrapUnique(new DeviceCache(spec, std::move(host), stream,
                                           std::move(copies), std::move(memory),
-                                          slots));
+                                          slots, prefetch));
 }
 
 DeviceCache::DeviceCache(const ModelSpec& spec,
                          std::unique_ptr<ExpertCache> host, Stream& stream,
                          std::unique_ptr<Stream> copies, Buffer memory,
-                         int slots)
+                         int slots, bool prefetch)
     : spec_(spec),
       slot_bytes_(SlotBytes(spec)),
+      may_prefetch_(prefetch),
       host_(std::move(host)),
       stream_(stream),
       memory_(std::move(memory)),
       copies_(std::move(copies)),
       policy_(static_cast<int>(spec.layers.size()), MostExperts(spec)),
       table_(slots, static_cast<int>(spec.layers.size()), MostExperts(spec),
-             policy_) {
+             policy_),
+      prefetcher_(static_cast<int>(spec.layers.size()), MostExperts(spec),
+                  policy_, table_),
+      arrivals_(slots) {
+  for (const LayerSpec& layer : spec.layers)
+    experts_ += static_cast<int>(layer.ffn.experts.size());
+  PublishCounts();
+}
+
+ExpertBank DeviceCache::Locate(int layer, std::span<int32_t> slots) {
+  for (int32_t expert = 0; expert < std::ssize(slots); ++expert) {
+    int32_t& slot = slots[expert] = table_.SlotOf({layer, expert});
+    if (slot < 0 || arrivals_[slot] == nullptr) continue;
+    if (arrivals_[slot]->Done()) {
+      TakeArrival(slot);
+    } else {
+      slot = SlotTable::kNoSlot;  // Or the others would wait for it.
+    }
+  }
+  located_ = true;
+  return {SlotLayout(spec_, {layer, 0}).WeightsAt(SlotData(0)), slot_bytes_};
+}
+
+void DeviceCache::CountHits(int64_t hits) {
+  counts_.hits += hits;
   PublishCounts();
 }
 
@@ -61,10 +86,13 @@ void DeviceCache::Request(int layer, std::span<const ExpertDemand> demands) {
   counts_.hits += std::ssize(ready_);
   counts_.misses += std::ssize(misses_);
   host_->Request(layer, misses_);
+  if (prefetches()) prefetcher_.Advance(layer, demands);
   PublishCounts();
 }
 
 void DeviceCache::Prefetch(int layer, std::span<const ExpertVotes> likely) {
+  prefetcher_.TakeVotes(layer, likely);
+  if (!host_->prefetches()) return;
   likely_misses_.clear();
   for (const ExpertVotes& each : likely) {
     if (!table_.Contains({layer, each.expert})) likely_misses_.push_back(each);
@@ -97,18 +125,69 @@ absl::Status DeviceCache::RunSplit(WaveRunner run_wave,
   };
   absl::Status status = RunHits(run_wave);
   if (status.ok()) status = host_->Run(take_arrivals);
+  // The CPU may well run the next layer's misses sooner than several arrive.
+  if (status.ok() && prefetches())
+    CopyAhead(on_host.empty() ? table_.slots() : 1);
   DropReady();
   misses_.clear();
   PublishCounts();
   return status;
 }
 
+void DeviceCache::Copy(ExpertId id, const ExpertWeights& from) {
+  const SlotLayout layout(spec_, id);
+  const int slot = table_.BeginLoad(id);
+  TakeArrival(slot);
+  copies_->UploadPinned(layout.BytesOf(from), SlotData(slot));
+  copying_ = true;
+  counts_.bytes_copied += layout.bytes;
+  table_.FinishLoad(id, /*succeeded=*/true);
+}
+
+void DeviceCache::CopyAhead(int most) {
+  for (const auto& [id, sure] : prefetcher_.guesses()) {
+    // A copy cannot be dropped halfway, so only sure guesses are worth one.
+    if (!sure || id.layer != layer_ + 1 || table_.Contains(id)) continue;
+    if (most == 0 || !table_.HasUnclaimedSlot()) return;
+    host_->Lend(id, [&](const ExpertWeights& from) {
+      Copy(id, from);
+      prefetcher_.CountRead(id, SlotLayout(spec_, id).bytes);
+      --most;
+      ++arriving_;
+      return arrivals_[table_.SlotOf(id)] = copies_->Record();
+    });
+  }
+}
+
+std::shared_ptr<Event> DeviceCache::TakeArrival(int slot) {
+  if (arrivals_[slot] != nullptr) --arriving_;
+  return std::exchange(arrivals_[slot], nullptr);
+}
+
+void DeviceCache::Await(std::shared_ptr<Event> copied) {
+  stalls_.push_back({stream_.Record(), copied});
+  stream_.Wait(std::move(copied));
+}
+
 absl::Status DeviceCache::RunHits(WaveRunner run_wave) {
+  const auto late = std::ranges::stable_partition(
+      ready_,
+      [&](const Lease& lease) { return arrivals_[lease.slot] == nullptr; });
+  const auto arrived = static_cast<int>(ready_.size() - late.size());
+  if (std::exchange(located_, false)) {
+    AddRunning(arrived, stream_.Record());
+  } else {
+    ABSL_RETURN_IF_ERROR(RunInWaves(arrived, run_wave));
+  }
+  for (const Lease& lease : ready_) Await(TakeArrival(lease.slot));
+  return RunInWaves(static_cast<int>(ready_.size()), run_wave);
+}
+
+absl::Status DeviceCache::RunInWaves(int count, WaveRunner run_wave) {
   const bool all_fit = std::ssize(misses_) <= table_.available();
   const int most = CeilDiv(table_.slots(), all_fit ? 1 : kWavesPerCache);
-  while (!ready_.empty()) {
-    ABSL_RETURN_IF_ERROR(
-        RunWave(std::min(most, static_cast<int>(ready_.size())), run_wave));
+  for (; count > 0; count -= most) {
+    ABSL_RETURN_IF_ERROR(RunWave(std::min(most, count), run_wave));
   }
   return absl::OkStatus();
 }
@@ -121,18 +200,13 @@ absl::Status DeviceCache::CopyAndRun(std::span<const ReadyExpert> experts,
               kWavesPerCache);
   for (const ReadyExpert& from : experts) {
     const ExpertId id = {layer_, from.expert};
-    const SlotLayout layout(spec_, id);
     while (table_.available() == 0) RetireWave();
-    copies_->UploadPinned(layout.BytesOf(from.weights),
-                          SlotData(table_.BeginLoad(id)));
-    counts_.bytes_copied += layout.bytes;
-    table_.FinishLoad(id, /*succeeded=*/true);
+    Copy(id, from.weights);
     ready_.push_back(*table_.TryAcquire(id));
     if (std::ssize(ready_) < most && &from != &experts.back()) continue;
 
     // This holds back all later waves too, so a hit needs no wait of its own.
-    stalls_.push_back({stream_.Record(), copies_->Record()});
-    stream_.Wait(stalls_.back().copied);
+    Await(copies_->Record());
     ABSL_RETURN_IF_ERROR(RunWave(static_cast<int>(ready_.size()), run_wave));
   }
   return absl::OkStatus();
@@ -146,15 +220,22 @@ absl::Status DeviceCache::RunWave(int count, WaveRunner run_wave) {
         {id.expert, SlotLayout(spec_, id).WeightsAt(SlotData(slot))});
   }
   ABSL_ASSIGN_OR_RETURN(std::shared_ptr<Event> done, run_wave(wave_));
-  running_.push_back({count, std::move(done)});
-  leases_.insert(leases_.end(), leases.begin(), leases.end());
-  ready_.erase(ready_.begin(), ready_.begin() + count);
+  AddRunning(count, std::move(done));
   return absl::OkStatus();
+}
+
+void DeviceCache::AddRunning(int count, std::shared_ptr<Event> done) {
+  running_.push_back({count, std::move(done)});
+  leases_.insert(leases_.end(), ready_.begin(), ready_.begin() + count);
+  ready_.erase(ready_.begin(), ready_.begin() + count);
 }
 
 void DeviceCache::RetireWave() {
   const Running& wave = running_.front();
-  if (!wave.done->Done()) copies_->Wait(wave.done);
+  if (!wave.done->Done()) {
+    copies_->Wait(wave.done);
+    copying_ = true;
+  }
   for (int i = 0; i < wave.leases; ++i) {
     table_.Release(leases_.front());
     leases_.pop_front();
@@ -183,19 +264,67 @@ void DeviceCache::Quiesce() {
   misses_.clear();
   stalls_.clear();
   while (!running_.empty()) RetireWave();
-  copies_->Record()->Synchronize();  // It has waited for every retired wave.
+  located_ = false;
+  // That stream has waited for every retired wave.
+  if (std::exchange(copying_, false)) copies_->Record()->Synchronize();
+  for (int slot = 0; arriving_ > 0; ++slot) TakeArrival(slot);
   host_->Quiesce();
   PublishCounts();
 }
 
 void DeviceCache::SetShard(const Placement& placement, int rank) {
+  int64_t served = 0;
   for (int layer = 0; layer < std::ssize(spec_.layers); ++layer) {
     const std::vector<int32_t>& owners = placement.owners[layer];
     for (int expert = 0; expert < std::ssize(owners); ++expert) {
       policy_.SetServed({layer, expert}, owners[expert] == rank);
     }
+    served += std::ranges::count(owners, rank);
   }
+  shard_fits_ = served <= table_.slots();
   host_->SetShard(placement, rank);
+}
+
+std::vector<std::vector<ExpertDemand>> DeviceCache::ChooseFilling() const {
+  std::vector<std::vector<ExpertDemand>> layers(spec_.layers.size());
+  int room = table_.free();
+  const auto offer = [&](ExpertId id) {
+    std::vector<ExpertDemand>& chosen = layers[id.layer];
+    if (room == 0 || !policy_.IsServed(id) || table_.Contains(id) ||
+        std::ranges::count(chosen, id.expert, &ExpertDemand::expert) > 0)
+      return;
+    chosen.push_back({id.expert, 1});
+    --room;
+  };
+  std::ranges::for_each(warm_, offer);
+  // Of the others nothing is known, so the layers share alike.
+  for (int expert = 0, most = MostExperts(spec_); expert < most; ++expert) {
+    for (int layer = 0; layer < std::ssize(layers); ++layer) {
+      if (expert < std::ssize(spec_.layers[layer].ffn.experts))
+        offer({layer, expert});
+    }
+  }
+  return layers;
+}
+
+void DeviceCache::FillDevice(absl::FunctionRef<bool()> go_on) {
+  if (!may_prefetch_) return;
+  int layer = 0;
+  const auto copy = [&](std::span<const ReadyExpert> wave)
+      -> absl::StatusOr<std::shared_ptr<Event>> {
+    if (!go_on()) return absl::CancelledError();
+    for (const auto& [expert, weights] : wave) Copy({layer, expert}, weights);
+    PublishCounts();
+    return copies_->Record();
+  };
+  for (const std::vector<ExpertDemand>& chosen : ChooseFilling()) {
+    if (!chosen.empty()) {
+      host_->Request(layer, chosen);
+      if (!host_->Run(copy).ok()) break;
+    }
+    ++layer;
+  }
+  Quiesce();
 }
 
 std::vector<HotExpert> DeviceCache::HotSet() const {
@@ -209,7 +338,10 @@ std::vector<HotExpert> DeviceCache::HotSet() const {
 }
 
 void DeviceCache::Warm(std::span<const HotExpert> hot) {
-  for (const HotExpert& expert : hot) policy_.Recall(expert);
+  for (const HotExpert& expert : hot) {
+    policy_.Recall(expert);
+    warm_.push_back(expert.id);
+  }
   host_->Warm(hot);
 }
 
@@ -218,6 +350,8 @@ void DeviceCache::PublishCounts() {
   counts_.resident = table_.resident();
   counts_.leased = table_.leased();
   counts_.evictions = table_.evictions();
+  counts_.prefetch_useful_bytes = prefetcher_.useful_bytes();
+  counts_.prefetch_wasted_bytes = prefetcher_.wasted_bytes();
   const absl::MutexLock lock(mutex_);
   published_ = counts_;
 }

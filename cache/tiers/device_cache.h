@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "cache/policy/eviction_policy.h"
+#include "cache/policy/prefetcher.h"
 #include "cache/policy/slot_table.h"
 #include "cache/tiers/expert_cache.h"
 
@@ -21,7 +22,7 @@ namespace amoeba {
 // pinned host memory, which sees only the misses.
 //
 // It has no thread. Copies go on a stream of their own, and events order them:
-//   a wave waits for its copies;
+//   a wave waits for its copies, and for those that were made ahead for it;
 //   a copy waits for the last wave that used its device slot;
 //   a host slot stays leased until the copy from it is done.
 // So the driving thread queues a whole layer ahead, unless it waits for a file
@@ -32,22 +33,34 @@ class DeviceCache final : public ExpertCache {
   // and `backend`.
   static absl::StatusOr<std::unique_ptr<DeviceCache>> Create(
       const ModelSpec& spec, std::unique_ptr<ExpertCache> host,
-      Backend& backend, Stream& stream, int slots);
+      Backend& backend, Stream& stream, int slots, bool prefetch = true);
 
   ~DeviceCache() override { Quiesce(); }
 
   void Request(int layer, std::span<const ExpertDemand> demands) override;
-  // Only from the files to the host.
-  bool prefetches() const override { return host_->prefetches(); }
+  bool prefetches() const override { return may_prefetch_ && !shard_fits_; }
+  // The copies start when the request in hand has had its own.
   void Prefetch(int layer, std::span<const ExpertVotes> likely) override;
   absl::Status Run(WaveRunner run_wave) override;
   void AwaitCopies() override;
   void Quiesce() override;
   void SetShard(const Placement& placement, int rank) override;
+  void FillDevice(absl::FunctionRef<bool()> go_on) override;
   std::vector<HotExpert> HotSet() const override;
-  // Only the host's slots are loaded ahead.
   void Warm(std::span<const HotExpert> hot) override;
   CacheStats stats() const override;
+
+  // For `RunChosenExperts`: fills `slots`, by expert of `layer`, and leaves the
+  // bank's tables to the caller. The next request is for that layer, and the
+  // caller has by then queued its experts that have a slot here. They are not
+  // handed out again.
+  ExpertBank Locate(int layer, std::span<int32_t> slots);
+  // Whether every expert of the model has arrived. No request is needed then,
+  // and their uses are only counted.
+  bool complete() const {
+    return table_.resident() == experts_ && arriving_ == 0;
+  }
+  void CountHits(int64_t hits);
 
   // The experts of the request that the device lacks.
   std::span<const ExpertDemand> misses() const { return misses_; }
@@ -77,24 +90,38 @@ class DeviceCache final : public ExpertCache {
 
   DeviceCache(const ModelSpec& spec, std::unique_ptr<ExpertCache> host,
               Stream& stream, std::unique_ptr<Stream> copies, Buffer memory,
-              int slots);
+              int slots, bool prefetch);
 
   std::byte* SlotData(int slot) const {
     return memory_.get() + slot * slot_bytes_;
   }
 
+  // Queues the copy to a slot that is available.
+  void Copy(ExpertId id, const ExpertWeights& from);
+  // Copies up to `most` of the next layer's likely experts, from the host's.
+  void CopyAhead(int most);
+  // Forgets, and returns, the event of a copy that was made ahead.
+  std::shared_ptr<Event> TakeArrival(int slot);
+  // Holds later waves back until `copied`.
+  void Await(std::shared_ptr<Event> copied);
   absl::Status RunHits(WaveRunner run_wave);
   absl::Status CopyAndRun(std::span<const ReadyExpert> experts,
                           WaveRunner run_wave);
-  // Runs the first `count` of `ready_`.
+  // These run the first `count` of `ready_`.
+  absl::Status RunInWaves(int count, WaveRunner run_wave);
   absl::Status RunWave(int count, WaveRunner run_wave);
+  void AddRunning(int count, std::shared_ptr<Event> done);
   // Lets later copies have the slots of the oldest running wave.
   void RetireWave();
+  // By layer, what `FillDevice` copies.
+  std::vector<std::vector<ExpertDemand>> ChooseFilling() const;
   void DropReady();
   void PublishCounts();
 
   const ModelSpec& spec_;
   const int64_t slot_bytes_;
+  const bool may_prefetch_;
+  int experts_ = 0;  // Of the model.
   const std::unique_ptr<ExpertCache> host_;
   Stream& stream_;
   const Buffer memory_;  // [slots][slot_bytes_]
@@ -102,7 +129,15 @@ class DeviceCache final : public ExpertCache {
 
   EvictionPolicy policy_;
   SlotTable table_;  // An expert is ready as soon as its copy is queued.
+  Prefetcher prefetcher_;
+  bool shard_fits_ = false;
+  std::vector<ExpertId> warm_;
+  // By slot: after a copy that was made ahead, until it is known to be over.
+  std::vector<std::shared_ptr<Event>> arrivals_;
+  int arriving_ = 0;      // How many of those are set.
+  bool copying_ = false;  // Whether `copies_` may have work.
   int layer_ = 0;
+  bool located_ = false;  // Whether `Locate` came before the request in hand.
   std::vector<ExpertDemand> misses_;
   std::vector<Lease> ready_;     // Requested experts that have yet to be run.
   std::deque<Running> running_;  // Oldest first.

@@ -79,6 +79,50 @@ TEST(DeviceCacheTest, MissesRunInSeveralWavesSoThatCopiesOverlapThem) {
   EXPECT_THAT(sizes, testing::Each(testing::Le(2u)));
 }
 
+TEST(DeviceCacheTest, CopiesTheNextLayersLikelyExpertsDuringThisOne) {
+  for (int seed = 0; seed < 20; ++seed) {
+    // The host holds every expert, as on most desktops.
+    Harness h = OnDevice(8, {kLayers * kExperts, 1}, seed);
+    h.cache->SetShard(Owning(0, kExperts), 0);
+    h.Use(1, {4, 5, 6});
+    for (int i = 0; i < 20; ++i) h.Use(2, FirstExperts(8));
+    ASSERT_TRUE(h.cache->prefetches());
+    h.Request(0, {1});
+    h.cache->Prefetch(1, std::array{ExpertVotes{4, 99}, ExpertVotes{5, 99},
+                                    ExpertVotes{6, 99}});
+    ASSERT_TRUE(h.Run().ok());
+    const int64_t misses = h.cache->stats().misses;
+    EXPECT_THAT(h.Use(1, {4, 5, 7}), UnorderedElementsAre(4, 5, 7));
+    h.ExpectRightWeightsAndNoLease();
+    const CacheStats stats = h.cache->stats();
+    EXPECT_EQ(stats.misses - misses, 1);
+    const int64_t bytes = ExpertCache::SlotBytes(h.checkpoint.spec());
+    EXPECT_EQ(stats.prefetch_useful_bytes, 2 * bytes);
+    EXPECT_EQ(stats.prefetch_wasted_bytes, bytes);
+  }
+}
+
+TEST(DeviceCacheTest, WantsNoGuessesIfNothingCanMiss) {
+  Harness h = OnDevice(kLayers * 5, {1, 1}, 0);
+  h.cache->SetShard(Owning(0, 5), 0);
+  EXPECT_FALSE(h.cache->prefetches());
+}
+
+TEST(DeviceCacheTest, FillsItsFreeSlotsWithTheHotSetAndThenEachLayerAlike) {
+  Harness h = OnDevice(5, {2, 1}, 0);
+  h.cache->Warm(std::array{HotExpert{{2, 9}, 1}, HotExpert{{0, 0}, 1},
+                           HotExpert{{1, 3}, 1}});
+  h.cache->SetShard(Owning(3, 7), 0);
+  h.cache->FillDevice([] { return false; });
+  EXPECT_EQ(h.cache->stats().resident, 0);
+  h.cache->FillDevice([] { return true; });
+  h.Use(0, {3, 4});
+  h.Use(1, {3});
+  h.Use(2, {3, 9});
+  h.ExpectRightWeightsAndNoLease();
+  EXPECT_EQ(h.cache->stats().misses, 0);
+}
+
 TEST(DeviceCacheTest, ExpertsThatRunOnTheHostAreNotCopied) {
   Harness h = OnDevice(4, {1, 1}, 0);
   std::vector<int> on_host;

@@ -22,6 +22,7 @@
 #include "cache/policy/prefetcher.h"
 #include "cache/policy/slot_table.h"
 #include "cache/tiers/slot_layout.h"
+#include "cache/tiers/slot_memory.h"
 
 namespace amoeba {
 namespace {
@@ -35,12 +36,12 @@ constexpr auto kBackgroundPause = std::chrono::milliseconds(250);
 class ThreadedExpertCache final : public ExpertCache {
  public:
   ThreadedExpertCache(const ModelSpec& spec, WeightReader& reader,
-                      const Backend& backend, Buffer memory,
+                      const Backend& backend,
+                      std::unique_ptr<SlotMemory> memory,
                       const Options& options)
       : spec_(spec),
         reader_(reader),
         backend_(backend),
-        slot_bytes_(SlotBytes(spec, backend.packs_in_place())),
         may_prefetch_(options.prefetch),
         memory_(std::move(memory)),
         borrower_(reader),
@@ -109,6 +110,17 @@ class ThreadedExpertCache final : public ExpertCache {
       DropRequest();
     }
     return status;
+  }
+
+  void Lend(ExpertId id, Copier copy) override {
+    std::optional<Lease> lease;
+    {
+      const absl::MutexLock lock(mutex_);
+      lease = table_.TryAcquire(id);
+    }
+    if (!lease) return;
+    running_.push_back(
+        {*lease, copy(LayoutOf(id).WeightsAt(memory_->data(lease->slot)))});
   }
 
   void Quiesce() override {
@@ -181,10 +193,6 @@ class ThreadedExpertCache final : public ExpertCache {
   };
 
   int layers() const { return static_cast<int>(spec_.layers.size()); }
-
-  std::byte* SlotData(int slot) const {
-    return memory_.get() + slot * slot_bytes_;
-  }
 
   SlotLayout LayoutOf(ExpertId id) const {
     return {spec_, id, backend_.packs_in_place()};
@@ -262,7 +270,7 @@ class ThreadedExpertCache final : public ExpertCache {
     }
     wave_.clear();
     for (const auto& [id, slot] : std::span(ready_).first(count)) {
-      wave_.push_back({id.expert, LayoutOf(id).WeightsAt(SlotData(slot))});
+      wave_.push_back({id.expert, LayoutOf(id).WeightsAt(memory_->data(slot))});
       if (plain_[slot]) wave_.back().weights.form = ExpertWeights::kPlain;
     }
     return absl::OkStatus();
@@ -329,7 +337,6 @@ class ThreadedExpertCache final : public ExpertCache {
       }
       const SlotLayout layout = LayoutOf(read->id);
       const WeightRef& weights = *layout.matrices[read->matrix];
-      std::byte* to = SlotData(read->slot) + layout.offsets[read->matrix];
       plain_[read->slot] = layout.plain;
       if (!read->demanded) {
         prefetcher_.CountRead(read->id, weights.shape.file_bytes());
@@ -337,17 +344,22 @@ class ThreadedExpertCache final : public ExpertCache {
       WakeReader();
       mutex_.unlock();
       const absl::Status status =
-          layout.plain
-              ? reader_.ReadBlocks(
-                    weights, to - weights.offset % WeightReader::kBlockBytes)
-              : reader_
-                    .Load(weights, backend_,
-                          std::span(staging.get(), staging_bytes), to)
-                    .status();
+          Read(layout, *read, std::span(staging.get(), staging_bytes));
       mutex_.lock();
       if (status.ok()) counts_.bytes_read += weights.shape.file_bytes();
       if (const auto outcome = queue_.Finish(*read, status)) Deliver(*outcome);
     }
+  }
+
+  absl::Status Read(const SlotLayout& layout, const LoadQueue::Read& read,
+                    std::span<std::byte> staging) {
+    ABSL_RETURN_IF_ERROR(memory_->Prepare(read.slot));
+    const WeightRef& weights = *layout.matrices[read.matrix];
+    std::byte* to = memory_->data(read.slot) + layout.offsets[read.matrix];
+    if (!layout.plain)
+      return reader_.Load(weights, backend_, staging, to).status();
+    return reader_.ReadBlocks(weights,
+                              to - weights.offset % WeightReader::kBlockBytes);
   }
 
   // Needs `mutex_`.
@@ -361,9 +373,8 @@ class ThreadedExpertCache final : public ExpertCache {
   const ModelSpec& spec_;
   WeightReader& reader_;
   const Backend& backend_;
-  const int64_t slot_bytes_;
   const bool may_prefetch_;
-  const Buffer memory_;  // [slots][slot_bytes_]
+  const std::unique_ptr<SlotMemory> memory_;
 
   // Only for the driving thread.
   std::vector<ReadyExpert> wave_;
@@ -413,9 +424,9 @@ absl::StatusOr<std::unique_ptr<ExpertCache>> ExpertCache::Create(
         options.slots, " and ", options.reader_threads));
   }
   ABSL_ASSIGN_OR_RETURN(
-      Buffer memory,
-      backend.AllocatePinned(options.slots *
-                             SlotBytes(spec, backend.packs_in_place())));
+      std::unique_ptr<SlotMemory> memory,
+      SlotMemory::Create(backend, options.slots,
+                         SlotBytes(spec, backend.packs_in_place())));
   return std::make_unique<ThreadedExpertCache>(spec, reader, backend,
                                                std::move(memory), options);
 }

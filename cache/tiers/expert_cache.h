@@ -67,6 +67,12 @@ class ExpertCache {
   // cache is still usable.
   virtual absl::Status Run(WaveRunner run_wave) = 0;
 
+  // If `id` is resident in host memory, has `copy` queue a copy of it, and pins
+  // it until that event is done. This does not count as a use.
+  using Copier =
+      absl::FunctionRef<std::shared_ptr<Event>(const ExpertWeights&)>;
+  virtual void Lend(ExpertId /*id*/, Copier /*copy*/) {}
+
   // Waits for the last `Run`'s copies to a device, and counts how long they
   // held it up. Nothing else depends on it, so call it only before blocking
   // anyway.
@@ -79,6 +85,10 @@ class ExpertCache {
   // are evicted first. If all of them fit, the readers load them whenever no
   // request is waiting.
   virtual void SetShard(const Placement& placement, int rank) = 0;
+
+  // Copies experts of the shard to a device's free slots, any hot set first,
+  // for as long as `go_on` agrees. A failure is left for a request to meet.
+  virtual void FillDevice(absl::FunctionRef<bool()> /*go_on*/) {}
 
   // The experts of the shard that have slots, the most valuable first.
   virtual std::vector<HotExpert> HotSet() const = 0;

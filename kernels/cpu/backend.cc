@@ -51,15 +51,15 @@ int64_t AttentionScratchBytes(const OpLimits& limits, int threads) {
 
 class CpuStream final : public HostStream {
  public:
-  CpuStream(InstructionSet set, int threads, int decode_threads,
-            const OpLimits& limits, Buffer scratch)
+  CpuStream(InstructionSet set, Arithmetic arithmetic, int threads,
+            int decode_threads, const OpLimits& limits, Buffer scratch)
       : decode_threads_(decode_threads),
         head_dim_limit_(limits.head_dim),
         vector_(SelectVectorKernels(set)),
         attention_(SelectAttentionKernels(set)),
         scratch_(std::move(scratch)),
         pool_(threads),
-        matmul_(set, limits, pool_,
+        matmul_(set, arithmetic, limits, pool_,
                 scratch_.get() + AttentionScratchBytes(limits, threads)) {}
 
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
@@ -237,8 +237,11 @@ class CpuStream final : public HostStream {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(InstructionSet set, int threads, int decode_threads)
+  CpuBackend(InstructionSet set, int threads, int decode_threads,
+             Arithmetic arithmetic = Arithmetic::kCpu, bool takes_floats = true)
       : set_(set),
+        arithmetic_(arithmetic),
+        takes_floats_(takes_floats),
         threads_(threads),
         decode_threads_(decode_threads > 0 ? decode_threads : threads),
         panel_rows_(SelectVectorKernels(set).panel_rows) {}
@@ -255,7 +258,8 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& limits) override {
     ABSL_ASSIGN_OR_RETURN(Buffer scratch, Allocate(StreamBytes(limits)));
-    return std::make_unique<CpuStream>(set_, threads_, decode_threads_, limits,
+    return std::make_unique<CpuStream>(set_, arithmetic_, threads_,
+                                       decode_threads_, limits,
                                        std::move(scratch));
   }
 
@@ -266,8 +270,14 @@ class CpuBackend final : public Backend {
 
   bool packs_in_place() const override { return true; }
 
+  bool takes(WeightType type) const override {
+    return takes_floats_ || Int8BlockValues(type) > 0;
+  }
+
  private:
   const InstructionSet set_;
+  const Arithmetic arithmetic_;
+  const bool takes_floats_;
   const int threads_;
   const int decode_threads_;
   const int panel_rows_;
@@ -295,6 +305,15 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
   return absl::InvalidArgumentError(absl::StrCat(
       "this CPU cannot run the instruction set \"", instruction_set,
       "\". It has ", absl::StrJoin(CpuInstructionSets(), ", "), "."));
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> MakeGpuStandIn(int threads,
+                                                        bool takes_floats) {
+  // Only AVX2's panels are as high as the GPU's.
+  ABSL_RETURN_IF_ERROR(MakeCpuBackend("avx2", threads).status());
+  return std::make_unique<cpu::CpuBackend>(cpu::InstructionSet::kAvx2, threads,
+                                           threads, cpu::Arithmetic::kGpu,
+                                           takes_floats);
 }
 
 }  // namespace amoeba

@@ -20,6 +20,12 @@ std::vector<std::string> CpuInstructionSets();
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
     std::string_view instruction_set, int threads, int decode_threads = 0);
 
+// One that reads weights as the CUDA back end packs them, and whose
+// `RunExperts` gives that one's bits if they are quantised. It needs AVX2.
+// Float weights meet a GPU's tensor cores, whose rounding it does not copy.
+absl::StatusOr<std::unique_ptr<Backend>> MakeGpuStandIn(int threads,
+                                                        bool takes_floats);
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_KERNELS_CPU_BACKEND_H_

@@ -9,6 +9,8 @@
 //     static constexpr WeightType kType;
 //     static constexpr int kGroup;     // Values that share a group scale.
 //     static constexpr int kMaxQuant;  // Or `kSignedQuants`.
+//     // Only if the minimum factor is always this many times the factor.
+//     static constexpr int kCentre;
 //     // Values 4 * quad to 4 * quad + 3 of each lane's row.
 //     static U8 Quants(Strip<kType> strip, int quad);
 //     static Scales<Format> ScalesOf(Strip<kType> strip);
@@ -293,10 +295,10 @@ HWY_INLINE void AddGroup(const Block& block, int group,
 
 // The sum over a block of group minimum * input.
 template <typename Format, typename Block>
-HWY_INLINE F32 SumOfMinimums(const Block& block, int side,
+HWY_INLINE I32 SumOfMinimums(const Block& block, int side,
                              const InputBlock<Format>& x) {
   if constexpr (Scales<Format>::kGroups == 1) {
-    return hn::Set(kF32, x.sum);
+    return hn::Set(kI32, static_cast<int32_t>(x.sum));
   } else {
     const int16_t* sums = Format::kGroup == 16 ? x.sums_of_16 : x.sums_of_32;
     I32 total = hn::Zero(kI32);
@@ -306,7 +308,40 @@ HWY_INLINE F32 SumOfMinimums(const Block& block, int side,
           total, hn::WidenMulPairwiseAdd(kI32, block.Minimums(side, pair),
                                          BroadcastWord(kI16, sums + 2 * pair)));
     }
-    return hn::ConvertTo(kF32, total);
+    return total;
+  }
+}
+
+// `Format`, with `Centring::kInIntegers`.
+template <typename Format>
+struct IntegerCentred : Format {
+  static constexpr bool kCentresInIntegers = true;
+
+  static HWY_INLINE Scales<IntegerCentred> ScalesOf(
+      Strip<Format::kType> strip) {
+    const Scales<Format> it = Format::ScalesOf(strip);
+    return {it.factor, it.minimum_factor, it.scales, it.minimums};
+  }
+};
+
+// A block's product with the quants of `x`, given that of its own quants.
+template <typename Format, typename Block>
+HWY_INLINE F32 BlockProduct(const Block& block, int side, I32 total,
+                            const InputBlock<Format>& x) {
+  constexpr bool kInIntegers = requires { Format::kCentresInIntegers; };
+  if constexpr (kInIntegers) {
+    total = hn::Sub(total, hn::Mul(SumOfMinimums<Format>(block, side, x),
+                                   hn::Set(kI32, Format::kCentre)));
+  }
+  const F32 sum = hn::Mul(block.Factor(side), hn::ConvertTo(kF32, total));
+  if constexpr (kInIntegers || Format::kMaxQuant == kSignedQuants) {
+    return sum;
+  } else if constexpr (Scales<Format>::kGroups == 1) {
+    return hn::NegMulAdd(block.MinimumFactor(side), hn::Set(kF32, x.sum), sum);
+  } else {
+    return hn::NegMulAdd(
+        block.MinimumFactor(side),
+        hn::ConvertTo(kF32, SumOfMinimums<Format>(block, side, x)), sum);
   }
 }
 
@@ -343,12 +378,8 @@ HWY_INLINE void AddBlock(const Block& block,
   for (int row = 0; row < kRows; ++row) {
     AMOEBA_UNROLL
     for (int side = 0; side < 2; ++side, tile += kLanes) {
-      F32 sum =
-          hn::Mul(block.Factor(side), hn::ConvertTo(kF32, totals[row][side]));
-      if constexpr (Format::kMaxQuant != kSignedQuants) {
-        sum = hn::NegMulAdd(block.MinimumFactor(side),
-                            SumOfMinimums<Format>(block, side, *x[row]), sum);
-      }
+      const F32 sum =
+          BlockProduct<Format>(block, side, totals[row][side], *x[row]);
       hn::Store(
           hn::MulAdd(sum, hn::Set(kF32, x[row]->scale), hn::Load(kF32, tile)),
           kF32, tile);
@@ -458,11 +489,21 @@ void MultiplyPanels(const Panels& panels,
   });
 }
 
+template <typename Format>
+PanelKernel KernelOf([[maybe_unused]] Centring centring) {
+  if constexpr (HWY_TARGET == HWY_AVX2 && requires { Format::kCentre; }) {
+    if (centring == Centring::kInIntegers)
+      return MultiplyPanels<IntegerCentred<Format>>;
+  }
+  return MultiplyPanels<Format>;
+}
+
 // The kernel of whichever of `Formats` has `type`.
 template <typename... Formats>
-PanelKernel KernelAmong(WeightType type) {
+PanelKernel KernelAmong(WeightType type, Centring centring) {
   PanelKernel kernel = nullptr;
-  ((kernel = Formats::kType == type ? MultiplyPanels<Formats> : kernel), ...);
+  ((kernel = Formats::kType == type ? KernelOf<Formats>(centring) : kernel),
+   ...);
   return kernel;
 }
 

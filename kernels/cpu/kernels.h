@@ -67,15 +67,24 @@ using PanelKernel = void (*)(const Panels& panels,
                              std::span<const std::byte* const> inputs,
                              float* tiles);
 
-PanelKernel SelectPanelKernel(InstructionSet set, WeightType type);
+// Where the offset of a type's unsigned quants is taken off. The two round
+// differently. Only AVX2 has the second, which is the CUDA back end's way.
+enum class Centring : uint8_t { kInFloats, kInIntegers };
+
+PanelKernel SelectPanelKernel(InstructionSet set, WeightType type,
+                              Centring centring = Centring::kInFloats);
 
 // Each is a translation unit, and gives null for a type that it lacks.
 PanelKernel FloatPanelKernel(InstructionSet set, WeightType type);
-PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type);
-PanelKernel LongBlockPanelKernel(InstructionSet set, WeightType type);
-PanelKernel LowBitPanelKernel(InstructionSet set, WeightType type);
-PanelKernel LevelPanelKernel(InstructionSet set, WeightType type);
 PanelKernel Fp8PanelKernel(InstructionSet set, WeightType type);
+PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type,
+                                  Centring centring);
+PanelKernel LongBlockPanelKernel(InstructionSet set, WeightType type,
+                                 Centring centring);
+PanelKernel LowBitPanelKernel(InstructionSet set, WeightType type,
+                              Centring centring);
+PanelKernel LevelPanelKernel(InstructionSet set, WeightType type,
+                             Centring centring);
 
 struct VectorKernels {
   int panel_rows;  // Two vectors of floats.

@@ -78,11 +78,11 @@ struct Iq4Xs {
 struct Mxfp4 {
   static constexpr WeightType kType = WeightType::kMXFP4;
   static constexpr int kGroup = 32;
-  static constexpr int kOffset = 12;
-  static constexpr int kMaxQuant = 2 * kOffset;
+  static constexpr int kCentre = 12;
+  static constexpr int kMaxQuant = 2 * kCentre;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
-    return Levels<kMxfp4Levels, kOffset>(strip.Word(quad % 4), quad / 4);
+    return Levels<kMxfp4Levels, kCentre>(strip.Word(quad % 4), quad / 4);
   }
   // The levels are doubled, so the exponent is lowered. The two factors that
   // would then be denormal, and so slow, become zero.
@@ -90,12 +90,12 @@ struct Mxfp4 {
     const U32 one = hn::Set(kU32, 1);
     const U32 exponent = hn::Sub(hn::Max(strip.Widened<uint8_t>(0), one), one);
     return Centred<Mxfp4>(hn::BitCast(kF32, hn::ShiftLeft<23>(exponent)),
-                          kOffset);
+                          kCentre);
   }
 };
 
-PanelKernel KernelFor(WeightType type) {
-  return KernelAmong<Iq4Nl, Iq4Xs, Mxfp4>(type);
+PanelKernel KernelFor(WeightType type, Centring centring) {
+  return KernelAmong<Iq4Nl, Iq4Xs, Mxfp4>(type, centring);
 }
 
 }  // namespace
@@ -105,8 +105,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace amoeba::cpu {
 
-PanelKernel LevelPanelKernel(InstructionSet set, WeightType type) {
-  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type);
+PanelKernel LevelPanelKernel(InstructionSet set, WeightType type,
+                             Centring centring) {
+  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type, centring);
 }
 
 }  // namespace amoeba::cpu

@@ -57,6 +57,7 @@ struct Q5K {
 struct Q6K {
   static constexpr WeightType kType = WeightType::kQ6_K;
   static constexpr int kGroup = 16;
+  static constexpr int kCentre = 32;
   static constexpr int kMaxQuant = 63;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
@@ -72,12 +73,13 @@ struct Q6K {
     const F32 factor = strip.Half(0);
     const std::array scales = {strip.Word(48), strip.Word(49), strip.Word(50),
                                strip.Word(51)};
-    return {factor, hn::Mul(factor, hn::Set(kF32, 32.0f)), scales, scales};
+    return {factor, hn::Mul(factor, hn::Set(kF32, float{kCentre})), scales,
+            scales};
   }
 };
 
-PanelKernel KernelFor(WeightType type) {
-  return KernelAmong<Q4K, Q5K, Q6K>(type);
+PanelKernel KernelFor(WeightType type, Centring centring) {
+  return KernelAmong<Q4K, Q5K, Q6K>(type, centring);
 }
 
 }  // namespace
@@ -87,8 +89,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace amoeba::cpu {
 
-PanelKernel LongBlockPanelKernel(InstructionSet set, WeightType type) {
-  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type);
+PanelKernel LongBlockPanelKernel(InstructionSet set, WeightType type,
+                                 Centring centring) {
+  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type, centring);
 }
 
 }  // namespace amoeba::cpu

@@ -35,6 +35,7 @@ struct Q2K {
 struct Q3K {
   static constexpr WeightType kType = WeightType::kQ3_K;
   static constexpr int kGroup = 16;
+  static constexpr int kCentre = 4;
   static constexpr int kMaxQuant = 7;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
@@ -43,7 +44,7 @@ struct Q3K {
   }
   // The quants are offset by 4, so each group's minimum is 4 times its scale.
   static HWY_INLINE Scales<Q3K> ScalesOf(Strip<kType> strip) {
-    Scales<Q3K> result = Centred<Q3K>(strip.Half(0), 4);
+    Scales<Q3K> result = Centred<Q3K>(strip.Half(0), kCentre);
     AMOEBA_UNROLL
     for (int i = 0; i < 4; ++i) {
       result.minimums[i] = result.scales[i] =
@@ -54,7 +55,9 @@ struct Q3K {
   }
 };
 
-PanelKernel KernelFor(WeightType type) { return KernelAmong<Q2K, Q3K>(type); }
+PanelKernel KernelFor(WeightType type, Centring centring) {
+  return KernelAmong<Q2K, Q3K>(type, centring);
+}
 
 }  // namespace
 }  // namespace amoeba::cpu::HWY_NAMESPACE
@@ -63,8 +66,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace amoeba::cpu {
 
-PanelKernel LowBitPanelKernel(InstructionSet set, WeightType type) {
-  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type);
+PanelKernel LowBitPanelKernel(InstructionSet set, WeightType type,
+                              Centring centring) {
+  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type, centring);
 }
 
 }  // namespace amoeba::cpu

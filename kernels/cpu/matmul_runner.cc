@@ -54,9 +54,11 @@ int64_t MatMulRunner::ScratchBytes(const OpLimits& limits, int threads) {
          int64_t{sizeof(float)} * InnerValues(limits);
 }
 
-MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
-                           ThreadPool& pool, std::byte* scratch)
-    : limits_(limits),
+MatMulRunner::MatMulRunner(InstructionSet set, Arithmetic arithmetic,
+                           const OpLimits& limits, ThreadPool& pool,
+                           std::byte* scratch)
+    : arithmetic_(arithmetic),
+      limits_(limits),
       vector_(SelectVectorKernels(set)),
       pool_(pool),
       packed_copies_(scratch),
@@ -66,7 +68,10 @@ MatMulRunner::MatMulRunner(InstructionSet set, const OpLimits& limits,
           reinterpret_cast<float*>(rounded_inner_ + RoundedInnerBytes(limits))),
       is_rounded_(size_t{2} * limits.rows) {
   for (size_t i = 0; i < kBlockFormats.size(); ++i) {
-    panel_kernels_[i] = SelectPanelKernel(set, kBlockFormats[i].type);
+    panel_kernels_[i] =
+        SelectPanelKernel(set, kBlockFormats[i].type,
+                          arithmetic == Arithmetic::kGpu ? Centring::kInIntegers
+                                                         : Centring::kInFloats);
   }
 }
 
@@ -279,9 +284,9 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
               Pack(panels, shape, columns - start - (strands - 1) * spacing,
                    product.form, thread);
         }
-        panel_kernels_[static_cast<int>(shape.type)](
-            panels,
-            std::span(inputs_).subspan(factor.first_input + first, rows), to);
+        Multiply(shape.type, panels,
+                 std::span(inputs_).subspan(factor.first_input + first, rows),
+                 to);
         if (factor.bias == nullptr) return;
         for_each_tile(to, [&](int column, int count, float* tile) {
           vector_.bias_tile(factor.bias + column, count, rows, tile);
@@ -301,6 +306,29 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
             column, count);
       });
     }
+  }
+}
+
+void MatMulRunner::Multiply(WeightType type, const Panels& panels,
+                            std::span<const std::byte* const> inputs,
+                            float* tiles) const {
+  const PanelKernel kernel = panel_kernels_[static_cast<int>(type)];
+  if (arithmetic_ == Arithmetic::kCpu || Int8BlockValues(type) == 0) {
+    return kernel(panels, inputs, tiles);
+  }
+  alignas(64) float shares[kStrands * kTileRows * kPackRows];
+  const std::byte* run_inputs[kTileRows];
+  const std::span totals(tiles,
+                         inputs.size() * panels.count * vector_.panel_rows);
+  for (int first = 0; first < panels.cols; first += kGpuRunCols) {
+    Panels run = panels;
+    run.data += vector_.panel_rows * MatrixShape{type, 1, first}.row_bytes();
+    run.cols = std::min(kGpuRunCols, panels.cols - first);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      run_inputs[i] = inputs[i] + Int8RowBytes(first);
+    }
+    kernel(run, {run_inputs, inputs.size()}, first == 0 ? tiles : shares);
+    if (first > 0) vector_.add_scaled(shares, 1, totals);
   }
 }
 

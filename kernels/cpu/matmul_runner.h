@@ -13,6 +13,9 @@
 
 namespace amoeba::cpu {
 
+// Whose rounding the products of quantised weights have.
+enum class Arithmetic : uint8_t { kCpu, kGpu };
+
 // Runs the products of a `Stream`: rounds each input row once,
 // and spreads the panels of all the matrices over the pool in one loop. Threads
 // split outputs, never a sum. Not thread-safe.
@@ -21,8 +24,8 @@ class MatMulRunner {
   static int64_t ScratchBytes(const OpLimits& limits, int threads);
 
   // `pool` and `scratch`, which is aligned to 64 bytes, outlive the runner.
-  MatMulRunner(InstructionSet set, const OpLimits& limits, ThreadPool& pool,
-               std::byte* scratch);
+  MatMulRunner(InstructionSet set, Arithmetic arithmetic,
+               const OpLimits& limits, ThreadPool& pool, std::byte* scratch);
 
   void MatMul(Tensor<const float> x, std::span<const Projection> projections);
   void MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
@@ -75,11 +78,15 @@ class MatMulRunner {
   void Flush();
   void CutIntoTasks();
   void RunTask(const Task& task, int thread) const;
+  // As a `PanelKernel`.
+  void Multiply(WeightType type, const Panels& panels,
+                std::span<const std::byte* const> inputs, float* tiles) const;
   // Returns `panels` of `shape`, as packed. `last_rows` are left of it from
   // the start of the last one.
   Panels Pack(const Panels& panels, const MatrixShape& shape, int last_rows,
               ExpertWeights::Form form, int thread) const;
 
+  const Arithmetic arithmetic_;
   const OpLimits limits_;
   const VectorKernels vector_;
   std::array<PanelKernel, kBlockFormats.size()> panel_kernels_;

@@ -2,11 +2,14 @@
 
 namespace amoeba::cpu {
 
-PanelKernel SelectPanelKernel(InstructionSet set, WeightType type) {
-  for (const auto find :
-       {FloatPanelKernel, ShortBlockPanelKernel, LongBlockPanelKernel,
-        LowBitPanelKernel, LevelPanelKernel, Fp8PanelKernel}) {
+PanelKernel SelectPanelKernel(InstructionSet set, WeightType type,
+                              Centring centring) {
+  for (const auto find : {FloatPanelKernel, Fp8PanelKernel}) {
     if (const PanelKernel kernel = find(set, type)) return kernel;
+  }
+  for (const auto find : {ShortBlockPanelKernel, LongBlockPanelKernel,
+                          LowBitPanelKernel, LevelPanelKernel}) {
+    if (const PanelKernel kernel = find(set, type, centring)) return kernel;
   }
   return nullptr;
 }

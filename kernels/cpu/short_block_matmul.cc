@@ -44,13 +44,14 @@ struct Q8 {
 struct Q4 {
   static constexpr WeightType kType = WeightType::kQ4_0;
   static constexpr int kGroup = 32;
+  static constexpr int kCentre = 8;
   static constexpr int kMaxQuant = 15;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
     return hn::BitCast(kU8, ByteField(strip.Word(quad % 4), quad / 4 * 4, 4));
   }
   static HWY_INLINE Scales<Q4> ScalesOf(Strip<kType> strip) {
-    return Centred<Q4>(strip.Half(0), 8);
+    return Centred<Q4>(strip.Half(0), kCentre);
   }
 };
 
@@ -70,13 +71,14 @@ struct Q4WithMinimum {
 struct Q5 {
   static constexpr WeightType kType = WeightType::kQ5_0;
   static constexpr int kGroup = 32;
+  static constexpr int kCentre = 16;
   static constexpr int kMaxQuant = 31;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
     return FiveBitQuants(strip, quad);
   }
   static HWY_INLINE Scales<Q5> ScalesOf(Strip<kType> strip) {
-    return Centred<Q5>(strip.Half(0), 16);
+    return Centred<Q5>(strip.Half(0), kCentre);
   }
 };
 
@@ -93,8 +95,8 @@ struct Q5WithMinimum {
   }
 };
 
-PanelKernel KernelFor(WeightType type) {
-  return KernelAmong<Q8, Q4, Q4WithMinimum, Q5, Q5WithMinimum>(type);
+PanelKernel KernelFor(WeightType type, Centring centring) {
+  return KernelAmong<Q8, Q4, Q4WithMinimum, Q5, Q5WithMinimum>(type, centring);
 }
 
 }  // namespace
@@ -104,8 +106,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace amoeba::cpu {
 
-PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type) {
-  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type);
+PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type,
+                                  Centring centring) {
+  return AMOEBA_FOR_INSTRUCTION_SET(set, KernelFor)(type, centring);
 }
 
 }  // namespace amoeba::cpu

@@ -26,7 +26,7 @@ cc_library(
     deps = [":api"] + ([
         ":host_code",
         ":kernels_gpu",
-        ":runtime_gpu",
+        "//kernels/cuda/runtime:runtime_gpu",
         "//kernels/cuda/products:kernels_gpu",
     ] if HAVE_CUDA else []),
 )
@@ -56,61 +56,12 @@ cc_library(
 cuda_kernels(
     name = "kernels",
     srcs = glob(["*.cu"]),
-    hdrs = glob(["*_kernels.h"]) + ["rank.h"],
-)
-
-cc_library(
-    name = "launch_tuner",
-    srcs = ["launch_tuner.cc"],
-    hdrs = ["launch_tuner.h"],
-    deps = [
-        ":api",
-        "//base:file",
-        "//base:output_file",
-        "//base:user_cache",
-        "@conda//:glog",
-    ],
-)
-
-cc_test(
-    name = "launch_tuner_test",
-    size = "small",
-    srcs = ["launch_tuner_test.cc"],
-    deps = [
-        ":launch_tuner",
-        "@conda//:gtest",
-    ],
-)
-
-cc_library(
-    name = "gpu",
-    hdrs = ["gpu.h"],
-    deps = [
-        ":api",
-        ":device_code",
-        ":launch_tuner",
-    ],
-)
-
-cc_library(
-    name = "runtime_gpu",
-    srcs = ["runtime_gpu.cc"],
-    deps = [
-        ":gpu",
-        "//base:environment",
-        "//base:machine",
-        "//base:sizes",
-        "@cuda//:runtime",
-    ],
-)
-
-cc_library(
-    name = "launcher",
-    srcs = ["launcher.cc"],
-    hdrs = ["launcher.h"],
-    deps = [
-        ":gpu",
-        "@conda//:glog",
+    hdrs = glob(["*_kernels.h"]) + [
+        "kv_pages.h",
+        "norm.h",
+        "rank.h",
+        "route.h",
+        "row_steps.h",
     ],
 )
 
@@ -125,10 +76,10 @@ cc_library(
     ],
     deps = [
         ":kernels",
-        ":launcher",
         "//kernels:packing",
         "//kernels:row_ops",
         "//kernels/cuda/products",
+        "//kernels/cuda/runtime:launcher",
     ],
 )
 
@@ -137,7 +88,8 @@ cc_library(
     testonly = True,
     srcs = ["backend_test.cc"],
     deps = [
-        ":launcher",
+        "//kernels/cpu:backend",
+        "//kernels/cuda/runtime:launcher",
         "//kernels/reference:backend",
         "//kernels/testing:conformance",
     ],

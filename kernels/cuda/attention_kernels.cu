@@ -7,11 +7,11 @@
 // 2 * t and 2 * t + 1.
 #include "kernels/cuda/attention_kernels.h"
 #include "kernels/cuda/device_code.h"
+#include "kernels/cuda/kv_pages.h"
 
 namespace amoeba::cuda {
 namespace {
 
-constexpr int kStoreThreads = 256;
 constexpr int kMaxAttendThreads = kMaxAttentionWarps * kWarpLanes;
 constexpr int kMergeThreads = 128;
 
@@ -19,67 +19,6 @@ constexpr int kMergeThreads = 128;
 constexpr float kNoScore = -1e30f;
 // Keeps small weights, and the low halves of the others, from underflowing.
 constexpr float kWeightScale = 0x1p14f;
-constexpr float kLargestHalf = 65504;
-
-__device__ std::byte* HeadInPage(const KvPages& kv, KvType type, int page,
-                                 int kv_head, bool values) {
-  const auto block_bytes =
-      static_cast<int>(KeyPageBytes(1, kKvBlockValues, type));
-  return kv.data + page * kv.page_stride +
-         ((values ? kv.kv_heads : 0) + kv_head) *
-             (PaddedDim(kv) / kKvBlockValues) * block_bytes;
-}
-
-// Of value `i` of a quantised head.
-__device__ uint16_t& ScaleOf(const KvPages& kv, std::byte* head, int i) {
-  return reinterpret_cast<uint16_t*>(
-      head + kPageTokens * PaddedDim(kv))[i / kKvBlockValues];
-}
-
-// Each warp has one block.
-__device__ void StoreQ8(const KvPages& kv, std::byte* head, int i,
-                        float value) {
-  static_assert(kKvBlockValues == kWarpLanes);
-  // Compared as integers, NaNs are the largest magnitudes.
-  const uint32_t largest =
-      WarpReduce(__float_as_uint(value) & 0x7FFFFFFF,
-                 [](uint32_t a, uint32_t b) { return a > b ? a : b; });
-  const float wanted = __uint_as_float(largest) / 127;
-  const auto bits = static_cast<uint16_t>(
-      PackHalves(wanted > kMaxKvScale ? kMaxKvScale : wanted, 0));
-  const float scale = HalfToFloat(bits);
-  const float steps =
-      scale > 0 ? fminf(fmaxf(value / scale, -127.0f), 127.0f) : 0;
-  reinterpret_cast<int8_t*>(head)[i] =
-      static_cast<int8_t>(__float2int_rn(steps));
-  if (Lane() == 0) ScaleOf(kv, head, i) = bits;
-}
-
-__global__ void __launch_bounds__(kStoreThreads)
-    StoreKv(const __grid_constant__ StoreKvArgs args) {
-  const KvPages& kv = args.kv;
-  const int column = static_cast<int>(blockIdx.y) * kStoreThreads + Thread();
-  const int head = column / PaddedDim(kv);
-  const int dim = column % PaddedDim(kv);
-  if (head >= kv.kv_heads) return;
-  const int slot = args.slots[blockIdx.x];
-  const auto store = [&](const Tensor<const float>& from, bool values) {
-    float value = 0;
-    if (dim < kv.head_dim) {
-      value = RowOf(from, blockIdx.x)[head * kv.head_dim + dim];
-    }
-    if (fabsf(value) > kLargestHalf) {
-      value = isfinite(value) ? copysignf(kLargestHalf, value) : NAN;
-    }
-    std::byte* to = HeadInPage(kv, kv.type, slot / kPageTokens, head, values);
-    const int i = slot % kPageTokens * PaddedDim(kv) + dim;
-    if (kv.type == KvType::kQ8) return StoreQ8(kv, to, i, value);
-    reinterpret_cast<uint16_t*>(to)[i] =
-        static_cast<uint16_t>(PackHalves(value, 0));
-  };
-  store(args.keys, false);
-  if (kv.latent_dim == 0) store(args.values, true);
-}
 
 // One of a tile's queries, for the block's KV head.
 struct Query {
@@ -465,8 +404,6 @@ __global__ void __launch_bounds__(kMergeThreads)
 }
 
 }  // namespace
-
-Kernel<StoreKvArgs> StoreKvKernel() { return {StoreKv, kStoreThreads}; }
 
 Kernel<AttendArgs> AttendKernel(int value_dim, KvType type) {
   using enum KvType;

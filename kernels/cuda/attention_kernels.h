@@ -58,6 +58,15 @@ struct StoreKvArgs {
 };
 Kernel<StoreKvArgs> StoreKvKernel();
 
+// The grid is [row][KV head, and then query head]. The pages are not latent,
+// and a head has at most `kNormRunCols` values.
+struct TransformArgs {
+  HeadTransform transform;
+  Tensor<float> queries;
+  StoreKvArgs store;
+};
+Kernel<TransformArgs> TransformKernel();
+
 struct AttentionTile {
   constexpr int first_split() const { return first_key / kSplitKeys; }
   constexpr int splits() const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/row_kernels.h"
 #include "kernels/row_ops.h"
 
 namespace amoeba::cuda {
@@ -14,10 +15,14 @@ constexpr size_t kMaxPages = 1 << 16;
 // Fewer would leave too few loads in flight.
 constexpr int kLeastWarps = 4;
 
+// Grids grow by this many splits at a time, so that a graph lasts longer.
+constexpr int kSplitStep = 8;
+
 }  // namespace
 
 std::vector<AnyKernel> AttentionRunner::Kernels() {
   return {StoreKvKernel(),
+          TransformKernel(),
           AttendKernel(1, KvType::kF16),
           AttendKernel(kMaxHeadDim, KvType::kF16),
           AttendKernel(1, KvType::kQ8),
@@ -32,9 +37,7 @@ int64_t AttentionRunner::ScratchBytes(const OpLimits& limits) {
          PartialFloats({.head_dim = limits.head_dim});
 }
 
-void AttentionRunner::StoreKv(Tensor<const float> keys,
-                              Tensor<const float> values,
-                              const SequenceBatch& batch, const KvPages& kv) {
+void AttentionRunner::FindSlots(const SequenceBatch& batch) {
   slots_.clear();
   for (const SequenceRows& sequence : batch) {
     for (int i = 0; i < sequence.rows; ++i) {
@@ -43,6 +46,27 @@ void AttentionRunner::StoreKv(Tensor<const float> keys,
                        position % kPageTokens);
     }
   }
+}
+
+bool AttentionRunner::TryTransformAndStore(const HeadTransform& transform,
+                                           Tensor<float> queries,
+                                           Tensor<const float> keys,
+                                           Tensor<const float> values,
+                                           const SequenceBatch& batch,
+                                           const KvPages& kv) {
+  if (kv.latent_dim > 0 || kv.head_dim > kNormRunCols) return false;
+  FindSlots(batch);
+  TransformArgs args = {transform, queries, {keys, values, kv}};
+  launcher_.Fill(args.store.slots, slots_);
+  launcher_.Launch(TransformKernel(),
+                   {keys.rows, (queries.cols + keys.cols) / kv.head_dim}, args);
+  return true;
+}
+
+void AttentionRunner::StoreKv(Tensor<const float> keys,
+                              Tensor<const float> values,
+                              const SequenceBatch& batch, const KvPages& kv) {
+  FindSlots(batch);
   const Kernel<StoreKvArgs> kernel = StoreKvKernel();
   InStagedRuns(keys.rows, sizeof(int32_t), [&](int first, int rows) {
     StoreKvArgs args = {keys.Rows(first, rows), {}, kv};
@@ -132,7 +156,7 @@ void AttentionRunner::AddSequence(const AttentionParams& params,
 
 void AttentionRunner::Flush() {
   launcher_.Fill(args_.pages, pages_);
-  if (args_.position_bias != nullptr) args_.buckets = launcher_.Stage(buckets_);
+  args_.buckets = args_.position_bias ? launcher_.Stage(buckets_) : nullptr;
   LaunchTiles(whole_tiles_, nullptr);
   LaunchTiles(split_tiles_, reinterpret_cast<float*>(scratch_.data()));
   whole_tiles_.clear();
@@ -159,9 +183,10 @@ void AttentionRunner::LaunchTiles(std::span<const AttentionTile> tiles,
   const int count = static_cast<int>(tiles.size());
   args_.shape.partials = partials;
   launcher_.Fill(args_.shape.tiles, tiles);
-  launcher_.Launch(
-      kernel, {count * ValueSlices(kv), kv.kv_heads, partials ? splits : 1},
-      args_);
+  launcher_.Launch(kernel,
+                   {count * ValueSlices(kv), kv.kv_heads,
+                    partials ? RoundUp(splits, kSplitStep) : 1},
+                   args_);
   if (partials == nullptr) return;
   launcher_.Launch(MergeKernel(), {count, kv.kv_heads, queries}, args_.shape);
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "kernels/cuda/attention_kernels.h"
-#include "kernels/cuda/launcher.h"
+#include "kernels/cuda/runtime/launcher.h"
 #include "kernels/op_types.h"
 
 namespace amoeba::cuda {
@@ -25,10 +25,17 @@ class AttentionRunner {
   // As in `Stream`.
   void StoreKv(Tensor<const float> keys, Tensor<const float> values,
                const SequenceBatch& batch, const KvPages& kv);
+  // Does nothing if it cannot fuse the op.
+  bool TryTransformAndStore(const HeadTransform& transform,
+                            Tensor<float> queries, Tensor<const float> keys,
+                            Tensor<const float> values,
+                            const SequenceBatch& batch, const KvPages& kv);
   void Attend(const AttentionParams& params, Tensor<const float> queries,
               const SequenceBatch& batch, const KvPages& kv, Tensor<float> out);
 
  private:
+  // Fills `slots_`.
+  void FindSlots(const SequenceBatch& batch);
   void AddSequence(const AttentionParams& params, const SequenceRows& sequence);
   // Launches the tiles that have been added.
   void Flush();

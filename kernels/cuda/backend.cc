@@ -4,9 +4,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
-#include "kernels/cuda/gpu.h"
-#include "kernels/cuda/launcher.h"
 #include "kernels/cuda/products/kernels.h"
+#include "kernels/cuda/runtime/gpu.h"
+#include "kernels/cuda/runtime/launcher.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/packing.h"
 
@@ -23,7 +23,9 @@ class CudaBackend final : public Backend {
 
   std::optional<DeviceMemory> device_memory() const override {
     DeviceMemory memory = gpu_->Memory();
-    memory.host_overhead += 2 * cuda::Launcher::kRingBytes;
+    memory.host_overhead += 2 * cuda::Launcher::kRingBytes +
+                            cuda::Launcher::kMaxStagedBytes +
+                            cuda::Replayer::kMaxKnownBytes;
     return memory;
   }
 

@@ -10,7 +10,8 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/cuda/launcher.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/cuda/runtime/launcher.h"
 #include "kernels/reference/backend.h"
 #include "kernels/testing/conformance.h"
 
@@ -158,6 +159,67 @@ TEST(CudaRows, MatchWhenTheyAreWideOrTheirListsLong) {
     device.stream().Combine(device.Random(8, x.cols), rows,
                             device.Random(3, 50), 0.1f, x);
     return device.Get(x);
+  });
+}
+
+Values RunTwoExperts(std::unique_ptr<Backend> backend, WeightType type,
+                     const Activation& activation) {
+  TestDevice device(std::move(backend));
+  // Where blocks are short, the last run of columns is too.
+  const int hidden = RoundUp(520, FormatOf(type).values);
+  const int width = RoundUp(260, FormatOf(type).values);
+  const std::array rows = {0, 1, 2, 3, 4, 5, 6};
+  std::vector<ExpertGroup> groups;
+  for (const auto own : {std::span<const int32_t>(rows).first(1),
+                         std::span<const int32_t>(rows).last(6)}) {
+    groups.push_back(
+        {{device.RandomMatrix({type, width, hidden}),
+          device.RandomMatrix({type, width, hidden}),
+          device.RandomMatrix({type, 21, width})},
+         own,
+         own,
+         {device.Random(1, width).data, nullptr, device.Random(1, 21).data}});
+  }
+  Values x = device.Get(device.Random(7, hidden));
+  std::for_each_n(x.rbegin(), hidden, [](float& value) {
+    value *= 60;
+  });  // To the ends of exp's range.
+  const Tensor<float> out = device.Blank(7, 21);
+  device.stream().RunExperts(activation, device.Put(x, hidden), groups, out);
+  return device.Get(out);
+}
+
+TEST(CudaExperts, GiveTheBitsOfTheCpuThatStandsInForThem) {
+  if (!MakeGpuStandIn(1, false).ok()) GTEST_SKIP() << "it needs AVX2";
+  using enum Activation::Kind;
+  for (int i = 0; const BlockFormat& format : kBlockFormats) {
+    if (Int8BlockValues(format.type) == 0) continue;
+    const Activation activation = {
+        std::array{kSilu, kGelu, kClamped, kRelu}[i++ % 4], 2};
+    EXPECT_TRUE(RunTwoExperts(Open(), format.type, activation) ==
+                RunTwoExperts(MakeGpuStandIn(2, false).value(), format.type,
+                              activation))
+        << format.name;
+  }
+}
+
+TEST(CudaStreams, ReplayOpsWithNewListsOfAnyLength) {
+  ExpectConforms(Cuda(), kRounding, [](TestDevice& device) {
+    const Tensor<float> parts = device.Random(50, 1);
+    const Tensor<float> weights = device.Random(1, 70'000);
+    const Tensor<float> x = device.Random(1, 1);
+    Values all;
+    // The last lists do not fit in the block together.
+    for (const int count : {5, 5, 5, 6, 5, weights.cols}) {
+      device.stream().ExpectRepeats(true);
+      for (int op = 0; op < 3; ++op) {
+        std::vector<int32_t> rows(count, -1);
+        rows[op] = rows.back() = 7 * static_cast<int32_t>(all.size()) + op;
+        device.stream().Combine(parts, rows, weights.As(1, count), 1, x);
+      }
+      all.push_back(device.Get(x)[0]);
+    }
+    return all;
   });
 }
 

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include "base/routing.h"
 #include "base/tensor.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/op_types.h"
@@ -12,11 +11,8 @@
 namespace amoeba::cuda {
 
 struct RouteArgs {
-  RoutingRule rule;
-  const float* choice_bias;
   Tensor<const float> logits;
-  Tensor<int32_t> experts;
-  Tensor<float> weights;
+  ExpertChoice choice;
 };
 Kernel<RouteArgs> RouteKernel();
 

@@ -30,6 +30,16 @@ struct Grid {
   int z = 1;
 };
 
+// For the kernel through which a `Launcher` moves small things. A block takes
+// `kBlockWords` of them.
+struct CopyWordsArgs {
+  static constexpr int kBlockWords = 1024;
+
+  const uint32_t* from;  // On the device, or pinned.
+  uint32_t* to;
+  int words;
+};
+
 // Host values for a kernel to read, as `Launcher::Fill` leaves them. Up to `N`
 // travel among the kernel's arguments, which saves a copy.
 template <typename T, int N>

@@ -11,8 +11,8 @@ _NVCC_FLAGS = [
     "-Xcompiler=-fPIC",
     "--expt-relaxed-constexpr",
     "--diag-suppress=554",  # It overlooks the constraint on `Tensor`'s conversion.
-    # Machine code for 8.x and 9.0, and PTX that the driver compiles for the rest.
-    "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]",
+    # driver_rule.cc lists these too. The driver compiles the PTX for other GPUs.
+    "-gencode=arch=compute_80,code=[sm_80,sm_90,sm_100,sm_120,compute_80]",
     # Same bits: a multiply and an add fuse only where the source says so.
     "--fmad=false",
     # Either would be slow, and makes the driver take memory at a launch.

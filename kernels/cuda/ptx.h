@@ -37,6 +37,13 @@ __device__ inline uint32_t PackHalves(float low, float high) {
   return bits;
 }
 
+// The same for BF16.
+__device__ inline uint32_t PackBrainHalves(float low, float high) {
+  uint32_t bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
 // Loads global memory that no thread of the launch writes. Unlike `__ldg`, two
 // loads of one address become one, and unlike a plain load, it is never split.
 __device__ inline uint16_t LoadReadOnly(const uint16_t* from) {
@@ -130,6 +137,16 @@ __device__ inline void MmaHalf(float (&c)[4], const uint32_t (&a)[4],
                                const uint32_t (&b)[2]) {
   asm volatile(
       "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+// The same for BF16.
+__device__ inline void MmaBrainHalf(float (&c)[4], const uint32_t (&a)[4],
+                                    const uint32_t (&b)[2]) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
       "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));

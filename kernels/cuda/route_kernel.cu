@@ -1,101 +1,13 @@
-#include <cfloat>
-
 #include "kernels/cuda/choice_kernels.h"
 #include "kernels/cuda/device_code.h"
-#include "kernels/cuda/rank.h"
+#include "kernels/cuda/route.h"
 
 namespace amoeba::cuda {
 namespace {
 
-struct Ranks {
-  Rank experts[kMaxExperts];
-  Rank groups[kMaxExperts];
-};
-
-// The highest of `ranks` that is below `bound`. The whole warp calls it.
-__device__ Rank NextBelow(Rank bound, const Rank* ranks, int count) {
-  Rank best = 0;
-  for (int i = Lane(); i < count; i += kWarpLanes) {
-    if (ranks[i] < bound) best = Higher()(best, ranks[i]);
-  }
-  return WarpReduce(best, Higher());
-}
-
-// Clears the ranks of the experts whose groups are not chosen.
-__device__ void KeepBestGroups(const RoutingRule& rule, int experts,
-                               Ranks& ranks) {
-  const int size = experts / rule.groups;
-  __syncwarp();
-  for (int group = Lane(); group < rule.groups; group += kWarpLanes) {
-    Rank best = 0;
-    Rank second = 0;
-    for (int i = 0; i < size; ++i) {
-      const Rank rank = ranks.experts[group * size + i];
-      second = Higher()(second, rank < best ? rank : best);
-      best = Higher()(best, rank);
-    }
-    const float merit =
-        ValueOf(best) + (rule.groups_by_best_two ? ValueOf(second) : 0);
-    ranks.groups[group] = RankOf(merit, group);
-  }
-  Rank last = kAboveEveryRank;
-  for (int i = 0; i < rule.chosen_groups; ++i) {
-    last = NextBelow(last, ranks.groups, rule.groups);
-  }
-  __syncwarp();
-  for (int i = Lane(); i < experts; i += kWarpLanes) {
-    if (ranks.groups[i / size] < last) ranks.experts[i] = 0;
-  }
-}
-
 __global__ void __launch_bounds__(kWarpLanes)
     Route(const __grid_constant__ RouteArgs args) {
-  const RoutingRule& rule = args.rule;
-  const float* logits = RowOf(args.logits, blockIdx.x);
-  const int count = args.logits.cols;
-  float largest = -FLT_MAX;
-  float damage = 0;  // A NaN counts even if its expert is not chosen.
-  for (int i = Lane(); i < count; i += kWarpLanes) {
-    largest = fmaxf(largest, logits[i]);
-    if (isnan(logits[i])) damage = NAN;
-  }
-  damage = WarpSum(damage);
-  largest = WarpMax(largest);
-  const auto mass = [&](int i) {
-    return rule.sigmoid ? Sigmoid(logits[i]) : expf(logits[i] - largest);
-  };
-  float total = 1;
-  if (!rule.sigmoid) {
-    total = 0;
-    for (int i = Lane(); i < count; i += kWarpLanes) total += mass(i);
-    total = WarpSum(total);
-  }
-
-  Ranks& ranks = *SharedMemory<Ranks>();
-  const bool biased = args.choice_bias != nullptr;
-  for (int i = Lane(); i < count; i += kWarpLanes) {
-    const float merit =
-        biased || rule.groups_by_best_two
-            ? mass(i) / total + (biased ? args.choice_bias[i] : 0)
-            : logits[i];
-    ranks.experts[i] = RankOf(merit, i);
-  }
-  if (rule.chosen_groups < rule.groups) KeepBestGroups(rule, count, ranks);
-
-  // Each lane reads back only the choices that it wrote.
-  int32_t* experts = RowOf(args.experts, blockIdx.x);
-  Rank last = kAboveEveryRank;
-  float chosen = 0;
-  for (int i = 0; i < args.experts.cols; ++i) {
-    last = NextBelow(last, ranks.experts, count);
-    if (i % kWarpLanes == Lane()) experts[i] = IdOf(last);
-    chosen += mass(IdOf(last));
-  }
-  if (rule.normalize) total = fmaxf(chosen, FLT_MIN);
-  for (int i = Lane(); i < args.experts.cols; i += kWarpLanes) {
-    RowOf(args.weights, blockIdx.x)[i] =
-        mass(experts[i]) / total * rule.scale - damage;
-  }
+  RouteRow(args, static_cast<int>(blockIdx.x), *SharedMemory<Ranks>());
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "kernels/cuda/device_code.h"
+#include "kernels/cuda/norm.h"
 #include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/row_steps.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -14,6 +16,25 @@ __device__ int Column() {
 template <typename T>
 __device__ T* Row(const Tensor<T>& tensor) {
   return RowOf(tensor, blockIdx.x);
+}
+
+// All loads come first, since each may have to cross the link to the host.
+__global__ void __launch_bounds__(kRowThreads)
+    CopyWords(const __grid_constant__ CopyWordsArgs args) {
+  constexpr int kEach = CopyWordsArgs::kBlockWords / kRowThreads;
+  const int first =
+      static_cast<int>(blockIdx.x) * CopyWordsArgs::kBlockWords + Thread();
+  uint32_t words[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int at = first + i * kRowThreads;
+    words[i] = at < args.words ? args.from[at] : 0;
+  }
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const int at = first + i * kRowThreads;
+    if (at < args.words) args.to[at] = words[i];
+  }
 }
 
 __global__ void __launch_bounds__(kRowThreads)
@@ -34,18 +55,16 @@ __global__ void __launch_bounds__(kMaxNormThreads)
     Norm(const __grid_constant__ NormArgs args) {
   const float* x = Row(args.x);
   const int cols = args.x.cols;
+  float* room = SharedMemory<float>();
+  for (int i = Thread(); i < cols; i += Threads())
+    PrefetchToL2(args.weight + i);
   float mean = 0;
   if (args.centered) {
-    for (int i = Thread(); i < cols; i += Threads()) mean += x[i];
-    mean = BlockSum(mean, SharedMemory<float>()) / cols;
+    mean =
+        RowSum(cols, room, [x](int i, float sum) { return sum + x[i]; }) / cols;
   }
-  float squares = 0;
-  for (int i = Thread(); i < cols; i += Threads()) {
-    PrefetchToL2(args.weight + i);
-    squares = fmaf(x[i] - mean, x[i] - mean, squares);
-  }
-  squares = BlockSum(squares, SharedMemory<float>());
-  const float scale = 1 / sqrtf(squares / cols + args.epsilon);
+  const float scale =
+      NormScale(RowSum(cols, room, AddSquare{x, mean}), cols, args.epsilon);
   for (int i = Thread(); i < cols; i += Threads()) {
     const float value = (x[i] - mean) * scale * args.weight[i];
     Row(args.out)[i] = args.bias != nullptr ? value + args.bias[i] : value;
@@ -62,14 +81,7 @@ __global__ void __launch_bounds__(kRowThreads)
   float* head = start < args.queries.cols
                     ? Row(args.queries) + start
                     : Row(args.keys) + (start - args.queries.cols);
-  float* first = head + params.offset + (params.adjacent_pairs ? 2 : 1) * pair;
-  float* second = first + (params.adjacent_pairs ? 1 : pairs);
-  const float cosine = Row(args.turns)[pair];
-  const float sine = Row(args.turns)[pairs + pair];
-  const float a = *first;
-  const float b = *second;
-  *first = a * cosine - b * sine;
-  *second = b * cosine + a * sine;
+  TurnPair(params, Row(args.turns), pairs, pair, head);
 }
 
 __global__ void __launch_bounds__(kRowThreads)
@@ -83,15 +95,9 @@ __global__ void __launch_bounds__(kRowThreads)
 __global__ void __launch_bounds__(kRowThreads)
     Combine(const __grid_constant__ CombineArgs args) {
   const int i = Column();
-  if (i >= args.x.cols) return;
-  const int count = args.weights.cols;
-  float sum = 0;
-#pragma unroll 8
-  for (int j = 0; j < count; ++j) {
-    const int row = args.rows[blockIdx.x * count + j];
-    if (row >= 0) sum += Row(args.weights)[j] * RowOf(args.parts, row)[i];
-  }
-  Row(args.x)[i] += args.scale * sum;
+  if (i >= args.sum.x.cols) return;
+  CombineValue(args.parts, args.sum, static_cast<int>(blockIdx.x), i,
+               [&](int index) { return args.rows[index]; });
 }
 
 __global__ void __launch_bounds__(kRowThreads)
@@ -103,17 +109,18 @@ __global__ void __launch_bounds__(kRowThreads)
 
 }  // namespace
 
+Kernel<CopyWordsArgs> CopyWordsKernel() { return {CopyWords, kRowThreads}; }
 Kernel<GatherRowsArgs> GatherRowsKernel() { return {GatherRows, kRowThreads}; }
 
 Kernel<CopyColumnsArgs> CopyColumnsKernel() {
   return {CopyColumns, kRowThreads};
 }
 
-// The threads set the order of the sums, so they depend on the width alone.
 Kernel<NormArgs> NormKernel(int cols) {
-  const int threads = RoundUp(CeilDiv(cols, 4), kWarpLanes);
+  const int runs = CeilDiv(cols, kNormRunCols);
+  const int threads = runs * kWarpLanes;
   return {Norm, threads < kMaxNormThreads ? threads : kMaxNormThreads,
-          kMaxNormThreads / kWarpLanes * sizeof(float)};
+          runs * static_cast<int>(sizeof(float))};
 }
 
 Kernel<RopeArgs> RopeKernel() { return {Rope, kRowThreads}; }

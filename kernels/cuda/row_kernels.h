@@ -19,6 +19,8 @@ constexpr Grid RowGrid(int rows, int cols) {
 
 using RowList = List<int32_t, 128>;
 
+Kernel<CopyWordsArgs> CopyWordsKernel();
+
 struct GatherRowsArgs {
   Tensor<const float> x;
   Tensor<float> out;
@@ -34,6 +36,9 @@ struct CopyColumnsArgs {
   int count;
 };
 Kernel<CopyColumnsArgs> CopyColumnsKernel();
+
+// See norm.h.
+inline constexpr int kNormRunCols = 256;
 
 // A block for each row.
 struct NormArgs {
@@ -64,9 +69,7 @@ Kernel<GateArgs> GateKernel();
 
 struct CombineArgs {
   Tensor<const float> parts;
-  Tensor<const float> weights;
-  float scale;
-  Tensor<float> x;
+  WeightedSum sum;
   RowList rows;
 };
 Kernel<CombineArgs> CombineKernel();

@@ -1,16 +1,17 @@
 #include "kernels/cuda/stream.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/attention_runner.h"
 #include "kernels/cuda/choice_kernels.h"
-#include "kernels/cuda/launcher.h"
 #include "kernels/cuda/products/products.h"
 #include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/runtime/launcher.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -23,12 +24,16 @@ constexpr int64_t kDevicePageBytes = 2 << 20;
 constexpr int kConvolveRows = 16;
 constexpr int kMaxConvolveSlices = 32;
 
-// The ops take turns with it.
+constexpr int64_t kCounterBytes = kProductCounters * sizeof(int32_t);
+
+// The ops take turns with it. The products' counters follow it.
 int64_t ScratchBytes(const OpLimits& limits) {
   const int64_t edits = limits.vocab_size * int64_t{sizeof(LogitEdit)};
-  return RoundUp(std::max({Products::ScratchBytes(limits),
-                           AttentionRunner::ScratchBytes(limits), edits}),
-                 kDevicePageBytes);
+  const int64_t most = std::max({Products::ScratchBytes(limits),
+                                 AttentionRunner::ScratchBytes(limits), edits});
+  return most == 0
+             ? 0
+             : RoundUp(most + kCounterBytes, kDevicePageBytes) - kCounterBytes;
 }
 
 absl::Status TooWide(std::string_view op, int head_dim, int most) {
@@ -44,8 +49,11 @@ class CudaStream final : public Stream {
       : scratch_buffer_(std::move(scratch)),
         scratch_(scratch_buffer_.get(), ScratchBytes(limits)),
         launcher_(std::move(launcher)),
-        products_(*launcher_, tuner, limits, scratch_.data()),
-        attention_(*launcher_, scratch_) {}
+        products_(*launcher_, tuner, limits, scratch_.data(), counters()),
+        attention_(*launcher_, scratch_) {
+    if (!scratch_.empty())
+      launcher_->Upload(std::vector<std::byte>(kCounterBytes), counters());
+  }
 
   void Upload(std::span<const std::byte> from, void* to) override {
     launcher_->Upload(from, to);
@@ -62,7 +70,12 @@ class CudaStream final : public Stream {
     status_.Update(launcher_->Synchronize());
     return status_;
   }
-  void* native_handle() override { return launcher_->queue().native_handle(); }
+  void* native_handle() override { return launcher_->native_handle(); }
+  void ExpectRepeats(bool likely) override { launcher_->ExpectRepeats(likely); }
+  void Tune(const std::byte* ballast, int64_t bytes) override {
+    launcher_->ExpectRepeats(false);
+    products_.Tune(std::span(ballast, bytes));
+  }
 
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
              Tensor<float> out) override {
@@ -80,6 +93,45 @@ class CudaStream final : public Stream {
                   std::span<const ExpertGroup> groups,
                   Tensor<float> out) override {
     products_.RunExperts(activation, x, groups, out);
+  }
+  void RunChosenExperts(const Activation& activation, Tensor<const float> x,
+                        const ExpertBank& bank, Tensor<const int32_t> choices,
+                        Tensor<float> parts,
+                        const std::optional<WeightedSum>& sum) override {
+    if (products_.RunChosenExperts(activation, x, bank, choices, parts, sum) ||
+        !sum)
+      return;
+    std::vector<int32_t> in_order(choices.size());
+    std::iota(in_order.begin(), in_order.end(), 0);
+    Combine(parts, in_order, sum->weights, sum->scale, sum->x);
+  }
+  void MatMulAdd(Tensor<const float> x, const Projection& projection,
+                 float scale, Tensor<float> sums) override {
+    products_.MatMulAdd(x, projection, scale, sums);
+  }
+
+  void NormMatMul(Tensor<const float> x, const RmsWeights& norm,
+                  Tensor<float> normed,
+                  std::span<const Projection> projections) override {
+    if (products_.TryNormMatMul(x, norm, normed, projections, nullptr)) return;
+    Stream::NormMatMul(x, norm, normed, projections);
+  }
+
+  void NormRoute(Tensor<const float> x, const RmsWeights& norm,
+                 Tensor<float> normed, const Projection& router,
+                 const ExpertChoice& choice) override {
+    if (products_.TryNormMatMul(x, norm, normed, {&router, 1}, &choice)) return;
+    Stream::NormRoute(x, norm, normed, router, choice);
+  }
+
+  void TransformAndStore(const HeadTransform& transform, Tensor<float> queries,
+                         Tensor<float> keys, Tensor<const float> values,
+                         const SequenceBatch& batch,
+                         const KvPages& kv) override {
+    if (attention_.TryTransformAndStore(transform, queries, keys, values, batch,
+                                        kv))
+      return;
+    Stream::TransformAndStore(transform, queries, keys, values, batch, kv);
   }
 
   void GatherRows(Tensor<const float> x, std::span<const int32_t> rows,
@@ -176,7 +228,7 @@ class CudaStream final : public Stream {
              Tensor<const float> logits, Tensor<int32_t> experts,
              Tensor<float> weights) override {
     launcher_->Launch(RouteKernel(), {logits.rows},
-                      {rule, choice_bias, logits, experts, weights});
+                      {logits, {rule, choice_bias, experts, weights}});
   }
 
   void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
@@ -184,8 +236,8 @@ class CudaStream final : public Stream {
                Tensor<float> x) override {
     const int each = weights.cols;
     InStagedRuns(x.rows, each * sizeof(int32_t), [&](int first, int count) {
-      CombineArgs args = {parts, weights.Rows(first, count), scale,
-                          x.Rows(first, count)};
+      CombineArgs args = {
+          parts, {weights.Rows(first, count), scale, x.Rows(first, count)}};
       launcher_->Fill(args.rows, rows.subspan(first * each, count * each));
       launcher_->Launch(CombineKernel(), RowGrid(count, x.cols), args);
     });
@@ -215,7 +267,10 @@ class CudaStream final : public Stream {
         edits_.insert(edits_.end(), from.edits.begin(), from.edits.end());
       }
       const int count = static_cast<int>(sample_rows_.size());
-      launcher_->Upload(std::as_bytes(std::span(edits_)), room);
+      if (!edits_.empty()) {
+        launcher_->ExpectRepeats(false);  // Their number keeps changing.
+        launcher_->Upload(std::as_bytes(std::span(edits_)), room);
+      }
       SampleArgs args = {logits.Rows(first, count), scale, results.Row(first)};
       launcher_->Fill(args.rows, sample_rows_);
       launcher_->Launch(SampleKernel(logits.cols), {count}, args);
@@ -223,6 +278,10 @@ class CudaStream final : public Stream {
   }
 
  private:
+  int32_t* counters() const {
+    return reinterpret_cast<int32_t*>(scratch_.data() + scratch_.size());
+  }
+
   // Gives each sequence an equal run of `states`.
   std::span<const StateRows> PairUp(const SequenceBatch& batch,
                                     std::span<const StateUpdate> states) {
@@ -256,13 +315,19 @@ class CudaStream final : public Stream {
 }  // namespace
 
 std::vector<AnyKernel> StreamKernels() {
-  std::vector<AnyKernel> kernels = {
-      GatherRowsKernel(), CopyColumnsKernel(),
-      NormKernel(1),      RopeKernel(),
-      GateKernel(),       CombineKernel(),
-      AddScaledKernel(),  ConvolveKernel(),
-      DeltaRuleKernel(1), DeltaRuleKernel(kMaxDeltaRuleKeyDim),
-      RouteKernel(),      SampleKernel(1)};
+  std::vector<AnyKernel> kernels = {CopyWordsKernel(),
+                                    GatherRowsKernel(),
+                                    CopyColumnsKernel(),
+                                    NormKernel(1),
+                                    RopeKernel(),
+                                    GateKernel(),
+                                    CombineKernel(),
+                                    AddScaledKernel(),
+                                    ConvolveKernel(),
+                                    DeltaRuleKernel(1),
+                                    DeltaRuleKernel(kMaxDeltaRuleKeyDim),
+                                    RouteKernel(),
+                                    SampleKernel(1)};
   std::ranges::copy(AttentionRunner::Kernels(), std::back_inserter(kernels));
   std::ranges::copy(Products::Kernels(), std::back_inserter(kernels));
   return kernels;
@@ -270,7 +335,7 @@ std::vector<AnyKernel> StreamKernels() {
 
 int64_t StreamDeviceBytes(const OpLimits& limits) {
   const int64_t scratch = ScratchBytes(limits);
-  return scratch == 0 ? 0 : scratch + Launcher::kRingBytes;
+  return scratch == 0 ? 0 : scratch + kCounterBytes + Launcher::kDeviceBytes;
 }
 
 absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu, LaunchTuner& tuner,
@@ -281,9 +346,12 @@ absl::StatusOr<std::unique_ptr<Stream>> MakeStream(Gpu& gpu, LaunchTuner& tuner,
   const bool computes = ScratchBytes(limits) > 0;
   Buffer scratch;
   if (computes) {
-    ABSL_ASSIGN_OR_RETURN(scratch, gpu.Allocate(ScratchBytes(limits)));
+    ABSL_ASSIGN_OR_RETURN(scratch,
+                          gpu.Allocate(ScratchBytes(limits) + kCounterBytes));
   }
-  ABSL_ASSIGN_OR_RETURN(auto launcher, Launcher::Create(gpu, computes));
+  ABSL_ASSIGN_OR_RETURN(
+      auto launcher, Launcher::Create(gpu, computes ? CopyWordsKernel()
+                                                    : Kernel<CopyWordsArgs>()));
   return std::make_unique<CudaStream>(std::move(scratch), limits,
                                       std::move(launcher), tuner);
 }

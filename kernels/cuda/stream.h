@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/backend.h"
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 namespace amoeba::cuda {
 

@@ -12,21 +12,13 @@ package(
 )
 
 cc_library(
-    name = "random_weights",
-    testonly = True,
-    srcs = ["random_weights.cc"],
-    hdrs = ["random_weights.h"],
-    deps = ["//base:tensor"],
-)
-
-cc_library(
     name = "workbench",
     testonly = True,
     srcs = ["workbench.cc"],
     hdrs = ["workbench.h"],
     deps = [
-        ":random_weights",
         "//kernels:backend",
+        "//kernels:random_weights",
     ],
 )
 
@@ -35,8 +27,8 @@ cc_library(
     srcs = ["test_device.cc"],
     hdrs = ["test_device.h"],
     deps = [
-        ":random_weights",
         "//kernels:backend",
+        "//kernels:random_weights",
         "@conda//:glog",
     ],
 )
@@ -46,6 +38,7 @@ cc_library(
     testonly = True,
     srcs = [
         "conformance_test.cc",
+        "fused_test.cc",
         "products_test.cc",
         "rows_test.cc",
         "sequences_test.cc",
@@ -54,9 +47,9 @@ cc_library(
         "conformance.h",
     ],
     deps = [
-        ":random_weights",
         ":test_device",
         "//kernels:packing",
+        "//kernels:random_weights",
         "//kernels/reference:backend",
         "@conda//:glog",
         "@conda//:gtest",

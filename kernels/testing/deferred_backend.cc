@@ -178,6 +178,13 @@ class DeferredStream final : public Stream, private DeferredHandle {
     Defer(&Stream::RunExperts, activation, x, kept, out);
   }
 
+  void RunChosenExperts(const Activation& activation, Tensor<const float> x,
+                        const ExpertBank& bank, Tensor<const int32_t> choices,
+                        Tensor<float> parts,
+                        const std::optional<WeightedSum>& sum) override {
+    Defer(&Stream::RunChosenExperts, activation, x, bank, choices, parts, sum);
+  }
+
   void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
                Tensor<const float> weights, float scale,
                Tensor<float> x) override {

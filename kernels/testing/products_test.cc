@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "kernels/packing.h"
+#include "kernels/random_weights.h"
 #include "kernels/testing/conformance.h"
-#include "kernels/testing/random_weights.h"
 
 namespace amoeba {
 namespace {

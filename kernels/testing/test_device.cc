@@ -6,7 +6,7 @@
 #include <cmath>
 #include <utility>
 
-#include "kernels/testing/random_weights.h"
+#include "kernels/random_weights.h"
 
 namespace amoeba {
 

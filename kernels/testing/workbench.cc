@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/testing/random_weights.h"
+#include "kernels/random_weights.h"
 
 namespace amoeba {
 namespace {

@@ -44,6 +44,9 @@ class Workbench {
 
   Workbench(Backend& backend, Stream& stream, int rows, int64_t pool_bytes);
 
+  // Tunes the ops that have been queued.
+  void Tune() { stream_.Tune(pool_.get(), pool_bytes_); }
+
   // The queries' projection. `multiply`, if set, stands in for the back end.
   Work Product(
       WeightType type, int rows,

@@ -67,14 +67,24 @@ cc_binary(
 
 cc_test(
     name = "cuda_model_test",
-    srcs = ["cuda_model_test.cc"],
+    srcs = [
+        "cuda_decode_test.cc",
+        "cuda_faults_test.cc",
+        "cuda_model_test.cc",
+    ],
     tags = ["no_asan"],
     deps = [
         ":named_backend",
         ":simulated_cluster",
+        "//cache/tiers:expert_cache",
+        "//kernels/cpu:backend",
         "//kernels/cuda:emulated_backend",
+        "//kernels/testing:test_device",
+        "//worker",
+        "//worker/check",
         "//worker/testing:solo_runner",
         "//worker/testing:tiny_model",
+        "//worker/transport:in_process",
         "@conda//:gtest",
     ],
 )

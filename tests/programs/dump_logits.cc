@@ -15,6 +15,7 @@
 ABSL_FLAG(std::vector<std::string>, tokens, {}, "Ids, with commas between");
 ABSL_FLAG(std::vector<std::string>, source, {}, "The same for an encoder");
 ABSL_FLAG(int, prefill, 1, "How many run together; the rest run one by one");
+ABSL_FLAG(int, expert_slots, 64, "A GPU fills them first");
 ABSL_FLAG(std::string, backend, "cpu", "See named_backend.h");
 ABSL_FLAG(std::string, output, "", "The file to write");
 ABSL_FLAG(std::string, intermediates, "",
@@ -49,9 +50,11 @@ absl::Status Dump(const std::string& model) {
                          {.max_seq_length = longest,
                           .max_batch_tokens = std::max(prefill, source_length),
                           .kv_pages = SoloRunner::PagesEach(spec, longest),
-                          .expert_slots = 64,
-                          .reader_threads = 2},
+                          .expert_slots = absl::GetFlag(FLAGS_expert_slots),
+                          .reader_threads = 2,
+                          .host_slots = 4},
                          NamedBackend(absl::GetFlag(FLAGS_backend))));
+  runner.FillDevice();
 
   std::ofstream intermediates(absl::GetFlag(FLAGS_intermediates),
                               std::ios::binary);

@@ -107,7 +107,8 @@ class Benchmark {
   // pause. It includes the host's time to launch them, where that is longer.
   void Time(const std::string& name, const Work& work, int runs) {
     using Clock = std::chrono::steady_clock;
-    work.queue();  // Tunes it.
+    work.queue();
+    bench_.Tune();
     std::vector<double> times;
     while (std::ssize(times) < scale_.timings) {
       CHECK_EQ(stream_.Synchronize(), absl::OkStatus());

@@ -4,6 +4,7 @@ cc_library(
     name = "layers",
     srcs = [
         "capacity.cc",
+        "device_routing.cc",
         "dispatch.cc",
         "ffn.cc",
         "forward.cc",
@@ -17,6 +18,7 @@ cc_library(
     ],
     hdrs = [
         "capacity.h",
+        "device_routing.h",
         "dispatch.h",
         "ffn.h",
         "forward.h",

@@ -35,15 +35,38 @@ Ffn::Ffn(const LayerOps& ops, ExpertCache& cache)
   }
 }
 
+bool Ffn::Start(int decode_rows) {
+  device_rows_ = routing_ != nullptr && decode_rows <= routing_->most_rows()
+                     ? decode_rows
+                     : 0;
+  unheard_ = device_rows_ > 0 && routing_->complete();
+  return device_rows_ > 0;
+}
+
+absl::Status Ffn::Finish(const StepContext& context) {
+  if (!unheard_) return absl::OkStatus();
+  return routing_->Review(device_rows_, [&](int layer,
+                                            std::span<const int32_t> ids) {
+    if (context.trace != nullptr) context.trace->Add(layer, ids);
+    dispatch_.Plan(
+        {ids.data(), device_rows_, static_cast<int>(ids.size()) / device_rows_},
+        {&device_rows_, 1}, context.placement.owners[layer], context.rank);
+    NoteDemands(layer);
+    return static_cast<int>(demands_.size());
+  });
+}
+
 absl::Status Ffn::Run(int rows, bool goes_on, const SequenceBatch& sequences,
                       std::span<const int32_t> rank_rows,
                       const StepContext& context) {
-  if (rows > 0) ops_.NormResidual("FFN", spec().norm, rows);
   if (spec().experts.empty()) {
+    if (rows > 0) ops_.NormResidual("FFN", spec().norm, rows);
     RunShared(rows);
   } else {
     lookahead_.Queue(goes_on ? rows : 0);
-    ABSL_RETURN_IF_ERROR(RunRouted(rows, sequences, rank_rows, context));
+    ABSL_RETURN_IF_ERROR(device_rows_ > 0
+                             ? RunOnDevice(rows, rank_rows, context)
+                             : RunRouted(rows, sequences, rank_rows, context));
   }
   if (spec().shared && rows > 0) {
     stream_.AddScaled(buffers_.attended.As(rows, ops_.model.hidden),
@@ -87,28 +110,54 @@ absl::Status Ffn::RunRouted(int rows, const SequenceBatch& sequences,
     ABSL_RETURN_IF_ERROR(SkipOverflow(sequences, own_ids));
   }
   ABSL_RETURN_IF_ERROR(ShareIds(ids, own_ids, rank_rows, context));
-  if (!std::ranges::all_of(host_ids_, [&](int32_t id) {
-        return id >= kNoExpert && id < std::ssize(spec().experts);
-      })) {
-    return absl::DataLossError("another rank sent an expert id out of range");
-  }
-
-  if (context.trace != nullptr) context.trace->Add(ops_.layer, host_ids_);
-  dispatch_.Plan({host_ids_.data(), ids.rows, ids.cols}, rank_rows,
-                 context.placement.owners[ops_.layer], context.rank);
-  RequestExperts();  // First, so that loads overlap the exchange.
-  lookahead_.Deliver();
+  // First, so that loads overlap the exchange.
+  ABSL_RETURN_IF_ERROR(RequestExperts(rank_rows, context));
   PackRows();
   ABSL_RETURN_IF_ERROR(Exchange(context, [&] { RunShared(rows); }));
   ABSL_RETURN_IF_ERROR(RunExperts(context));
   ABSL_RETURN_IF_ERROR(TradeParts(context));
-  if (rows > 0) {
-    stream_.Combine(buffers_.parts,
-                    dispatch_.own_parts().first(int64_t{rows} * ids.cols),
-                    buffers_.expert_weights.As(rows, ids.cols),
-                    ops_.model.residual_scale, buffers_.residual.Rows(0, rows));
-  }
+  if (rows > 0) CombineParts(rows);
   return absl::OkStatus();
+}
+
+absl::Status Ffn::RunOnDevice(int rows, std::span<const int32_t> rank_rows,
+                              const StepContext& context) {
+  const Tensor<int32_t> ids = routing_->Choices(ops_.layer, rows);
+  const auto run_resident = [&](const std::optional<WeightedSum>& sum) {
+    stream_.RunChosenExperts(spec().activation, buffers_.normed.Rows(0, rows),
+                             routing_->Bank(ops_.layer), ids, buffers_.parts,
+                             sum);
+    RunShared(rows);
+  };
+  Route(rows, ids);
+  if (unheard_) {
+    run_resident(WeightedSum{buffers_.expert_weights.As(rows, ids.cols),
+                             ops_.model.residual_scale,
+                             buffers_.residual.Rows(0, rows)});
+    return absl::OkStatus();
+  }
+
+  host_ids_.resize(ids.size());
+  stream_.Download(ids.data, std::as_writable_bytes(std::span(host_ids_)));
+  const std::shared_ptr<Event> routed = stream_.Record();
+  run_resident(std::nullopt);
+  stream_.ExpectRepeats(false);  // The misses are others each time.
+  cache_.AwaitCopies();
+  routed->Synchronize();
+  // A lone rank's dispatch puts each part just where the device does.
+  ABSL_RETURN_IF_ERROR(RequestExperts(rank_rows, context));
+  ABSL_RETURN_IF_ERROR(RunExperts(context));
+  stream_.ExpectRepeats(true);
+  CombineParts(rows);
+  return absl::OkStatus();
+}
+
+void Ffn::CombineParts(int rows) {
+  const Tensor<float> weights =
+      buffers_.expert_weights.As(rows, spec().experts_per_token);
+  stream_.Combine(buffers_.parts, dispatch_.own_parts().first(weights.size()),
+                  weights, ops_.model.residual_scale,
+                  buffers_.residual.Rows(0, rows));
 }
 
 std::vector<std::vector<int32_t>> Ffn::TakeExpertRows() {
@@ -125,16 +174,15 @@ void Ffn::Route(int rows, Tensor<int32_t> ids) {
   if (rows < ids.rows) fill(ids.Rows(rows, ids.rows - rows), kNoExpert);
   if (rows == 0) return;
 
-  const Tensor<float> shares = buffers_.expert_weights.As(rows, ids.cols);
   if (spec().router) {
-    const Tensor<float> logits = ops_.Apply(
-        *spec().router, buffers_.normed.Rows(0, rows), buffers_.router_logits);
-    stream_.Route(spec().routing, ops_.weights.table(spec().choice_bias),
-                  logits, ids.Rows(0, rows), shares);
+    ops_.Route(spec(), buffers_.normed.Rows(0, rows), ids.Rows(0, rows));
+    ops_.ObserveStart("FFN", rows);
   } else {
+    ops_.NormResidual("FFN", spec().norm, rows);
     fill(ids.Rows(0, rows), 0);
     ones_.assign(rows, 1.0f);
-    stream_.Upload(std::as_bytes(std::span(ones_)), shares.data);
+    stream_.Upload(std::as_bytes(std::span(ones_)),
+                   buffers_.expert_weights.data);
   }
 }
 
@@ -183,8 +231,26 @@ absl::Status Ffn::ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
   return stream_.Synchronize();
 }
 
-void Ffn::RequestExperts() {
+absl::Status Ffn::RequestExperts(std::span<const int32_t> rank_rows,
+                                 const StepContext& context) {
+  if (!std::ranges::all_of(host_ids_, [&](int32_t id) {
+        return id >= kNoExpert && id < std::ssize(spec().experts);
+      })) {
+    return absl::DataLossError("another rank sent an expert id out of range");
+  }
   const int layer = ops_.layer;
+  const int chosen = spec().experts_per_token;
+  if (context.trace != nullptr) context.trace->Add(layer, host_ids_);
+  dispatch_.Plan(
+      {host_ids_.data(), static_cast<int>(host_ids_.size()) / chosen, chosen},
+      rank_rows, context.placement.owners[layer], context.rank);
+  NoteDemands(layer);
+  cache_.Request(layer, demands_);
+  lookahead_.Deliver();
+  return absl::OkStatus();
+}
+
+void Ffn::NoteDemands(int layer) {
   demands_.clear();
   for (int expert = 0; expert < std::ssize(expert_rows_[layer]); ++expert) {
     const auto rows =
@@ -192,7 +258,6 @@ void Ffn::RequestExperts() {
     if (rows > 0) demands_.push_back({expert, rows});
     expert_rows_[layer][expert] += rows;
   }
-  cache_.Request(layer, demands_);
 }
 
 void Ffn::PackRows() {
@@ -227,7 +292,7 @@ absl::Status Ffn::RunExperts(const StepContext& context) {
     return stream_.Record();
   };
   if (split_ == nullptr) return cache_.Run(run_wave);
-  return split_->Run(spec(), buffers_.normed, buffers_.parts, group_of,
+  return split_->Run(ops_.layer, buffers_.normed, buffers_.parts, group_of,
                      run_wave);
 }
 

@@ -10,6 +10,7 @@
 #include "cache/tiers/expert_cache.h"
 #include "kernels/backend.h"
 #include "model/spec/model_spec.h"
+#include "worker/layers/device_routing.h"
 #include "worker/layers/dispatch.h"
 #include "worker/layers/layer_ops.h"
 #include "worker/layers/lookahead.h"
@@ -28,6 +29,13 @@ class Ffn {
   // The arguments outlive it.
   Ffn(const LayerOps& ops, ExpertCache& cache);
 
+  // Call it before the layers of the encoder or the decoder. `decode_rows` is
+  // their rows if this is the only rank and they all need logits, or else 0.
+  // Returns whether the device will route them, so that its work will recur.
+  bool Start(int decode_rows);
+  // Call it once the step's last op has been queued.
+  absl::Status Finish(const StepContext& context);
+
   // Adds the FFN of `ops.layer` to the first `rows` rows of the residual. Those
   // may be fewer than `rank_rows` has for this rank. In an encoder they are
   // all, and `sequences` tells their source texts apart. `goes_on` says
@@ -36,8 +44,11 @@ class Ffn {
                    std::span<const int32_t> rank_rows,
                    const StepContext& context);
 
-  // Has `split`, which outlives it, run the cache's experts.
-  void set_split(SplitMisses* split) { split_ = split; }
+  // For a device that has its own memory. Each outlives it, or is null.
+  void UseDevice(DeviceRouting* routing, SplitMisses* split) {
+    routing_ = routing;
+    split_ = split;
+  }
 
   // The rows that each expert has run since the last call, as [layer][expert].
   std::vector<std::vector<int32_t>> TakeExpertRows();
@@ -49,9 +60,12 @@ class Ffn {
   absl::Status RunRouted(int rows, const SequenceBatch& sequences,
                          std::span<const int32_t> rank_rows,
                          const StepContext& context);
+  // The same, where the device starts on the experts that it has at once.
+  absl::Status RunOnDevice(int rows, std::span<const int32_t> rank_rows,
+                           const StepContext& context);
   // Leaves its result in `Activations::attended`.
   void RunShared(int rows);
-  // Fills `ids` and the expert weights for this rank.
+  // Norms this rank's rows, and fills their `ids` and expert weights.
   void Route(int rows, Tensor<int32_t> ids);
   // Corrects them both for the experts' capacity.
   absl::Status SkipOverflow(const SequenceBatch& sequences,
@@ -60,7 +74,12 @@ class Ffn {
   absl::Status ShareIds(Tensor<int32_t> ids, Tensor<int32_t> own_ids,
                         std::span<const int32_t> rank_rows,
                         const StepContext& context);
-  void RequestExperts();
+  // Plans the dispatch of `host_ids_`, and asks the cache for the experts.
+  absl::Status RequestExperts(std::span<const int32_t> rank_rows,
+                              const StepContext& context);
+  // Makes `demands_` of the dispatch, and counts them.
+  void NoteDemands(int layer);
+  void CombineParts(int rows);
   void PackRows();
   absl::Status RunExperts(const StepContext& context);
   absl::Status TradeParts(const StepContext& context);
@@ -73,7 +92,11 @@ class Ffn {
   ExpertCache& cache_;
   Stream& stream_;
   Lookahead lookahead_;
+  DeviceRouting* routing_ = nullptr;
   SplitMisses* split_ = nullptr;
+  int device_rows_ = 0;  // Those of the step, if the device routes it.
+  bool unheard_ =
+      false;  // Whether the host learns its choices only at its end.
   std::vector<std::vector<int32_t>> expert_rows_;
 
   // Kept only for their capacity.

@@ -17,15 +17,23 @@ absl::StatusOr<std::vector<SampledToken>> Forward::Run(
     ABSL_RETURN_IF_ERROR(Encode(plan, context));
   }
   batch_.FormForDecoder(plan, mixers_.groups());
+  const auto logit_rows = static_cast<int>(batch_.logit_rows.size());
+  const bool decodes_alone =
+      plan.rank_rows.size() == 1 && logit_rows == batch_.rows();
+  ops_.stream.ExpectRepeats(ffn_.Start(decodes_alone ? logit_rows : 0));
   ABSL_RETURN_IF_ERROR(RunLayers(ops_.model.encoder_layers(),
                                  static_cast<int>(ops_.model.layers.size()),
                                  plan.rank_rows, context));
-  return head_.Run(plan, static_cast<int>(batch_.logit_rows.size()), context);
+  ABSL_ASSIGN_OR_RETURN(std::vector<SampledToken> samples,
+                        head_.Run(plan, logit_rows, context));
+  ABSL_RETURN_IF_ERROR(ffn_.Finish(context));
+  return samples;
 }
 
 absl::Status Forward::Encode(const StepPlan& plan, const StepContext& context) {
   const EncoderSpec& encoder = *ops_.model.encoder;
   batch_.FormForEncoder(plan);
+  ffn_.Start(0);
   ABSL_RETURN_IF_ERROR(
       RunLayers(0, encoder.layers, plan.rank_source_rows, context));
   if (batch_.rows() == 0) return absl::OkStatus();
@@ -42,7 +50,7 @@ absl::Status Forward::RunLayers(int first, int end,
                                 std::span<const int32_t> rank_rows,
                                 const StepContext& context) {
   const ModelSpec& model = ops_.model;
-  Activations& buffers = ops_.buffers;
+  const Activations& buffers = ops_.buffers;
   int rows = batch_.rows();
   if (rows > 0) {
     const Tensor<float> embedded = buffers.residual.Rows(0, rows);
@@ -63,8 +71,11 @@ absl::Status Forward::RunLayers(int first, int end,
       if (rows > 0) {
         ops_.stream.GatherRows(buffers.residual, batch_.logit_rows,
                                buffers.normed.Rows(0, rows));
+        // Swapping the buffers would spoil the graphs of later steps.
+        ops_.stream.CopyColumns(buffers.normed.Rows(0, rows), 0,
+                                buffers.residual.Rows(0, rows), 0,
+                                model.hidden);
       }
-      std::swap(buffers.residual, buffers.normed);
     }
     const bool goes_on = ops_.layer + 1 < end && !drops_rows(ops_.layer + 1);
     ABSL_RETURN_IF_ERROR(

@@ -26,14 +26,48 @@ void LayerOps::Norm(const NormSpec& norm, Tensor<const float> x,
 
 Tensor<float> LayerOps::NormResidual(std::string_view name,
                                      const NormSpec& norm, int rows) const {
-  const Tensor<float> residual = buffers.residual.Rows(0, rows);
   const Tensor<float> normed = buffers.normed.Rows(0, rows);
-  Norm(norm, residual, normed);
-  if (observer) {
-    Observe(absl::StrCat(name, " input"), residual);
-    Observe(absl::StrCat(name, " norm"), normed);
-  }
+  Norm(norm, buffers.residual.Rows(0, rows), normed);
+  ObserveStart(name, rows);
   return normed;
+}
+
+void LayerOps::ProjectResidual(std::string_view name, const NormSpec& norm,
+                               std::span<const Projection> projections) const {
+  const int rows = projections[0].out.rows;
+  const std::optional<RmsWeights> rms = AsRms(norm);
+  if (!rms) return stream.MatMul(NormResidual(name, norm, rows), projections);
+  stream.NormMatMul(buffers.residual.Rows(0, rows), *rms,
+                    buffers.normed.Rows(0, rows), projections);
+  ObserveStart(name, rows);
+}
+
+void LayerOps::Route(const FfnSpec& ffn, Tensor<float> normed,
+                     Tensor<int32_t> ids) const {
+  const Tensor<float> residual = buffers.residual.Rows(0, ids.rows);
+  const Projection router =
+      Project(*ffn.router, ids.rows, buffers.router_logits);
+  const ExpertChoice choice = {ffn.routing, weights.table(ffn.choice_bias), ids,
+                               buffers.expert_weights.As(ids.rows, ids.cols)};
+  if (const std::optional<RmsWeights> rms = AsRms(ffn.norm)) {
+    return stream.NormRoute(residual, *rms, normed, router, choice);
+  }
+  Norm(ffn.norm, residual, normed);
+  stream.MatMul(normed, {&router, 1});
+  stream.Route(choice.rule, choice.choice_bias, router.out, ids,
+               choice.weights);
+}
+
+void LayerOps::ObserveStart(std::string_view name, int rows) const {
+  if (!observer) return;
+  Observe(absl::StrCat(name, " input"), buffers.residual.Rows(0, rows));
+  Observe(absl::StrCat(name, " norm"), buffers.normed.Rows(0, rows));
+}
+
+std::optional<RmsWeights> LayerOps::AsRms(const NormSpec& norm) const {
+  if (norm.bias) return std::nullopt;
+  return RmsWeights{weights.table(norm.weight),
+                    norm.epsilon.value_or(model.norm_epsilon)};
 }
 
 Projection LayerOps::Project(const LinearSpec& linear, int rows,
@@ -51,8 +85,8 @@ Tensor<float> LayerOps::Apply(const LinearSpec& linear, Tensor<const float> x,
 
 void LayerOps::AddToResidual(const LinearSpec& output,
                              Tensor<const float> x) const {
-  stream.AddScaled(Apply(output, x, buffers.normed), model.residual_scale,
-                   buffers.residual.Rows(0, x.rows));
+  stream.MatMulAdd(x, Project(output, x.rows, buffers.normed),
+                   model.residual_scale, buffers.residual.Rows(0, x.rows));
 }
 
 }  // namespace amoeba

@@ -2,6 +2,8 @@
 #define AMOEBA_WORKER_LAYERS_LAYER_OPS_H_
 
 #include <functional>
+#include <optional>
+#include <span>
 #include <string_view>
 
 #include "kernels/backend.h"
@@ -27,6 +29,17 @@ struct LayerOps {
   // Starts the sublayer `name` on the first `rows` rows of the residual.
   Tensor<float> NormResidual(std::string_view name, const NormSpec& norm,
                              int rows) const;
+  // The same, and then applies `projections` to the result.
+  void ProjectResidual(std::string_view name, const NormSpec& norm,
+                       std::span<const Projection> projections) const;
+  // Norms the residual's first rows into `normed`, and routes those. The
+  // experts' weights go to their buffer.
+  void Route(const FfnSpec& ffn, Tensor<float> normed,
+             Tensor<int32_t> ids) const;
+  // Shows the observer what `NormResidual` would.
+  void ObserveStart(std::string_view name, int rows) const;
+  // Unset for a layer norm.
+  std::optional<RmsWeights> AsRms(const NormSpec& norm) const;
 
   // Its output is the start of `buffer`, with `rows` rows.
   Projection Project(const LinearSpec& linear, int rows,
@@ -38,7 +51,7 @@ struct LayerOps {
 
   const ModelSpec& model;
   const DenseWeights& weights;
-  Activations& buffers;
+  const Activations& buffers;
   Stream& stream;
   Observer observer;  // May be empty.
   int layer = -1;     // The one that is running.

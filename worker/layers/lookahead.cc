@@ -18,10 +18,7 @@ void Lookahead::Queue(int rows) {
   const Tensor<float> normed = buffers.attended.As(rows, ops_.model.hidden);
   const Tensor<int32_t> ids =
       buffers.expert_ids.As(rows, ffn.experts_per_token);
-  ops_.Norm(ffn.norm, buffers.residual.Rows(0, rows), normed);
-  ops_.stream.Route(ffn.routing, ops_.weights.table(ffn.choice_bias),
-                    ops_.Apply(*ffn.router, normed, buffers.router_logits), ids,
-                    buffers.expert_weights.As(rows, ids.cols));
+  ops_.Route(ffn, normed, ids);
   ops_.stream.Download(ids.data, std::as_writable_bytes(std::span(choices_)));
 }
 
@@ -33,6 +30,8 @@ void Lookahead::Deliver() {
   // A row's earlier choices are surer, so they count for more.
   const int chosen = ffn.experts_per_token;
   for (int i = 0; const int32_t expert : choices_) {
+    // A device that has failed may have sent anything.
+    if (expert < 0 || expert >= std::ssize(votes_)) return;
     votes_[expert] += ExpertVotes::kFirstChoice -
                       i++ % chosen * ExpertVotes::kFirstChoice / chosen;
   }

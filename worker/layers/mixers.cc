@@ -47,14 +47,23 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
                        queries.WithCols(head_dim), 0, head_dim);
   };
 
-  stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
-                std::array{raw, keys, values});
+  ops_.ProjectResidual("attention", spec.norm, std::array{raw, keys, values});
   if (spec.gated) take_half(0);
-  if (spec.query_norm) ops_.Norm(*spec.query_norm, queries, queries);
-  if (spec.key_norm) ops_.Norm(*spec.key_norm, keys.out, keys.out);
-  positions_.Rotate(spec.rope, head_dim, 0, queries, keys.out);
-  stream.StoreKv(keys.out, values.out, sequences,
-                 Pages(spec.kv_heads, head_dim));
+  // Leaves a norm to the fused op if that can do it.
+  const auto head_norm = [&](const std::optional<NormSpec>& norm,
+                             Tensor<float> x) -> RmsWeights {
+    if (!norm) return {};
+    const std::optional<RmsWeights> rms = ops_.AsRms(*norm);
+    if (rms && norm->weight.shape.cols == head_dim) return *rms;
+    ops_.Norm(*norm, x, x);
+    return {};
+  };
+  stream.TransformAndStore({head_norm(spec.query_norm, queries),
+                            head_norm(spec.key_norm, keys.out),
+                            {head_dim, 0, spec.rope.adjacent_pairs},
+                            positions_.Turns(spec.rope, rows)},
+                           queries, keys.out, values.out, sequences,
+                           Pages(spec.kv_heads, head_dim));
   const Tensor<float> attended = Attend(spec, sequences, rows);
   if (spec.gated) {
     take_half(1);
@@ -76,8 +85,8 @@ void Mixers::Mix(const LatentAttentionSpec& spec, const StepBatch& batch) {
   const Projection first =
       spec.query_down ? ops_.Project(*spec.query_down, rows, buffers.attended)
                       : ops_.Project(spec.query, rows, buffers.wide);
-  stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
-                std::array{first, latent, rope_key});
+  ops_.ProjectResidual("attention", spec.norm,
+                       std::array{first, latent, rope_key});
   Tensor<float> raw = first.out;
   if (spec.query_down) {
     ops_.Norm(*spec.query_norm, raw, raw);
@@ -94,7 +103,11 @@ void Mixers::Mix(const LatentAttentionSpec& spec, const StepBatch& batch) {
   stream.MatMulHeads(raw, Matrices(spec.key_heads), queries);
   stream.CopyColumns(raw.WithCols(plain + rotated), plain,
                      queries.WithCols(keys.cols), latent_dim, rotated);
-  positions_.Rotate(spec.rope, keys.cols, latent_dim, queries, keys);
+  if (const Tensor<const float> turns = positions_.Turns(spec.rope, rows);
+      turns.cols > 0) {
+    stream.Rope({keys.cols, latent_dim, spec.rope.adjacent_pairs}, turns,
+                queries, keys);
+  }
 
   const KvPages kv = Pages(1, keys.cols, latent_dim);
   const Tensor<float> attended =
@@ -118,8 +131,8 @@ void Mixers::Mix(const DeltaNetSpec& spec, const StepBatch& batch) {
   const Tensor<float> mixed = buffers.queries.As(rows, raw.out.cols);
   const Tensor<float> out = buffers.attended.As(rows, gates.out.cols);
 
-  stream.MatMul(ops_.NormResidual("attention", spec.norm, rows),
-                std::array{raw, gates, strengths, steps});
+  ops_.ProjectResidual("attention", spec.norm,
+                       std::array{raw, gates, strengths, steps});
   for (const StepBatch::Round& round : batch.rounds) {
     stream.Convolve(raw.out,
                     {ops_.weights.table(spec.convolution), mixed.cols,

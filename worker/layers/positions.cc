@@ -60,12 +60,10 @@ void Positions::AddSinusoids(Tensor<float> x) {
   ops_.stream.AddScaled(waves, 1, x);
 }
 
-void Positions::Rotate(const RopeSpec& rope, int head_dim, int offset,
-                       Tensor<float> queries, Tensor<float> keys) {
+Tensor<const float> Positions::Turns(const RopeSpec& rope, int rows) {
   const int pairs = static_cast<int>(rope.frequencies.size());
-  if (pairs == 0) return;
-  const Tensor<float> turns = ops_.buffers.turns.As(queries.rows, 2 * pairs);
-  if (uploaded_ == nullptr || *uploaded_ != rope) {
+  const Tensor<float> turns = ops_.buffers.turns.As(rows, 2 * pairs);
+  if (pairs > 0 && (uploaded_ == nullptr || *uploaded_ != rope)) {
     Upload(turns, [&](int position, float* row) {
       for (int i = 0; i < pairs; ++i) {
         const double angle = Angle(position, Frequency(rope, i, position));
@@ -75,8 +73,7 @@ void Positions::Rotate(const RopeSpec& rope, int head_dim, int offset,
     });
     uploaded_ = &rope;
   }
-  ops_.stream.Rope({head_dim, offset, rope.adjacent_pairs}, turns, queries,
-                   keys);
+  return turns;
 }
 
 }  // namespace amoeba

@@ -20,9 +20,9 @@ class Positions {
   // Adds the model's sinusoids, if it has any, to the embeddings `x`.
   void AddSinusoids(Tensor<float> x);
 
-  // Rotates the values from `offset` of each head.
-  void Rotate(const RopeSpec& rope, int head_dim, int offset,
-              Tensor<float> queries, Tensor<float> keys);
+  // The `turns` of `Stream::Rope` for the batch's `rows` rows, which last until
+  // another rope is asked for. A rope that rotates nothing has no columns.
+  Tensor<const float> Turns(const RopeSpec& rope, int rows);
 
  private:
   // Fills each row of `to` by `fill(position, row)`.

@@ -32,6 +32,14 @@ int64_t BiasFloats(const ModelSpec& spec) {
   return int64_t{kRows} * (2 * WidestExpert(spec) + spec.hidden);
 }
 
+bool TakesAll(const Backend& cpu, const FfnSpec& ffn) {
+  return !ffn.experts.empty() &&
+         std::ranges::all_of(ffn.experts, [&](const ExpertSpec& it) {
+           return (!it.has_gate() || cpu.takes(it.gate.shape.type)) &&
+                  cpu.takes(it.up.shape.type) && cpu.takes(it.down.shape.type);
+         });
+}
+
 // In bytes a second. Overwrites `bytes` bytes at `to`.
 absl::StatusOr<double> MeasureLink(Backend& device, Stream& stream,
                                    std::byte* to, int64_t bytes) {
@@ -53,6 +61,12 @@ absl::StatusOr<double> MeasureLink(Backend& device, Stream& stream,
 
 }  // namespace
 
+bool SplitMisses::HasWork(const ModelSpec& spec, const Backend& cpu) {
+  return std::ranges::any_of(spec.layers, [&](const LayerSpec& layer) {
+    return TakesAll(cpu, layer.ffn);
+  });
+}
+
 int64_t SplitMisses::DeviceBytes(const ModelSpec& spec) {
   return Tensor<float>{nullptr, kRows, spec.hidden}.bytes();
 }
@@ -71,17 +85,19 @@ absl::StatusOr<std::unique_ptr<SplitMisses>> SplitMisses::Create(
   ABSL_ASSIGN_OR_RETURN(
       const double link_rate,
       MeasureLink(device, stream, gathered.get(), DeviceBytes(spec)));
-  return absl::WrapUnique(new SplitMisses(spec, cache, stream,
+  return absl::WrapUnique(new SplitMisses(spec, cache, stream, cpu,
                                           std::move(cpu_stream),
                                           std::move(gathered), link_rate));
 }
 
 SplitMisses::SplitMisses(const ModelSpec& spec, DeviceCache& cache,
-                         Stream& stream, std::unique_ptr<Stream> cpu,
-                         Buffer gathered, double link_rate)
-    : cache_(cache),
+                         Stream& stream, const Backend& cpu,
+                         std::unique_ptr<Stream> cpu_stream, Buffer gathered,
+                         double link_rate)
+    : spec_(spec),
+      cache_(cache),
       stream_(stream),
-      cpu_(std::move(cpu)),
+      cpu_(std::move(cpu_stream)),
       balance_(link_rate),
       gathered_(std::move(gathered)),
       inputs_(int64_t{kRows} * spec.hidden),
@@ -89,13 +105,17 @@ SplitMisses::SplitMisses(const ModelSpec& spec, DeviceCache& cache,
       biases_(BiasFloats(spec)),
       all_rows_(kRows) {
   std::iota(all_rows_.begin(), all_rows_.end(), 0);
+  for (const LayerSpec& layer : spec.layers)
+    splits_.push_back(TakesAll(cpu, layer.ffn));
 }
 
-absl::Status SplitMisses::Run(const FfnSpec& ffn, Tensor<const float> x,
+absl::Status SplitMisses::Run(int layer, Tensor<const float> x,
                               Tensor<float> out, GroupOf group_of,
                               ExpertCache::WaveRunner run_wave) {
   // While the device has room, a copy also spares the expert's later misses.
-  if (cache_.misses().empty() || !cache_.full()) return cache_.Run(run_wave);
+  if (!splits_[layer] || cache_.misses().empty() || !cache_.full())
+    return cache_.Run(run_wave);
+  const FfnSpec& ffn = spec_.layers[layer].ffn;
   const std::span<const int32_t> chosen =
       balance_.Choose(cache_.misses(), SlotLayout(ffn.experts[0]).bytes);
   if (chosen.empty()) return cache_.Run(run_wave);

@@ -17,9 +17,13 @@ namespace amoeba {
 
 // Runs a share of the experts that a device lacks on the CPU, straight from the
 // host's slots, while the rest are copied and run. Which go where depends on
-// the cache and on timings, so this gives up same bits. Not thread-safe.
+// the cache and on timings, so same bits hold only where the two compute alike.
+// Not thread-safe.
 class SplitMisses {
  public:
+  // Whether `cpu` takes the experts of some layer.
+  static bool HasWork(const ModelSpec& spec, const Backend& cpu);
+
   // What `Create` allocates.
   static int64_t DeviceBytes(const ModelSpec& spec);
   static int64_t HostBytes(const ModelSpec& spec, const Backend& cpu);
@@ -35,18 +39,21 @@ class SplitMisses {
 
   // In place of `ExpertCache::Run`, for a `run_wave` that takes its rows from
   // `x` to `out`. After an error, work may still be queued.
-  absl::Status Run(const FfnSpec& ffn, Tensor<const float> x, Tensor<float> out,
+  absl::Status Run(int layer, Tensor<const float> x, Tensor<float> out,
                    GroupOf group_of, ExpertCache::WaveRunner run_wave);
 
  private:
   SplitMisses(const ModelSpec& spec, DeviceCache& cache, Stream& stream,
-              std::unique_ptr<Stream> cpu, Buffer gathered, double link_rate);
+              const Backend& cpu, std::unique_ptr<Stream> cpu_stream,
+              Buffer gathered, double link_rate);
 
   // Queues the download of the rows and biases of `experts`, and fills
   // `groups_`.
   void Fetch(const FfnSpec& ffn, std::span<const int32_t> experts,
              Tensor<const float> x, GroupOf group_of);
 
+  const ModelSpec& spec_;
+  std::vector<bool> splits_;  // By layer.
   DeviceCache& cache_;
   Stream& stream_;
   const std::unique_ptr<Stream> cpu_;

@@ -23,7 +23,7 @@ cc_library(
     srcs = ["tiny_model.cc"],
     hdrs = ["tiny_model.h"],
     deps = [
-        "//kernels/testing:random_weights",
+        "//kernels:random_weights",
         "//model/spec:model_spec",
         "@conda//:glog",
     ],

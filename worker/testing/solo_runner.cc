@@ -30,13 +30,6 @@ absl::StatusOr<SoloRunner> SoloRunner::Create(const ModelSpec& spec,
 
 absl::StatusOr<SoloRunner::Logits> SoloRunner::Run(
     std::vector<SequenceChunk> chunks, const Observer& observer) {
-  StepPlan plan = {.rank_rows = {0}, .chunks = std::move(chunks)};
-  for (const SequenceChunk& chunk : plan.chunks) {
-    plan.rank_rows[0] += static_cast<int32_t>(chunk.tokens.size());
-    if (chunk.source.empty()) continue;
-    plan.rank_source_rows.resize(1);
-    plan.rank_source_rows[0] += chunk.source_length;
-  }
   Logits all;
   runner_->forward().set_observer([&](int layer, std::string_view name,
                                       Tensor<const float> values,
@@ -47,10 +40,23 @@ absl::StatusOr<SoloRunner::Logits> SoloRunner::Run(
       for (float& logit : all.back()) logit *= spec_->logit_scale;
     }
   });
-  const auto go_on = [] { return absl::OkStatus(); };
-  ABSL_RETURN_IF_ERROR(
-      runner_->Run(plan, {0, placement_, nullptr, go_on}).status());
+  const absl::Status status = Sample(std::move(chunks)).status();
+  runner_->forward().set_observer({});
+  ABSL_RETURN_IF_ERROR(status);
   return all;
+}
+
+absl::StatusOr<std::vector<SampledToken>> SoloRunner::Sample(
+    std::vector<SequenceChunk> chunks) {
+  StepPlan plan = {.rank_rows = {0}, .chunks = std::move(chunks)};
+  for (const SequenceChunk& chunk : plan.chunks) {
+    plan.rank_rows[0] += static_cast<int32_t>(chunk.tokens.size());
+    if (chunk.source.empty()) continue;
+    plan.rank_source_rows.resize(1);
+    plan.rank_source_rows[0] += chunk.source_length;
+  }
+  const auto go_on = [] { return absl::OkStatus(); };
+  return runner_->Run(plan, {0, placement_, nullptr, go_on});
 }
 
 int SoloRunner::PagesEach(const ModelSpec& spec, int max_seq_length) {

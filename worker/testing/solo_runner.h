@@ -35,6 +35,14 @@ class SoloRunner {
   absl::StatusOr<Logits> Run(std::vector<SequenceChunk> chunks,
                              const Observer& observer = {});
 
+  // The same as a server runs it, with nothing observed.
+  absl::StatusOr<std::vector<SampledToken>> Sample(
+      std::vector<SequenceChunk> chunks);
+
+  void FillDevice() {
+    runner_->cache().FillDevice([] { return true; });
+  }
+
   CacheStats stats() const { return runner_->cache().stats(); }
 
  private:

@@ -9,7 +9,7 @@
 #include <random>
 #include <string>
 
-#include "kernels/testing/random_weights.h"
+#include "kernels/random_weights.h"
 
 namespace amoeba {
 namespace {
@@ -98,7 +98,9 @@ class Parts {
   FfnSpec Ffn(bool dense) {
     FfnSpec ffn = {.norm = Norm(hidden_)};
     if (!dense) {
-      ffn.router = LinearSpec{Matrix(options_.experts)};
+      ffn.router =
+          LinearSpec{options_.uniform ? Table(options_.experts, hidden_)
+                                      : Matrix(options_.experts)};
       ffn.experts_per_token = options_.experts_per_token;
     }
     for (int i = 0; i < (dense ? 1 : options_.experts); ++i) {
@@ -108,7 +110,7 @@ class Parts {
   }
 
   LayerSpec Layer(int index) {
-    const bool second = index == 1;
+    const bool second = index == 1 && !options_.uniform;
     LayerSpec layer = {.ffn = Ffn(second)};
     AttentionSpec attention = Attention();
     switch (options_.kind) {

@@ -29,6 +29,8 @@ class TinyModel {
     int vocab_size = 100;
     int max_positions = 256;
     KvType kv_type = KvType::kF16;
+    // Every layer is as in Qwen3-MoE's files: routed by F32, with no window.
+    bool uniform = false;
   };
 
   TinyModel() : TinyModel(Options{}) {}

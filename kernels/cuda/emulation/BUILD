@@ -32,7 +32,7 @@ cc_library(
     hdrs = ["emulated_gpu.h"],
     deps = [
         ":intrinsics",
-        "//kernels/cuda:gpu",
+        "//kernels/cuda/runtime:gpu",
     ],
 )
 
@@ -44,7 +44,7 @@ cc_test(
     tags = ["no_asan"],
     deps = [
         ":emulation",
-        "//kernels/cuda:launcher",
+        "//kernels/cuda/runtime:launcher",
         "@conda//:gtest",
     ],
 )

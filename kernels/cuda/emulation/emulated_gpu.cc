@@ -17,7 +17,7 @@
 #include "base/round.h"
 #include "kernels/cuda/emulation/block.h"
 #include "kernels/cuda/emulation/guarded_pages.h"
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 namespace amoeba::cuda {
 namespace emulation {
@@ -25,6 +25,13 @@ namespace {
 
 constexpr int kAlignment = 256;
 constexpr int64_t kContextBytes = 8 << 20;
+
+std::atomic<Probe*> probe = nullptr;
+
+// Needs the mutex of a device.
+void Count(int64_t Counts::* what) {
+  if (Probe* const watching = probe) ++(watching->counts.*what);
+}
 
 // Marks device memory, or is negative. A process has few keys to give.
 int ProtectionKey() {
@@ -102,6 +109,7 @@ struct State {
   int64_t used = kContextBytes;
   std::set<void*> loaded;
   uint32_t launches = 0;
+  bool refused_pin = false;
 };
 
 struct EmulatedEvent final : Event {
@@ -116,11 +124,15 @@ struct EmulatedEvent final : Event {
       const absl::MutexLock lock(state.mutex);
       if (backlog->done < count && !std::exchange(asked, true)) return false;
     }
-    Synchronize();
+    state.Force(*backlog, count);
     return true;
   }
 
-  void Synchronize() override { state.Force(*backlog, count); }
+  void Synchronize() override {
+    state.Force(*backlog, count);
+    const absl::MutexLock lock(state.mutex);
+    Count(&Counts::waits);
+  }
 
   State& state;
   const std::shared_ptr<Backlog> backlog;
@@ -128,33 +140,60 @@ struct EmulatedEvent final : Event {
   bool asked = false;
 };
 
+// A launch that owns its arguments.
+struct KeptLaunch {
+  AnyKernel kernel;
+  Grid grid;
+  std::vector<std::byte> args;
+};
+
+struct EmulatedGraph final : Graph {
+  std::vector<KeptLaunch> launches;
+};
+
 class EmulatedQueue final : public Queue {
  public:
   explicit EmulatedQueue(State& state) : state_(state) {}
   ~EmulatedQueue() override { Synchronize().IgnoreError(); }
 
-  void Launch(const AnyKernel& kernel, Grid grid,
-              std::span<const std::byte> args) override {
-    CHECK(kernel.threads > 0 && kernel.threads <= kMaxThreads &&
-          kernel.threads % kWarpLanes == 0)
-        << "a block of " << kernel.threads << " threads";
-    CHECK_LE(kernel.shared_bytes, state_.device.max_shared_bytes);
-    CHECK(std::min({grid.x, grid.y, grid.z}) > 0 &&
-          std::max(grid.y, grid.z) <= kMaxGridHeight)
-        << "a grid of " << grid.x << " by " << grid.y << " by " << grid.z;
-    Add([this, kernel, grid, args = std::vector(args.begin(), args.end())] {
-      CHECK(state_.loaded.contains(kernel.entry)) << "a kernel is not loaded";
-      RunGrid(grid, kernel.threads, kernel.shared_bytes, ++state_.launches,
-              [&] { kernel.call(kernel.entry, args.data()); });
-    });
+  void Launch(const KernelLaunch& launch) override {
+    Add(&Counts::lone_launches, [this, kept = Keep(launch)] { Run(kept); });
+  }
+
+  std::unique_ptr<Graph> MakeGraph(
+      std::span<const KernelLaunch> launches) override {
+    if (const Probe* steering = probe; steering && steering->refuses_graphs)
+      return nullptr;
+    auto graph = std::make_unique<EmulatedGraph>();
+    for (const KernelLaunch& launch : launches)
+      graph->launches.push_back(Keep(launch));
+    return graph;
+  }
+
+  void Launch(Graph& graph) override {
+    Add(&Counts::graph_launches,
+        [this, all = static_cast<EmulatedGraph&>(graph).launches] {
+          for (const KeptLaunch& launch : all) Run(launch);
+        });
   }
 
   void CopyToDevice(std::span<const std::byte> from, void* to) override {
-    Copy(state_.pinned, from.data(), state_.on_device, to, from.size());
+    Add(&Counts::engine_uploads, [this, from, to] {
+      CHECK((state_.refused_pin ||
+             Holds(state_.pinned, from.data(), from.size())) &&
+            Holds(state_.on_device, to, from.size()))
+          << kBadCopy;
+      std::memcpy(to, from.data(), from.size());
+    });
   }
 
   void CopyToHost(const void* from, std::span<std::byte> to) override {
-    Copy(state_.on_device, from, state_.pinned, to.data(), to.size());
+    Add(&Counts::downloads, [this, from, to] {
+      CHECK(Holds(state_.on_device, from, to.size()) &&
+            Holds(state_.pinned, to.data(), to.size()))
+          << kBadCopy;
+      std::memcpy(to.data(), from, to.size());
+    });
   }
 
   std::shared_ptr<Event> Record() override {
@@ -164,12 +203,14 @@ class EmulatedQueue final : public Queue {
 
   void Wait(Event& event) override {
     const auto& point = static_cast<EmulatedEvent&>(event);
-    Add([other = point.backlog, count = point.count] { other->RunTo(count); });
+    Add(nullptr,
+        [other = point.backlog, count = point.count] { other->RunTo(count); });
   }
 
   absl::Status Synchronize() override {
     Record()->Synchronize();
-    return absl::OkStatus();
+    const Probe* steering = probe;
+    return steering != nullptr ? steering->failure : absl::OkStatus();
   }
 
   double Seconds(const std::function<void()>& enqueue) override {
@@ -181,18 +222,38 @@ class EmulatedQueue final : public Queue {
   void* native_handle() override { return nullptr; }
 
  private:
-  void Add(std::function<void()> op) {
+  static constexpr const char* kBadCopy =
+      "a copy is not between live pinned and device buffers";
+
+  void Add(int64_t Counts::* kind, std::function<void()> op) {
     const absl::MutexLock lock(state_.mutex);
+    if (kind != nullptr) Count(kind);
     backlog_->ops.push_back(std::move(op));
   }
 
-  void Copy(const Ranges& sources, const void* from, const Ranges& targets,
-            void* to, size_t size) {
-    Add([&sources, from, &targets, to, size] {
-      CHECK(Holds(sources, from, size) && Holds(targets, to, size))
-          << "a copy is not between live pinned and device buffers";
-      std::memcpy(to, from, size);
-    });
+  KeptLaunch Keep(const KernelLaunch& launch) const {
+    const auto& [kernel, grid, args] = launch;
+    CHECK(kernel.threads > 0 && kernel.threads <= kMaxThreads &&
+          kernel.threads % kWarpLanes == 0)
+        << "a block of " << kernel.threads << " threads";
+    CHECK_LE(kernel.shared_bytes, state_.device.max_shared_bytes);
+    CHECK(std::min({grid.x, grid.y, grid.z}) > 0 &&
+          std::max(grid.y, grid.z) <= kMaxGridHeight)
+        << "a grid of " << grid.x << " by " << grid.y << " by " << grid.z;
+    return {kernel, grid, {args.begin(), args.end()}};
+  }
+
+  void Run(KeptLaunch launch) {
+    const AnyKernel& kernel = launch.kernel;
+    CHECK(state_.loaded.contains(kernel.entry)) << "a kernel is not loaded";
+    if (const Probe* steering = probe) {
+      if (!steering->failure.ok()) return;
+      if (steering->before_kernel)
+        steering->before_kernel(kernel.entry, launch.args);
+    }
+    Count(&Counts::kernels);
+    RunGrid(launch.grid, kernel.threads, kernel.shared_bytes, ++state_.launches,
+            [&] { kernel.call(kernel.entry, launch.args.data()); });
   }
 
   State& state_;
@@ -246,6 +307,15 @@ class EmulatedGpu final : public Gpu {
 
   absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) override {
     const absl::MutexLock lock(state_.mutex);
+    if (Probe* const steering = probe) {
+      steering->counts.largest_pin =
+          std::max(steering->counts.largest_pin, bytes);
+      if (bytes > steering->pin_limit.value_or(bytes)) {
+        state_.refused_pin = true;
+        return absl::ResourceExhaustedError(
+            absl::StrCat("the driver cannot pin ", bytes, " bytes"));
+      }
+    }
     auto memory = std::make_shared<GuardedPages>(bytes);
     std::byte* data = memory->bytes().data();
     state_.pinned[data] = bytes;
@@ -265,6 +335,9 @@ class EmulatedGpu final : public Gpu {
 };
 
 }  // namespace
+
+Probe::Probe() { CHECK(probe.exchange(this) == nullptr); }
+Probe::~Probe() { probe = nullptr; }
 
 bool ProtectsDeviceMemory() { return ProtectionKey() >= 0; }
 
@@ -287,18 +360,24 @@ absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(
   return std::make_unique<emulation::EmulatedGpu>(device, kernels);
 }
 
-// Times mean nothing here. Taking the variants in turn makes every test of same
-// bits cover them.
+// Times mean nothing here. Each back end makes other choices, so that every
+// test of same bits covers some.
 std::unique_ptr<LaunchTuner> MakeTunerFor(const CudaDevice& /*device*/) {
-  class RotatingTuner final : public LaunchTuner {
-    int Choose(const std::string& /*work*/, int variants,
+  struct ArbitraryTuner final : LaunchTuner {
+    explicit ArbitraryTuner(size_t turn) : turn(turn) {}
+
+    std::optional<int> Known(const std::string& work, int variants) override {
+      return (std::hash<std::string>()(work) + turn) % variants;
+    }
+    int Choose(const std::string& work, int variants,
                const std::function<double(int)>& /*seconds*/) override {
-      return turn_++ % variants;
+      return Known(work, variants).value_or(0);
     }
 
-    std::atomic<int> turn_ = 0;
+    const size_t turn;
   };
-  return std::make_unique<RotatingTuner>();
+  static std::atomic<size_t> turns = 0;
+  return std::make_unique<ArbitraryTuner>(turns++);
 }
 
 }  // namespace amoeba::cuda

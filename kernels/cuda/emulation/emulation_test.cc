@@ -10,7 +10,7 @@
 #include "base/half.h"
 #include "kernels/cuda/device_code.h"
 #include "kernels/cuda/emulation/emulated_gpu.h"
-#include "kernels/cuda/launcher.h"
+#include "kernels/cuda/runtime/launcher.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -91,8 +91,7 @@ class Emulation : public testing::Test {
   const std::unique_ptr<Gpu> gpu_ =
       OpenGpu(ListGpus()->front(), std::vector<AnyKernel>{kJuggle}).value();
   const Buffer buffer_ = gpu_->Allocate(kThreads * sizeof(int32_t)).value();
-  const std::unique_ptr<Launcher> launcher_ =
-      Launcher::Create(*gpu_, true).value();
+  const std::unique_ptr<Launcher> launcher_ = Launcher::Create(*gpu_).value();
 };
 
 TEST_F(Emulation, AMissingBarrierAlwaysChangesTheResult) {
@@ -106,7 +105,7 @@ TEST_F(Emulation, AMissingBarrierAlwaysChangesTheResult) {
 }
 
 TEST_F(Emulation, AMissingWaitForAnEventChangesTheResult) {
-  const auto copier = Launcher::Create(*gpu_, false).value();
+  const auto copier = Launcher::Create(*gpu_).value();
   Upload(*copier);
   const std::shared_ptr<Event> copied = copier->Record();
   EXPECT_FALSE(ValuesAreRight());

@@ -75,6 +75,9 @@ T atomicAdd(T* to, std::type_identity_t<T> value) {
   return before;
 }
 
+// Blocks run one after another, so there is nothing to order.
+inline void __threadfence() {}
+
 using Site = std::source_location;
 
 inline void __syncthreads(Site site = Site::current()) {
@@ -107,9 +110,11 @@ using emulation::CopyAsync;
 using emulation::HalfToFloat;
 using emulation::LoadMatrices;
 using emulation::LoadTransposed;
+using emulation::MmaBrainHalf;
 using emulation::MmaHalf;
 using emulation::MmaInt8;
 using emulation::MmaTf32;
+using emulation::PackBrainHalves;
 using emulation::PackHalves;
 using emulation::SharedBase;
 

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <cmath>
 #include <cstring>
 
 #include "base/half.h"
@@ -73,6 +74,13 @@ struct Half : Floating {
   }
 };
 
+struct BrainHalf : Floating {
+  static constexpr int kPerRegister = 2;
+  static Value Unpack(uint32_t bits, int i) {
+    return std::bit_cast<float>(bits >> 16 * i << 16);
+  }
+};
+
 struct Tf32 : Floating {
   static constexpr int kPerRegister = 1;
   static Value Unpack(uint32_t bits, int /*i*/) {
@@ -129,6 +137,15 @@ uint32_t PackHalves(float low, float high) {
   return FloatToHalf(low) | uint32_t{FloatToHalf(high)} << 16;
 }
 
+uint32_t PackBrainHalves(float low, float high) {
+  const auto round = [](float value) -> uint32_t {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    return std::isnan(value) ? 0x7FFF
+                             : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  };
+  return round(low) | round(high) << 16;
+}
+
 uint64_t Shuffle(Site site, unsigned mask, uint64_t value, int lane) {
   struct Operands {
     uint64_t value;
@@ -169,6 +186,11 @@ void MmaInt8(int32_t (&c)[4], const uint32_t (&a)[2], const uint32_t (&b)[1],
 void MmaHalf(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
              Site site) {
   Multiply<Half, 2>(site, {c, a, b});
+}
+
+void MmaBrainHalf(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
+                  Site site) {
+  Multiply<BrainHalf, 2>(site, {c, a, b});
 }
 
 void MmaTf32(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],

@@ -24,6 +24,7 @@ inline float HalfToFloat(uint16_t bits) {
 }
 
 uint32_t PackHalves(float low, float high);
+uint32_t PackBrainHalves(float low, float high);
 
 uint64_t Shuffle(Site site, unsigned mask, uint64_t value, int lane);
 
@@ -38,6 +39,8 @@ void MmaInt8(int32_t (&c)[4], const uint32_t (&a)[2], const uint32_t (&b)[1],
              Site site = Site::current());
 void MmaHalf(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
              Site site = Site::current());
+void MmaBrainHalf(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
+                  Site site = Site::current());
 void MmaTf32(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2],
              Site site = Site::current());
 

@@ -7,31 +7,39 @@ cuda_kernels(
     name = "kernels",
     srcs = [
         "embed.cu",
-        "multiply.cu",
+        "row_product.cu",
+        "tile_product.cu",
     ],
     hdrs = [
+        "activation.h",
         "chunk_product.h",
         "decoders.h",
         "inputs.h",
         "kernels.h",
+        "warp_task.h",
     ],
-    deps = ["//kernels:packing"],
+    deps = [
+        "//kernels:packing",
+        "//kernels/cuda:kernels",
+    ],
 )
 
 cc_library(
     name = "products",
     srcs = [
         "launch_shapes.cc",
+        "product_launcher.cc",
         "products.cc",
     ],
     hdrs = [
         "launch_shapes.h",
+        "product_launcher.h",
         "products.h",
     ],
     deps = [
         ":kernels",
-        "//kernels/cuda:launch_tuner",
-        "//kernels/cuda:launcher",
+        "//kernels/cuda/runtime:launch_tuner",
+        "//kernels/cuda/runtime:launcher",
         "@conda//:abseil",
         "@conda//:glog",
     ],
@@ -44,9 +52,9 @@ cc_library(
     srcs = ["products_test.cc"],
     deps = [
         ":kernels",
-        "//kernels/cuda:gpu",
-        "//kernels/cuda:launch_tuner",
-        "//kernels/cuda:launcher",
+        "//kernels/cuda/runtime:gpu",
+        "//kernels/cuda/runtime:launch_tuner",
+        "//kernels/cuda/runtime:launcher",
         "//kernels/testing:conformance",
     ],
     alwayslink = True,

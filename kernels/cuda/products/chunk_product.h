@@ -4,6 +4,7 @@
 #ifndef AMOEBA_KERNELS_CUDA_PRODUCTS_CHUNK_PRODUCT_H_
 #define AMOEBA_KERNELS_CUDA_PRODUCTS_CHUNK_PRODUCT_H_
 
+#include <cfloat>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -33,14 +34,16 @@ struct alignas(16) TileSums {
   }
 };
 
-template <WeightType kType>
+// It holds `kHeld` of the chunk's 16 groups, those of the `part`-th such run.
+template <WeightType kType, int kHeld = 16>
 class QuantChunk {
  public:
-  __device__ explicit QuantChunk(const PanelChunk& at) {
+  __device__ explicit QuantChunk(const PanelChunk& at, int part = 0)
+      : part_(part) {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      int index = at.chunk * kBlocks + block;
-      if (block > 0) index = min(index, at.cols / kBlockValues<kType> - 1);
+      int index = (at.chunk * (16 / kHeld) + part) * kBlocks + block;
+      if (kBlocks > 1) index = min(index, at.cols / kBlockValues<kType> - 1);
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         Decode({at.panel, index, {RowPair(), row, Quarter()}}, block, row);
@@ -48,15 +51,16 @@ class QuantChunk {
     }
   }
 
+  // `shares` are those of the parts before it.
   template <typename Inputs>
-  __device__ TileSums Multiply(const Inputs& inputs, int first_input) const {
-    uint32_t input[16];
-    LoadQuarters(inputs[first_input + RowPair()], input);
-    const InputScales scales[2] = {
-        inputs[first_input + 2 * Quarter()].scales,
-        inputs[first_input + 2 * Quarter() + 1].scales};
+  __device__ TileSums Multiply(const Inputs& inputs, int first_input,
+                               TileSums shares = {}) const {
+    uint32_t input[kHeld];
+    LoadQuarters(inputs[first_input + RowPair()], input, part_);
+    const InputScales* scales[2] = {
+        &inputs[first_input + 2 * Quarter()].scales,
+        &inputs[first_input + 2 * Quarter() + 1].scales};
     constexpr int32_t kStart = kSumBias / Inputs::kLanesPerSum;
-    TileSums shares = {};
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       int32_t sums[4] = {kStart, kStart, kStart, kStart};
@@ -76,7 +80,8 @@ class QuantChunk {
                             : ToFloat<Inputs>(minimum_sums[i]);
           sum = fmaf(minimum_factors_[block][i / 2], minimums[i], sum);
         }
-        shares.of[i] = fmaf(scales[i % 2].of[block], sum, shares.of[i]);
+        shares.of[i] =
+            fmaf(scales[i % 2]->of[part_ * kBlocks + block], sum, shares.of[i]);
       }
     }
     return shares;
@@ -85,7 +90,7 @@ class QuantChunk {
  private:
   using Type = Decoder<kType>;
   static constexpr int kGroups = kBlockValues<kType> / 16;  // Of a block.
-  static constexpr int kBlocks = 16 / kGroups;
+  static constexpr int kBlocks = kHeld / kGroups;
   // Conversions are slow, and short blocks need many. Their sums are under
   // 2^22, so starting them at the bits of 1.5 * 2^23 leaves only a subtraction.
   static constexpr int32_t kSumBias = kBlocks > 1 ? 0x4B400000 : 0;
@@ -98,7 +103,10 @@ class QuantChunk {
   }
 
   __device__ void Decode(PackedBlock<kType> from, int block, int row) {
-    factors_[block][row] = Type::Factor(from);
+    // As on the CPU, where such factors would be slow.
+    const float factor = Type::Factor(from);
+    factors_[block][row] =
+        Type::kMayBeSubnormal && factor < FLT_MIN ? 0 : factor;
     if constexpr (Type::kHasMinimums) {
       minimum_factors_[block][row] = Type::MinimumFactor(from);
     }
@@ -113,7 +121,7 @@ class QuantChunk {
 
   // Minimums are multiplied like weights, so inputs need no sums of their own.
   template <typename Inputs>
-  __device__ void AddTwoGroups(int g, const uint32_t (&input)[16],
+  __device__ void AddTwoGroups(int g, const uint32_t (&input)[kHeld],
                                int32_t (&sums)[4],
                                int32_t (&minimum_sums)[4]) const {
     if constexpr (Type::kHasMinimums) {
@@ -133,8 +141,8 @@ class QuantChunk {
   }
 
   template <typename Inputs, int kCount>
-  static __device__ void Dot(const uint32_t (&weights)[16][2],
-                             const uint32_t (&input)[16], int first,
+  static __device__ void Dot(const uint32_t (&weights)[kHeld][2],
+                             const uint32_t (&input)[kHeld], int first,
                              int32_t (&sums)[4]) {
     uint32_t a[2 * kCount];
     uint32_t b[kCount];
@@ -147,35 +155,93 @@ class QuantChunk {
     Inputs::template Dot<kCount>(sums, a, b);
   }
 
+  int part_;
   // By group or block, and by row. What a type does not use takes no register.
-  uint32_t quants_[16][2];
-  int32_t scales_[16][2];
-  uint32_t minimums_[16][2];
+  uint32_t quants_[kHeld][2];
+  int32_t scales_[kHeld][2];
+  uint32_t minimums_[kHeld][2];
   float factors_[kBlocks][2];
   float minimum_factors_[kBlocks][2];
 };
 
-// TF32 has the range of a float and 11 bits, so it holds F16, BF16 and E4M3
-// weights exactly. Inputs and F32 weights are cut into two terms of 11 bits.
+// Calls `use(g, row, block, group of the block)` for the lane's weights.
+template <WeightType kType, typename Use>
+__device__ void ForEachFloatWeight(const PanelChunk& at, const Use& use) {
+  constexpr int kValues = kBlockValues<kType>;
+  const int first = at.chunk * ChunkCols(kFormOf<kType>);
+#pragma unroll
+  for (int g = 0; g < 16; ++g) {
+    const int block = kValues == 1 ? min(first + 4 * g + Quarter(), at.cols - 1)
+                                   : first / kValues;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      use(g, row,
+          PackedBlock<kType>(at.panel, block, {RowPair(), row, Quarter()}),
+          (first & (kValues - 1)) / 4 + g);
+    }
+  }
+}
+
+// F16, BF16 and E4M3 weights, the last as F16. A register holds a weight twice,
+// to meet both terms of its input.
 template <WeightType kType>
+class HalfChunk {
+ public:
+  __device__ explicit HalfChunk(const PanelChunk& at) {
+    ForEachFloatWeight<kType>(
+        at, [&](int g, int row, PackedBlock<kType> from, int group) {
+          if constexpr (kType == WeightType::kFP8) {
+            const float value = FloatValue(from, group);
+            twice_[g][row] = PackHalves(value, value);
+          } else {
+            twice_[g][row] = __byte_perm(from.HalfBits(0), 0, 0x1010);
+          }
+          factors_[row] = FloatFactor(from);
+        });
+  }
+
+  template <typename Inputs>
+  __device__ TileSums Multiply(const Inputs& inputs, int first_input) const {
+    uint32_t input[16];
+    LoadQuarters(inputs[first_input + RowPair()], input);
+    TileSums shares = {};
+#pragma unroll
+    for (int g = 0; g < 16; g += 2) {
+      const uint32_t a[4] = {twice_[g][0], twice_[g][1], twice_[g + 1][0],
+                             twice_[g + 1][1]};
+      if constexpr (kIsBrain) {
+        MmaBrainHalf(shares.of, a, {input[g], input[g + 1]});
+      } else {
+        MmaHalf(shares.of, a, {input[g], input[g + 1]});
+      }
+    }
+    if constexpr (!kIsBrain) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const float unit =
+            inputs[first_input + 2 * Quarter() + i % 2].scales.of[0];
+        shares.of[i] = shares.of[i] * unit * factors_[i / 2];
+      }
+    }
+    return shares;
+  }
+
+ private:
+  static constexpr bool kIsBrain = kType == WeightType::kBF16;
+
+  uint32_t twice_[16][2];
+  float factors_[2];
+};
+
+// F32 weights. They and their inputs are cut into two TF32 terms of 11 bits.
 class FloatChunk {
  public:
   __device__ explicit FloatChunk(const PanelChunk& at) {
-    constexpr int kValues = kBlockValues<kType>;
-    const int first = at.chunk * ChunkCols(InputForm::kFloats);
-#pragma unroll
-    for (int g = 0; g < 16; ++g) {
-      const int block = kValues == 1
-                            ? min(first + 4 * g + Quarter(), at.cols - 1)
-                            : first / kValues;
-#pragma unroll
-      for (int row = 0; row < 2; ++row) {
-        const PackedBlock<kType> from(at.panel, block,
-                                      {RowPair(), row, Quarter()});
-        values_[g][row] = FloatValue(from, (first & (kValues - 1)) / 4 + g);
-        factors_[row] = FloatFactor(from);
-      }
-    }
+    constexpr WeightType kType = WeightType::kF32;
+    ForEachFloatWeight<kType>(
+        at, [&](int g, int row, PackedBlock<kType> from, int group) {
+          values_[g][row] = FloatValue(from, group);
+        });
   }
 
   template <typename Inputs>
@@ -183,38 +249,31 @@ class FloatChunk {
     uint32_t input[16];
     LoadQuarters(inputs[first_input + RowPair()], input);
     // Apart, since an MMA drops the bits that lie far below its largest term.
-    float large[4] = {};
-    float small[4] = {};
+    TileSums large = {};
+    TileSums small = {};
 #pragma unroll
     for (int g = 0; g < 16; g += 2) {
       uint32_t a[2][4];
       uint32_t b[2][2];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const float value = values_[g + i / 2][i % 2];
-        a[0][i] = kIsWide ? HighTerm(value) : __float_as_uint(value);
-        a[1][i] = LowTerm(value);
+        a[0][i] = HighTerm(values_[g + i / 2][i % 2]);
+        a[1][i] = LowTerm(values_[g + i / 2][i % 2]);
       }
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         b[0][i] = HighTerm(__uint_as_float(input[g + i]));
         b[1][i] = LowTerm(__uint_as_float(input[g + i]));
       }
-      MmaTf32(large, a[0], b[0]);
-      MmaTf32(small, a[0], b[1]);
-      if constexpr (kIsWide) MmaTf32(small, a[1], b[0]);
+      MmaTf32(large.of, a[0], b[0]);
+      MmaTf32(small.of, a[0], b[1]);
+      MmaTf32(small.of, a[1], b[0]);
     }
-    TileSums shares;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      shares.of[i] = (large[i] + small[i]) * factors_[i / 2];
-    }
-    return shares;
+    large += small;
+    return large;
   }
 
  private:
-  static constexpr bool kIsWide = kType == WeightType::kF32;
-
   static __device__ uint32_t HighTerm(float value) {
     return __float_as_uint(value) & 0xFFFFE000;
   }
@@ -223,22 +282,37 @@ class FloatChunk {
   }
 
   float values_[16][2];
-  float factors_[2];
 };
+
+template <WeightType kType>
+using ChunkOf =
+    std::conditional_t<IsInt8(kFormOf<kType>), QuantChunk<kType>,
+                       std::conditional_t<kType == WeightType::kF32, FloatChunk,
+                                          HalfChunk<kType>>>;
 
 // Puts the chunk's shares in `sums`, or adds them. The lane's sums for tile i
 // are sums[i * kWarpLanes].
 template <WeightType kType, typename Inputs>
 __device__ void MultiplyChunk(const PanelChunk& at, const Inputs& inputs,
                               bool add, TileSums* sums) {
-  const std::conditional_t<kFormOf<kType> == InputForm::kFloats,
-                           FloatChunk<kType>, QuantChunk<kType>>
-      weights(at);
+  if constexpr (kFormOf<kType> == InputForm::kShortBlocks &&
+                Inputs::kLanesPerSum > 1) {
+    // One input uses each weight once, so it may as well save registers.
+    TileSums shares = {};
 #pragma unroll 1
-  for (int tile = 0; tile < inputs.tiles(); ++tile, sums += kWarpLanes) {
-    TileSums shares = weights.Multiply(inputs, tile * kTileRows);
+    for (int half = 0; half < 2; ++half) {
+      shares = QuantChunk<kType, 8>(at, half).Multiply(inputs, 0, shares);
+    }
     if (add) shares += *sums;
     *sums = shares;
+  } else {
+    const ChunkOf<kType> weights(at);
+#pragma unroll 1
+    for (int tile = 0; tile < inputs.tiles(); ++tile, sums += kWarpLanes) {
+      TileSums shares = weights.Multiply(inputs, tile * kTileRows);
+      if (add) shares += *sums;
+      *sums = shares;
+    }
   }
 }
 

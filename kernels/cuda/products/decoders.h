@@ -127,6 +127,7 @@ struct QuantDecoder {
   // The groups in a row that share a `Scale`, or 0 if it is always 1.
   static constexpr int kScaleGroups = 0;
   static constexpr bool kHasMinimums = false;
+  static constexpr bool kMayBeSubnormal = false;  // Its `Factor`.
 
   static __device__ float Factor(Block b) { return b.Half(0); }
   static __device__ int Scale(Block /*b*/, int /*g*/) { return 1; }
@@ -201,6 +202,8 @@ struct Decoder<WeightType::kIQ4_XS> : QuantDecoder<WeightType::kIQ4_XS> {
 // 127).
 template <>
 struct Decoder<WeightType::kMXFP4> : QuantDecoder<WeightType::kMXFP4> {
+  static constexpr bool kMayBeSubnormal = true;
+
   static __device__ uint32_t Quants(Block b, int g) {
     return LookUp({0x03020100, 0x0C080604, 0xFDFEFF00, 0xF4F8FAFC},
                   b.OwnWord(0), g);
@@ -296,7 +299,7 @@ struct Decoder<WeightType::kQ6_K> : QuantDecoder<WeightType::kQ6_K> {
 
 // For the types that meet float inputs, a weight is `FloatFactor` times
 // `FloatValue`. That is the lane's quarter of group g of the block, where a
-// group is 4 weights. But for F32, it is exact in TF32.
+// group is 4 weights.
 template <WeightType kType>
 __device__ float FloatValue(PackedBlock<kType> b, int g) {
   if constexpr (kType == WeightType::kF32) {

@@ -15,7 +15,7 @@ constexpr int kThreads = 256;
 template <WeightType kType>
 __device__ float Weight(const std::byte* panel, int row, int col) {
   const int index = col % kBlockValues<kType>;
-  if constexpr (kFormOf<kType> == InputForm::kFloats) {
+  if constexpr (!IsInt8(kFormOf<kType>)) {
     const PackedBlock<kType> block(panel, col / kBlockValues<kType>,
                                    {row / 2, row % 2, index % 4});
     return FloatFactor(block) * FloatValue(block, index / 4);
@@ -50,6 +50,8 @@ __global__ void __launch_bounds__(kThreads)
         Weight<decltype(type)::value>(panel, token % kPanelRows, col);
   };
   WithType<InputForm::kFloats>(args.table.type, decode);
+  WithType<InputForm::kHalves>(args.table.type, decode);
+  WithType<InputForm::kBrainHalves>(args.table.type, decode);
   WithType<InputForm::kShortBlocks>(args.table.type, decode);
   WithType<InputForm::kLongBlocks>(args.table.type, decode);
 }

@@ -36,10 +36,28 @@ __device__ inline uint32_t RoundToInt8(const float (&values)[4], float range) {
   return word;
 }
 
-// A warp brings one chunk of `row` into `kForm`. A lane makes a word of each
-// half.
-template <InputForm kForm>
-__device__ void PrepareChunk(const float* row, int cols, int chunk,
+// The power of two by which a chunk's values are divided to make them halves,
+// given the bits of the largest.
+__device__ inline float HalfUnit(uint32_t largest) {
+  const uint32_t least = __float_as_uint(0x1p-100f);
+  return __uint_as_float(max(largest, least) & 0x7F800000) * 0x1p-14f;
+}
+
+// The nearest half, and then the nearest to what that leaves over.
+__device__ inline uint32_t TwoHalfTerms(float value) {
+  const auto first = static_cast<uint16_t>(PackHalves(value, 0));
+  return PackHalves(value, value - HalfToFloat(first));
+}
+
+__device__ inline uint32_t TwoBrainTerms(float value) {
+  return PackBrainHalves(value,
+                         value - __uint_as_float(PackBrainHalves(0, value)));
+}
+
+// A warp brings one chunk of a row into `kForm`. `value_at` gives a column. A
+// lane makes a word of each half.
+template <InputForm kForm, typename ValueAt>
+__device__ void PrepareChunk(const ValueAt& value_at, int cols, int chunk,
                              InputChunk& out) {
   constexpr int kWordCols = ChunkCols(kForm) / (2 * kWarpLanes);
   constexpr int kBlockWords = kForm == InputForm::kShortBlocks ? 8 : 64;
@@ -50,7 +68,7 @@ __device__ void PrepareChunk(const float* row, int cols, int chunk,
     const int col = ((2 * chunk + half) * kWarpLanes + Lane()) * kWordCols;
 #pragma unroll
     for (int i = 0; i < kWordCols; ++i) {
-      values[half][i] = col < cols ? row[col + i] : 0;
+      values[half][i] = col < cols ? value_at(col + i) : 0;
       largest[half] =
           max(largest[half], __float_as_uint(fabsf(values[half][i])));
     }
@@ -58,7 +76,8 @@ __device__ void PrepareChunk(const float* row, int cols, int chunk,
   if constexpr (kForm == InputForm::kShortBlocks) {
     largest[0] = LargestBits<kBlockWords>(largest[0]);
     largest[1] = LargestBits<kBlockWords>(largest[1]);
-  } else if constexpr (kForm == InputForm::kLongBlocks) {
+  } else if constexpr (kForm == InputForm::kLongBlocks ||
+                       kForm == InputForm::kHalves) {
     largest[0] = largest[1] =
         LargestBits<kWarpLanes>(max(largest[0], largest[1]));
   }
@@ -68,6 +87,12 @@ __device__ void PrepareChunk(const float* row, int cols, int chunk,
     uint32_t& word = out.words[index / 16][index % 4][index / 4 % 4];
     if constexpr (kForm == InputForm::kFloats) {
       word = __float_as_uint(values[half][0]);
+    } else if constexpr (kForm == InputForm::kBrainHalves) {
+      word = TwoBrainTerms(values[half][0]);
+    } else if constexpr (kForm == InputForm::kHalves) {
+      const float unit = HalfUnit(largest[half]);
+      word = TwoHalfTerms(values[half][0] * (1 / unit));
+      if (index == 0) out.scales.of[0] = unit;
     } else {
       const float range = __uint_as_float(largest[half]);
       word = RoundToInt8(values[half], range);
@@ -77,13 +102,15 @@ __device__ void PrepareChunk(const float* row, int cols, int chunk,
   }
 }
 
-// The lane's quarter of each of the 16 groups of four words.
-__device__ inline void LoadQuarters(const InputChunk& chunk,
-                                    uint32_t (&words)[16]) {
+// The lane's quarter of each group of four words, in the `part`-th run of
+// `kWords` of the chunk's 16 groups.
+template <int kWords>
+__device__ void LoadQuarters(const InputChunk& chunk, uint32_t (&words)[kWords],
+                             int part = 0) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const uint4 four =
-        *reinterpret_cast<const uint4*>(chunk.words[i][Quarter()]);
+  for (int i = 0; i < kWords / 4; ++i) {
+    const uint4 four = *reinterpret_cast<const uint4*>(
+        chunk.words[part * kWords / 4 + i][Quarter()]);
     words[4 * i] = four.x;
     words[4 * i + 1] = four.y;
     words[4 * i + 2] = four.z;
@@ -118,19 +145,18 @@ struct OneInput {
   }
 };
 
-// A chunk of each input of several tiles. The warps of a block read the same
-// ones at about the same time, so they come from the first-level cache.
+// A chunk of each input of several tiles, in global or in shared memory.
 struct TiledInputs {
   static constexpr int kSumStep = 1;
   static constexpr int kLanesPerSum = 1;
 
-  const InputChunk* chunks;
-  const int* offsets;  // Into `chunks`, by input.
+  const uint4* start;
+  const int* offsets;  // From `start`, by input.
   int tile_count;
 
   __device__ int tiles() const { return tile_count; }
   __device__ const InputChunk& operator[](int input) const {
-    return chunks[offsets[input]];
+    return *reinterpret_cast<const InputChunk*>(start + offsets[input]);
   }
 
   template <int kGroups>

@@ -13,7 +13,9 @@
 
 #include "base/activation.h"
 #include "base/tensor.h"
+#include "kernels/cuda/choice_kernels.h"
 #include "kernels/cuda/kernel.h"
+#include "kernels/op_types.h"
 
 namespace amoeba::cuda {
 
@@ -28,20 +30,34 @@ inline constexpr int kResidentTileWarps = 12;
 inline constexpr int kMaxBlockTiles = 64;
 inline constexpr int kMaxTaskTiles = 8;
 
-// What weights need of their inputs: floats, or int8s in blocks of 32 or 256.
-enum class InputForm : uint8_t { kFloats, kShortBlocks, kLongBlocks };
+// What weights need of their inputs.
+enum class InputForm : uint8_t {
+  kShortBlocks,  // Int8s, in blocks of 32.
+  kLongBlocks,   // And of 256.
+  kFloats,
+  // Two terms of 16 bits, whose sum is the value. F16 has so little range that
+  // a chunk of those has a scale.
+  kHalves,
+  kBrainHalves,
+};
 
 inline constexpr InputForm kInputForms[] = {
-    InputForm::kFloats, InputForm::kShortBlocks, InputForm::kLongBlocks};
+    InputForm::kShortBlocks, InputForm::kLongBlocks, InputForm::kFloats,
+    InputForm::kHalves, InputForm::kBrainHalves};
+
+constexpr bool IsInt8(InputForm form) { return form < InputForm::kFloats; }
 
 constexpr InputForm FormOf(WeightType type) {
-  const int values = Int8BlockValues(type);
-  if (values == 0) return InputForm::kFloats;
-  return values == 32 ? InputForm::kShortBlocks : InputForm::kLongBlocks;
+  if (const int values = Int8BlockValues(type); values > 0) {
+    return values == 32 ? InputForm::kShortBlocks : InputForm::kLongBlocks;
+  }
+  if (type == WeightType::kF32) return InputForm::kFloats;
+  return type == WeightType::kBF16 ? InputForm::kBrainHalves
+                                   : InputForm::kHalves;
 }
 
 constexpr int ChunkCols(InputForm form) {
-  return form == InputForm::kFloats ? 64 : 256;
+  return IsInt8(form) ? kGpuRunCols : 64;
 }
 
 struct alignas(16) InputScales {
@@ -49,7 +65,7 @@ struct alignas(16) InputScales {
 };
 
 // A chunk of one input row in some form, filled up with zeros. A word is one
-// float or four int8s. Word 16 * i + 4 * j + q of the chunk is words[i][q][j],
+// value or four int8s. Word 16 * i + 4 * j + q of the chunk is words[i][q][j],
 // so that a lane, which needs every fourth word, loads 16 bytes at a time.
 struct InputChunk {
   uint32_t words[4][4][4];
@@ -91,6 +107,7 @@ struct Operand {
 // What a product stores.
 enum class Ending : uint8_t {
   kPlain,
+  kAdded,  // To what the output held, times `ProductArgs::scale`.
   kActivated,
   kGated,          // By the product of a second operand.
   kGatedByOutput,  // By what the output held before.
@@ -127,17 +144,54 @@ struct ProductTask {
   int rows = 0;
 };
 
+// Makes the only task one for each of `count` choices, with that expert's slot
+// and biases. Task y takes input y / `per_input`, and fills row y.
+struct Choices {
+  const int32_t* experts = nullptr;  // Null if the host has listed the tasks.
+  int count = 0;
+  int per_input = 1;
+  const int32_t* slots = nullptr;
+  int64_t slot_bytes = 0;
+  const ExpertBiases* biases = nullptr;
+  const float* ExpertBiases::* bias_of[2] = {};  // By operand.
+};
+
+inline constexpr int kMaxFusedNormCols = 16384;
+// Counters of the blocks that have ended. They are zero between launches.
+inline constexpr int kProductCounters = 16384;
+
+// The ops that the row kernel does besides. Each is left out if it has no data.
+struct Fusions {
+  // Norms the inputs first, and writes those to `normed` too. Task i must then
+  // take input i, for all inputs.
+  RmsWeights norm;
+  float* normed = nullptr;
+  // The last block of a row routes it. Only the router's kernel does this.
+  RouteArgs route = {};
+  // The last block to fill some columns of a row's parts combines those.
+  WeightedSum sum;
+};
+
 // Block (x, y) takes the x-th few panels of task y. Each `splits` of its warps
 // share a panel, and take its chunks in turn.
 struct ProductArgs {
   InputRows inputs;
+  Activation activation;
+  float scale;
+  Choices choices;  // Only for the row kernel.
+  Fusions fusions;
+
+  // The launch sets the rest.
   const InputChunk* prepared;  // The same inputs, for the tile kernel.
   const int32_t* lists;
-  Activation activation;
+  int32_t* counters;
   int splits;
   int panels;      // Of a block.
   int warp_tiles;  // The most that a task has, times its operands.
-  List<ProductTask, 12> tasks;
+  // If set, the tile kernel passes this many inputs through shared memory, a
+  // chunk ahead of their use. It needs one split.
+  int staged_rows;
+  List<ProductTask, 8> tasks;
 };
 
 // Block (x, y) takes the y-th few columns of token x, one to a thread.
@@ -153,9 +207,12 @@ Kernel<PrepareArgs> PrepareKernel(InputForm form);
 // For tasks of one row, which are bound by memory and too brief to wait for
 // another launch: each warp prepares its own chunks. Integer sums use dp4a.
 Kernel<ProductArgs> RowKernel(InputForm form, int warps, int warp_tiles);
+// The same with `Fusions::route`, for forms other than int8.
+Kernel<ProductArgs> RouterKernel(InputForm form, int warps);
 
 // For tasks of up to `kMaxTaskTiles` tiles, on the tensor cores.
-Kernel<ProductArgs> TileKernel(InputForm form, int warps, int warp_tiles);
+Kernel<ProductArgs> TileKernel(InputForm form, int warps, int warp_tiles,
+                               int staged_rows);
 
 Kernel<EmbedArgs> EmbedKernel();
 

@@ -3,18 +3,12 @@
 #include <glog/logging.h>
 
 #include <algorithm>
-#include <bit>
+#include <array>
 
 #include "base/round.h"
 
 namespace amoeba::cuda {
 namespace {
-
-// The most bytes of rows that a task lists.
-constexpr size_t kTaskListBytes =
-    sizeof(int32_t) * 2 * kMaxTaskTiles * kTileRows;
-// Enough launches to outweigh the cost of timing them.
-constexpr int kTimedLaunches = 3;
 
 int64_t InnerFloats(const OpLimits& limits) {
   return int64_t{limits.expert_rows} * RoundUp(limits.expert_width, 256);
@@ -27,17 +21,6 @@ int64_t PreparedChunks(const OpLimits& limits) {
                   InnerFloats(limits) / kCols);
 }
 
-Operand OperandOf(const Matrix& matrix, const float* bias) {
-  const MatrixShape& shape = matrix.shape;
-  const int64_t panel_bytes = kPanelRows * shape.row_bytes();
-  return {.data = matrix.data,
-          .bias = bias,
-          .panel_bytes = static_cast<int>(panel_bytes),
-          .chunk_bytes = static_cast<int>(
-              panel_bytes * ChunkCols(FormOf(shape.type)) / shape.cols),
-          .type = shape.type};
-}
-
 ProductTarget TargetOf(const Matrix& weights, const float* bias,
                        Tensor<float> out) {
   return {.operands = {OperandOf(weights, bias)},
@@ -46,16 +29,8 @@ ProductTarget TargetOf(const Matrix& weights, const float* bias,
           .outputs = weights.shape.rows};
 }
 
-InputForm FormOf(const ProductTarget& target) {
-  return cuda::FormOf(target.operands[0].type);
-}
-
 InputRows InputsOf(Tensor<const float> x) {
   return {.data = x.data, .rows = x.rows, .cols = x.cols, .row_stride = x.cols};
-}
-
-int PowerOfTwo(int least) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(least)));
 }
 
 }  // namespace
@@ -63,10 +38,10 @@ int PowerOfTwo(int least) {
 std::vector<AnyKernel> Products::Kernels() {
   std::vector<AnyKernel> kernels = {EmbedKernel()};
   for (const InputForm form : kInputForms) {
-    constexpr int kWarpTiles = kMaxBlockTiles / kMaxProductWarps;
     kernels.emplace_back(PrepareKernel(form));
-    kernels.emplace_back(RowKernel(form, kMaxProductWarps, 2));
-    kernels.emplace_back(TileKernel(form, kMaxProductWarps, kWarpTiles));
+    kernels.emplace_back(RowKernel(form, 1, 1));
+    kernels.emplace_back(TileKernel(form, 1, 1, 0));
+    if (!IsInt8(form)) kernels.emplace_back(RouterKernel(form, 1));
   }
   return kernels;
 }
@@ -77,12 +52,17 @@ int64_t Products::ScratchBytes(const OpLimits& limits) {
 }
 
 Products::Products(Launcher& launcher, LaunchTuner& tuner,
-                   const OpLimits& limits, std::byte* scratch)
+                   const OpLimits& limits, std::byte* scratch,
+                   int32_t* counters)
     : launcher_(launcher),
-      tuner_(tuner),
-      limits_(limits),
-      prepared_(reinterpret_cast<InputChunk*>(scratch)),
-      inner_(reinterpret_cast<float*>(prepared_ + PreparedChunks(limits))) {}
+      prepared_chunks_(PreparedChunks(limits)),
+      inner_(reinterpret_cast<float*>(scratch +
+                                      prepared_chunks_ * sizeof(InputChunk)),
+             InnerFloats(limits)),
+      runner_(
+          launcher, tuner,
+          std::span(reinterpret_cast<InputChunk*>(scratch), prepared_chunks_),
+          counters) {}
 
 void Products::Embed(const Matrix& table, std::span<const int32_t> tokens,
                      float scale, Tensor<float> out) {
@@ -93,13 +73,40 @@ void Products::Embed(const Matrix& table, std::span<const int32_t> tokens,
   launcher_.Launch(kernel, {out.rows, CeilDiv(out.cols, kernel.threads)}, args);
 }
 
+std::span<Product> Products::ProductsOf(std::span<const Projection> projections,
+                                        int rows) {
+  products_.clear();
+  for (const auto& [weights, out, bias] : projections) {
+    products_.push_back({TargetOf(weights, bias, out), rows});
+  }
+  return products_;
+}
+
 void Products::MatMul(Tensor<const float> x,
                       std::span<const Projection> projections) {
-  std::vector<Product> products;
-  for (const auto& [weights, out, bias] : projections) {
-    products.push_back({TargetOf(weights, bias, out), x.rows, {}, {}});
+  runner_.Run({InputsOf(x)}, ProductsOf(projections, x.rows));
+}
+
+void Products::MatMulAdd(Tensor<const float> x, const Projection& projection,
+                         float scale, Tensor<float> sums) {
+  Product product = {TargetOf(projection.weights, projection.bias, sums),
+                     x.rows};
+  product.target.ending = Ending::kAdded;
+  runner_.Run({.inputs = InputsOf(x), .scale = scale}, {&product, 1});
+}
+
+bool Products::TryNormMatMul(Tensor<const float> x, const RmsWeights& norm,
+                             Tensor<float> normed,
+                             std::span<const Projection> projections,
+                             const ExpertChoice* choice) {
+  if (x.rows > kMaxRowKernelRows || x.cols > kMaxFusedNormCols) return false;
+  ProductArgs args = {.inputs = InputsOf(x), .fusions = {norm, normed.data}};
+  if (choice != nullptr) {
+    if (IsInt8(FormOf(projections[0].weights.shape.type))) return false;
+    args.fusions.route = {projections[0].out, *choice};
   }
-  Run(InputsOf(x), {}, products);
+  runner_.Run(args, ProductsOf(projections, x.rows));
+  return true;
 }
 
 void Products::MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
@@ -113,163 +120,94 @@ void Products::MatMulHeads(Tensor<const float> x, std::span<const Matrix> heads,
   const int64_t head_chunks =
       int64_t{x.rows} * CeilDiv(shape.cols, ChunkCols(FormOf(shape.type)));
   const int batch = static_cast<int>(
-      std::clamp<int64_t>(PreparedChunks(limits_) / head_chunks, 1, count));
+      std::clamp<int64_t>(prepared_chunks_ / head_chunks, 1, count));
   for (int first = 0; first < count; first += batch) {
     inputs.data = x.data + int64_t{first} * inputs.slice_stride;
     inputs.slices = std::min(batch, count - first);
-    std::vector<Product> products;
+    products_.clear();
     for (int i = 0; i < inputs.slices; ++i) {
       ProductTarget target = TargetOf(heads[first + i], nullptr, out);
       target.out += int64_t{first + i} * (out.cols / count);
-      products.push_back({target, x.rows, {i * x.rows}, {}});
+      products_.push_back({target, x.rows, {i * x.rows}, {}});
     }
-    Run(inputs, {}, products);
+    runner_.Run({inputs}, products_);
   }
+}
+
+void Products::AddExpert(const ExpertGroup& group, Tensor<float> inner,
+                         int first, Tensor<float> out) {
+  const auto& [weights, in_rows, out_rows, biases] = group;
+  const int rows = static_cast<int>(in_rows.size());
+  const Product::Rows in = {.list = in_rows};
+  const Product::Rows own = {.first = first};
+  ProductTarget up = TargetOf(weights.up, biases.up, inner);
+  if (weights.gate.data == nullptr) {
+    up.ending = Ending::kActivated;
+  } else if (FormOf(weights.gate.shape.type) == FormOf(weights.up.shape.type)) {
+    up.ending = Ending::kGated;
+    up.operands[1] = OperandOf(weights.gate, biases.gate);
+  } else {
+    up.ending = Ending::kGatedByOutput;
+    lone_gates_.push_back(
+        {TargetOf(weights.gate, biases.gate, inner), rows, in, own});
+  }
+  ups_.push_back({up, rows, in, own});
+  downs_.push_back({TargetOf(weights.down, biases.down, out),
+                    rows,
+                    own,
+                    {.list = out_rows}});
 }
 
 void Products::RunExperts(const Activation& activation, Tensor<const float> x,
                           std::span<const ExpertGroup> groups,
                           Tensor<float> out) {
   if (groups.empty()) return;
-  Tensor<float> inner = {inner_, 0, groups[0].weights.up.shape.rows};
-  std::vector<Product> lone_gates;
-  std::vector<Product> ups;
-  std::vector<Product> downs;
-  for (const auto& [weights, in_rows, out_rows, biases] : groups) {
-    const int rows = static_cast<int>(in_rows.size());
-    if (rows == 0) continue;
-    const Rows in = {.list = in_rows};
-    const Rows own = {.first = inner.rows};
-    inner.rows += rows;
-    ProductTarget up = TargetOf(weights.up, biases.up, inner);
-    if (weights.gate.data == nullptr) {
-      up.ending = Ending::kActivated;
-    } else if (FormOf(weights.gate.shape.type) == FormOf(up)) {
-      up.ending = Ending::kGated;
-      up.operands[1] = OperandOf(weights.gate, biases.gate);
-    } else {
-      up.ending = Ending::kGatedByOutput;
-      lone_gates.push_back(
-          {TargetOf(weights.gate, biases.gate, inner), rows, in, own});
-    }
-    ups.push_back({up, rows, in, own});
-    downs.push_back({TargetOf(weights.down, biases.down, out),
-                     rows,
-                     own,
-                     {.list = out_rows}});
+  lone_gates_ = ups_ = downs_ = {};
+  Tensor<float> inner = {inner_.data(), 0, groups[0].weights.up.shape.rows};
+  for (const ExpertGroup& group : groups) {
+    if (!group.in_rows.empty()) AddExpert(group, inner, inner.rows, out);
+    inner.rows += static_cast<int>(group.in_rows.size());
   }
-  CHECK_LE(inner.size(), InnerFloats(limits_));
-  Run(InputsOf(x), activation, lone_gates);
-  Run(InputsOf(x), activation, ups);
-  Run(InputsOf(inner), activation, downs);
+  CHECK_LE(inner.size(), std::ssize(inner_));
+  runner_.Run({InputsOf(x), activation}, lone_gates_);
+  runner_.Run({InputsOf(x), activation}, ups_);
+  runner_.Run({InputsOf(inner), activation}, downs_);
 }
 
-void Products::Run(const InputRows& inputs, const Activation& activation,
-                   std::span<Product> products) {
-  while (!products.empty()) {
-    const InputForm form = FormOf(products[0].target);
-    const auto others = std::ranges::partition(
-        products,
-        [form](const Product& it) { return FormOf(it.target) == form; });
-    Tune(inputs, activation, products.first(products.size() - others.size()));
-    products = others;
-  }
-}
+bool Products::RunChosenExperts(const Activation& activation,
+                                Tensor<const float> x, const ExpertBank& bank,
+                                Tensor<const int32_t> choices,
+                                Tensor<float> parts,
+                                const std::optional<WeightedSum>& sum) {
+  const auto count = static_cast<int>(choices.size());
+  const Tensor<float> inner = {inner_.data(), count, bank.first.up.shape.rows};
+  CHECK_LE(inner.size(), std::ssize(inner_));
+  CHECK_LE(count, kMaxGridHeight);
+  lone_gates_ = ups_ = downs_ = {};
+  constexpr std::array kOneRow = {0};
+  AddExpert({bank.first, kOneRow, kOneRow}, inner, 0, parts);
 
-void Products::Tune(const InputRows& inputs, const Activation& activation,
-                    std::span<const Product> products) {
-  int operands = 0;
-  int panels = 0;
-  int rows = 0;
-  int most_rows = 0;
-  bool repeatable = true;
-  for (const Product& product : products) {
-    operands = std::max(operands, product.target.operand_count());
-    panels += CeilDiv(product.target.outputs, kPanelRows);
-    rows += product.rows;
-    most_rows = std::max(most_rows, product.rows);
-    repeatable &= product.target.ending != Ending::kGatedByOutput;
-  }
-  const Workload work = {
-      .type = products[0].target.operands[0].type,
-      .operands = operands,
-      .cols = inputs.cols,
-      .panels = PowerOfTwo(panels),
-      .mean_rows = PowerOfTwo(CeilDiv(rows, products.size())),
-      .most_rows = PowerOfTwo(most_rows)};
-  const std::vector<LaunchShape> shapes =
-      ShapesFor(work, launcher_.device().multiprocessors);
-  const auto seconds = [&](int variant) {
-    return launcher_.queue().Seconds([&] {
-      for (int i = 0; i < kTimedLaunches; ++i) {
-        Launch(inputs, activation, products, shapes[variant]);
-      }
-    });
-  };
-  const int variants = static_cast<int>(shapes.size());
-  const int chosen =
-      repeatable ? tuner_.Choose(work.Name(), variants, seconds) : 0;
-  Launch(inputs, activation, products, shapes[chosen]);
-}
-
-void Products::Launch(const InputRows& inputs, const Activation& activation,
-                      std::span<const Product> products,
-                      const LaunchShape& shape) {
-  if (shape.task_rows > 1) {
-    const InputForm form = FormOf(products[0].target);
-    const int chunks =
-        inputs.rows * inputs.slices * CeilDiv(inputs.cols, ChunkCols(form));
-    CHECK_LE(chunks, PreparedChunks(limits_));
-    const Kernel<PrepareArgs> kernel = PrepareKernel(form);
-    launcher_.Launch(kernel, {CeilDiv(chunks, kernel.threads / kWarpLanes)},
-                     {inputs, prepared_});
-  }
-  ProductArgs args = {.inputs = inputs,
-                      .prepared = prepared_,
+  ProductArgs args = {.inputs = InputsOf(x),
                       .activation = activation,
-                      .splits = shape.splits,
-                      .panels = shape.panels};
-  for (const auto& [target, rows, in, out] : products) {
-    for (int first = 0; first < rows; first += shape.task_rows) {
-      const size_t staged = sizeof(ProductTask) * (tasks_.size() + 1) +
-                            sizeof(int32_t) * lists_.size() + kTaskListBytes;
-      if (staged > Launcher::kMaxStagedBytes) Flush(args, shape);
-      const int count = std::min(shape.task_rows, rows - first);
-      tasks_.push_back(
-          {target, RunOf(in, first, count), RunOf(out, first, count), count});
-    }
-  }
-  Flush(args, shape);
-}
+                      .choices = {choices.data,
+                                  count,
+                                  choices.cols,
+                                  bank.slots,
+                                  bank.slot_bytes,
+                                  bank.biases,
+                                  {&ExpertBiases::gate, &ExpertBiases::gate}}};
+  runner_.Run(args, lone_gates_);
+  args.choices.bias_of[0] = &ExpertBiases::up;
+  runner_.Run(args, ups_);
 
-RowRun Products::RunOf(const Rows& rows, int first, int count) {
-  if (rows.list.empty()) return {rows.first + first};
-  if (count == 1) return {rows.list[first]};
-  const RowRun run = {static_cast<int>(lists_.size()), true};
-  const std::span<const int32_t> part = rows.list.subspan(first, count);
-  lists_.insert(lists_.end(), part.begin(), part.end());
-  return run;
-}
-
-void Products::Flush(ProductArgs& args, const LaunchShape& shape) {
-  int outputs = 0;
-  args.warp_tiles = 0;
-  for (const ProductTask& task : tasks_) {
-    outputs = std::max(outputs, task.target.outputs);
-    args.warp_tiles =
-        std::max(args.warp_tiles,
-                 task.target.operand_count() * CeilDiv(task.rows, kTileRows));
-  }
-  if (!lists_.empty()) args.lists = launcher_.Stage<int32_t>(lists_);
-  launcher_.Fill(args.tasks, tasks_);
-  const auto kernel = shape.task_rows == 1 ? RowKernel : TileKernel;
-  launcher_.Launch(kernel(FormOf(tasks_[0].target), shape.splits * shape.panels,
-                          args.warp_tiles),
-                   {CeilDiv(outputs, kPanelRows * shape.panels),
-                    static_cast<int>(tasks_.size())},
-                   args);
-  tasks_.clear();
-  lists_.clear();
+  args.inputs = InputsOf(inner);
+  args.choices.per_input = 1;
+  args.choices.bias_of[0] = &ExpertBiases::down;
+  const bool sums =
+      sum && x.rows * CeilDiv(parts.cols, kPanelRows) <= kProductCounters;
+  if (sums) args.fusions.sum = *sum;
+  runner_.Run(args, downs_);
+  return sums;
 }
 
 }  // namespace amoeba::cuda

@@ -3,30 +3,35 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "base/activation.h"
-#include "kernels/cuda/gpu.h"
-#include "kernels/cuda/launch_tuner.h"
-#include "kernels/cuda/launcher.h"
 #include "kernels/cuda/products/kernels.h"
-#include "kernels/cuda/products/launch_shapes.h"
+#include "kernels/cuda/products/product_launcher.h"
+#include "kernels/cuda/runtime/gpu.h"
+#include "kernels/cuda/runtime/launch_tuner.h"
+#include "kernels/cuda/runtime/launcher.h"
 #include "kernels/op_types.h"
 
 namespace amoeba::cuda {
 
-// Runs the ops of `Stream` that read weights. All the matrices that take one
-// form of input share a launch. One thread uses it at a time.
+// Runs the ops of `Stream` that read weights. One thread uses it at a time.
 class Products {
  public:
   static std::vector<AnyKernel> Kernels();
   static int64_t ScratchBytes(const OpLimits& limits);
 
-  // `launcher`, `tuner` and `scratch` outlive it. The scratch is on the device,
-  // is aligned to 32 bytes, and keeps nothing between ops.
+  // The arguments outlive it. The scratch is on the device, is aligned to 32
+  // bytes, and keeps nothing between ops. So are the `kProductCounters`
+  // counters, which are zero and for it alone.
   Products(Launcher& launcher, LaunchTuner& tuner, const OpLimits& limits,
-           std::byte* scratch);
+           std::byte* scratch, int32_t* counters);
+
+  void Tune(std::span<const std::byte> ballast) {
+    runner_.Tune(ballast, inner_);
+  }
 
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
              Tensor<float> out);
@@ -35,42 +40,38 @@ class Products {
                    Tensor<float> out);
   void RunExperts(const Activation& activation, Tensor<const float> x,
                   std::span<const ExpertGroup> groups, Tensor<float> out);
+  void MatMulAdd(Tensor<const float> x, const Projection& projection,
+                 float scale, Tensor<float> sums);
+
+  // `NormRoute` if there is a `choice`. Does nothing if it cannot fuse them.
+  bool TryNormMatMul(Tensor<const float> x, const RmsWeights& norm,
+                     Tensor<float> normed,
+                     std::span<const Projection> projections,
+                     const ExpertChoice* choice);
+  // Returns whether it has done `sum` too.
+  bool RunChosenExperts(const Activation& activation, Tensor<const float> x,
+                        const ExpertBank& bank, Tensor<const int32_t> choices,
+                        Tensor<float> parts,
+                        const std::optional<WeightedSum>& sum);
 
  private:
-  // Those that `list` names or, if it is empty, those from `first` on.
-  struct Rows {
-    int first = 0;
-    std::span<const int32_t> list = {};
-  };
-  struct Product {
-    ProductTarget target;
-    int rows;
-    Rows in;
-    Rows out;
-  };
-
-  // Runs `products`, whose order it may change.
-  void Run(const InputRows& inputs, const Activation& activation,
-           std::span<Product> products);
-  // These take products of one form.
-  void Tune(const InputRows& inputs, const Activation& activation,
-            std::span<const Product> products);
-  void Launch(const InputRows& inputs, const Activation& activation,
-              std::span<const Product> products, const LaunchShape& shape);
-
-  // Adds to `lists_` if need be.
-  RowRun RunOf(const Rows& rows, int first, int count);
-  // Launches and forgets `tasks_` and `lists_`.
-  void Flush(ProductArgs& args, const LaunchShape& shape);
+  // Gives each projection a product in `products_`.
+  std::span<Product> ProductsOf(std::span<const Projection> projections,
+                                int rows);
+  // Adds to the three lists below, with its rows of `inner` from `first` on.
+  void AddExpert(const ExpertGroup& group, Tensor<float> inner, int first,
+                 Tensor<float> out);
 
   Launcher& launcher_;
-  LaunchTuner& tuner_;
-  const OpLimits limits_;
-  InputChunk* prepared_;
-  float* inner_;  // [rows of all the groups][their width]
+  const int64_t prepared_chunks_;
+  const std::span<float> inner_;  // [rows of all the groups][their width]
+  ProductLauncher runner_;
 
-  std::vector<ProductTask> tasks_;
-  std::vector<int32_t> lists_;
+  // Kept only for their capacity.
+  std::vector<Product> products_;
+  std::vector<Product> lone_gates_;  // Those of another form than their ups.
+  std::vector<Product> ups_;
+  std::vector<Product> downs_;
 };
 
 }  // namespace amoeba::cuda

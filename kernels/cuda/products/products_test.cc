@@ -9,10 +9,10 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/cuda/gpu.h"
-#include "kernels/cuda/launch_tuner.h"
-#include "kernels/cuda/launcher.h"
 #include "kernels/cuda/products/kernels.h"
+#include "kernels/cuda/runtime/gpu.h"
+#include "kernels/cuda/runtime/launch_tuner.h"
+#include "kernels/cuda/runtime/launcher.h"
 #include "kernels/testing/conformance.h"
 
 namespace amoeba::cuda {
@@ -29,10 +29,15 @@ class ObedientTuner final : public LaunchTuner {
  public:
   explicit ObedientTuner(Choice& choice) : choice_(choice) {}
 
-  int Choose(const std::string& /*work*/, int variants,
-             const std::function<double(int)>& /*seconds*/) override {
+  std::optional<int> Known(const std::string& /*work*/, int variants) override {
     choice_.most_variants = std::max(choice_.most_variants, variants);
     return choice_.variant % variants;
+  }
+
+  int Choose(const std::string& /*work*/, int /*variants*/,
+             const std::function<double(int)>& /*seconds*/) override {
+    ADD_FAILURE() << "an op has asked for a timing";
+    return 0;
   }
 
  private:
@@ -143,6 +148,33 @@ TEST_F(LaunchShapes, AllGiveGatedExpertsTheSameBits) {
   for (const auto& rows : {std::vector{1, 67}, std::vector{1, 2, 1, 4}}) {
     SomeExperts experts(device, rows, 544, 32, {{kQ4_0, kQ8_0, kQ5_1}});
     InEveryShape([&] { return experts.Run(); });
+  }
+}
+
+TEST_F(LaunchShapes, AllGiveFusedOpsTheSameBits) {
+  TestDevice device(MakeBackend());
+  const Tensor<float> x = device.Random(3, 2100);
+  const Tensor<float> normed = device.Blank(3, x.cols);
+  const Projection router = {device.RandomMatrix({kBF16, 70, x.cols}),
+                             device.Blank(3, 70)};
+  const ExpertChoice choice = {
+      {}, nullptr, device.Blank<int32_t>(3, 5), device.Blank(3, 5)};
+  InEveryShape([&] {
+    device.stream().NormRoute(x, {x.data, 0.1f}, normed, router, choice);
+    return device.Get(choice.weights);
+  });
+}
+
+TEST_F(LaunchShapes, HalvesKeepInputsOfAnySize) {
+  for (const WeightType type : {kF16, kBF16, kFP8}) {
+    for (const float size : {1e-25f, 1e25f}) {
+      ExpectMatchesReference([&](TestDevice& device) {
+        Values x = device.Get(device.Random(2, 256));
+        for (float& value : x) value *= size;
+        return Multiply(device, device.RandomMatrix({type, 8, 256}),
+                        device.Put(x, 256));
+      });
+    }
   }
 }
 

@@ -1,60 +1,33 @@
+// What the row kernel and the tile kernel have in common.
+#ifndef AMOEBA_KERNELS_CUDA_PRODUCTS_WARP_TASK_H_
+#define AMOEBA_KERNELS_CUDA_PRODUCTS_WARP_TASK_H_
+
 #include <cstddef>
 #include <cstdint>
 
 #include "kernels/cuda/device_code.h"
+#include "kernels/cuda/products/activation.h"
 #include "kernels/cuda/products/chunk_product.h"
 #include "kernels/cuda/products/decoders.h"
-#include "kernels/cuda/products/inputs.h"
 #include "kernels/cuda/products/kernels.h"
 
 namespace amoeba::cuda {
-namespace {
 
-constexpr int kMaxThreads = kMaxProductWarps * kWarpLanes;
-constexpr int kPrepareWarps = 4;
 // How many of its chunks a warp has on their way from memory to the L2 cache.
 // That keeps far more bytes in flight than its registers could hold.
-constexpr int kChunksAhead = 2;
-constexpr int kPrefetchBytes = 64;
+inline constexpr int kChunksAhead = 2;
+inline constexpr int kPrefetchBytes = 64;
 
-// Shared memory starts with one of these. Then come the `TileSums`, as
-// [warp][operand][tile][lane].
-struct RowHeader {
-  InputChunk chunks[kMaxProductWarps];
-};
-struct alignas(16) TileHeader {
-  int offsets[kMaxTaskTiles * kTileRows];
-};
-
-template <InputForm kForm>
-__global__ void __launch_bounds__(kPrepareWarps* kWarpLanes)
-    Prepare(const __grid_constant__ PrepareArgs args) {
-  const int chunks = CeilDiv(args.inputs.cols, ChunkCols(kForm));
-  const int index = static_cast<int>(blockIdx.x) * kPrepareWarps + Warp();
-  if (index >= args.inputs.rows * args.inputs.slices * chunks) return;
-  PrepareChunk<kForm>(args.inputs.Input(index / chunks), args.inputs.cols,
-                      index % chunks, args.out[index]);
-}
-
-__device__ float Activate(const Activation& activation, float x) {
-  if (activation.kind == Activation::kRelu) return x < 0 ? 0 : x;
-  float slope = 1;
-  if (activation.kind == Activation::kClamped) {
-    x = x > activation.limit ? activation.limit : x;
-    slope = Activation::kClampedSlope;
-  } else if (activation.kind == Activation::kGelu) {
-    // (1 + tanh(y)) / 2 is sigmoid(2 * y), and this is 2 * sqrt(2 / pi).
-    slope = 1.5957691216f * fmaf(0.044715f * x, x, 1);
-  }
-  return x * Sigmoid(slope * x);
-}
-
-__device__ float Gated(const Activation& activation, float gate, float up) {
-  if (activation.kind == Activation::kClamped) {
-    up = (fabsf(up) > activation.limit ? copysignf(activation.limit, up) : up) +
-         1;
-  }
-  return Activate(activation, gate) * up;
+// A block's shared memory starts with a `Header`. Then come the `TileSums`, as
+// [warp][operand][tile][lane], and `more_bytes`.
+template <typename Header>
+Kernel<ProductArgs> Shaped(void (*entry)(ProductArgs), int warps,
+                           int warp_tiles, size_t more_bytes = 0) {
+  const int threads = warps * kWarpLanes;
+  return {
+      entry, threads,
+      static_cast<int>(sizeof(Header) +
+                       sizeof(TileSums) * threads * warp_tiles + more_bytes)};
 }
 
 // A warp's part in its block's task. The first of the warps that share a panel
@@ -62,9 +35,10 @@ __device__ float Gated(const Activation& activation, float gate, float up) {
 template <InputForm kForm>
 class WarpTask {
  public:
-  __device__ WarpTask(const ProductArgs& args, TileSums* block_sums)
+  __device__ WarpTask(const ProductArgs& args, const ProductTask& task,
+                      TileSums* block_sums)
       : args_(args),
-        task_(args.tasks[static_cast<int>(blockIdx.y)]),
+        task_(task),
         warp_(__shfl_sync(kAllLanes, Warp(), 0)),
         split_(warp_ % args.splits),
         panel_(static_cast<int>(blockIdx.x) * args.panels +
@@ -83,11 +57,14 @@ class WarpTask {
   }
 
   // All the threads of the block call it. `inputs_of` gives a chunk's inputs.
-  template <typename InputsOf>
-  __device__ void Run(int tiles, const InputsOf& inputs_of) const {
+  // Before each round of chunks they all call `start`, with the first.
+  template <typename Start, typename InputsOf>
+  __device__ void Run(int tiles, const Start& start,
+                      const InputsOf& inputs_of) const {
     for (int first = 0; first < chunks_; first += args_.splits) {
       const int chunk = first + split_;
       Prefetch(chunk + kChunksAhead * args_.splits);
+      start(first);
       if (has_panel_ && chunk < chunks_) {
         Multiply(chunk, inputs_of(chunk), split_ == 0 && first > 0);
       }
@@ -171,6 +148,8 @@ class WarpTask {
       const float value = total(0, row);
       if (target.ending == Ending::kPlain) {
         out = value;
+      } else if (target.ending == Ending::kAdded) {
+        out += args_.scale * value;
       } else if (target.ending == Ending::kActivated) {
         out = Activate(args_.activation, value);
       } else {
@@ -193,75 +172,6 @@ class WarpTask {
   TileSums* sums_;  // The lane's first.
 };
 
-// Three blocks to a multiprocessor let all of a token's experts start at once.
-// Short blocks have too many factors for so few registers.
-template <InputForm kForm>
-__global__ void __launch_bounds__(kMaxThreads,
-                                  kForm == InputForm::kShortBlocks ? 2 : 3)
-    MultiplyRow(const __grid_constant__ ProductArgs args) {
-  auto* header = SharedMemory<RowHeader>();
-  const WarpTask<kForm> task(args, reinterpret_cast<TileSums*>(header + 1));
-  task.PrefetchFirstChunks();
-  const float* row = args.inputs.Input(task.Input(0));
-  InputChunk& own = header->chunks[Warp()];
-  task.Run(1, [&](int chunk) {
-    __syncwarp();
-    PrepareChunk<kForm>(row, args.inputs.cols, chunk, own);
-    __syncwarp();
-    return OneInput{&own};
-  });
-}
-
-// The bounds only share the registers out. Blocks are smaller.
-template <InputForm kForm>
-__global__ void __launch_bounds__(kResidentTileWarps* kWarpLanes, 1)
-    MultiplyTiles(const __grid_constant__ ProductArgs args) {
-  auto* header = SharedMemory<TileHeader>();
-  const WarpTask<kForm> task(args, reinterpret_cast<TileSums*>(header + 1));
-  task.PrefetchFirstChunks();
-  // The last row fills its tile up.
-  const int tiles = CeilDiv(task.rows(), kTileRows);
-  for (int row = Thread(); row < tiles * kTileRows;
-       row += static_cast<int>(blockDim.x)) {
-    header->offsets[row] =
-        task.Input(min(row, task.rows() - 1)) * task.chunks();
-  }
-  __syncthreads();
-  task.Run(tiles, [&](int chunk) {
-    return TiledInputs{args.prepared + chunk, header->offsets, tiles};
-  });
-}
-
-template <typename Header>
-Kernel<ProductArgs> Shaped(void (*entry)(ProductArgs), int warps,
-                           int warp_tiles) {
-  const int threads = warps * kWarpLanes;
-  return {entry, threads,
-          static_cast<int>(sizeof(Header) +
-                           sizeof(TileSums) * threads * warp_tiles)};
-}
-
-}  // namespace
-
-Kernel<PrepareArgs> PrepareKernel(InputForm form) {
-  void (*const entries[])(PrepareArgs) = {Prepare<InputForm::kFloats>,
-                                          Prepare<InputForm::kShortBlocks>,
-                                          Prepare<InputForm::kLongBlocks>};
-  return {entries[static_cast<int>(form)], kPrepareWarps * kWarpLanes};
-}
-
-Kernel<ProductArgs> RowKernel(InputForm form, int warps, int warp_tiles) {
-  void (*const entries[])(ProductArgs) = {MultiplyRow<InputForm::kFloats>,
-                                          MultiplyRow<InputForm::kShortBlocks>,
-                                          MultiplyRow<InputForm::kLongBlocks>};
-  return Shaped<RowHeader>(entries[static_cast<int>(form)], warps, warp_tiles);
-}
-
-Kernel<ProductArgs> TileKernel(InputForm form, int warps, int warp_tiles) {
-  void (*const entries[])(ProductArgs) = {
-      MultiplyTiles<InputForm::kFloats>, MultiplyTiles<InputForm::kShortBlocks>,
-      MultiplyTiles<InputForm::kLongBlocks>};
-  return Shaped<TileHeader>(entries[static_cast<int>(form)], warps, warp_tiles);
-}
-
 }  // namespace amoeba::cuda
+
+#endif  // AMOEBA_KERNELS_CUDA_PRODUCTS_WARP_TASK_H_

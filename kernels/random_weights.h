@@ -1,5 +1,5 @@
-#ifndef AMOEBA_KERNELS_TESTING_RANDOM_WEIGHTS_H_
-#define AMOEBA_KERNELS_TESTING_RANDOM_WEIGHTS_H_
+#ifndef AMOEBA_KERNELS_RANDOM_WEIGHTS_H_
+#define AMOEBA_KERNELS_RANDOM_WEIGHTS_H_
 
 #include <cstddef>
 #include <random>
@@ -16,4 +16,4 @@ std::vector<std::byte> RandomWeights(const MatrixShape& shape, float deviation,
 
 }  // namespace amoeba
 
-#endif  // AMOEBA_KERNELS_TESTING_RANDOM_WEIGHTS_H_
+#endif  // AMOEBA_KERNELS_RANDOM_WEIGHTS_H_

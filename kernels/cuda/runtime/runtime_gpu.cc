@@ -1,5 +1,6 @@
 // gpu.h over the CUDA runtime.
 #include <cuda_runtime_api.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 #include <string_view>
@@ -13,7 +14,8 @@
 #include "base/environment.h"
 #include "base/sizes.h"
 #include "base/system/machine.h"
-#include "kernels/cuda/gpu.h"
+#include "kernels/cuda/runtime/driver_rule.h"
+#include "kernels/cuda/runtime/gpu.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -90,6 +92,48 @@ class RuntimeEvent final : public Event {
   cudaEvent_t event_ = nullptr;
 };
 
+class RuntimeGraph final : public Graph {
+ public:
+  explicit RuntimeGraph(Context& context) : context_(context) {}
+
+  ~RuntimeGraph() override {
+    if (ready_ == nullptr) return;
+    context_.Enter();
+    context_.Note(cudaGraphExecDestroy(ready_), "end a graph");
+  }
+
+  cudaError_t Build(std::span<const KernelLaunch> launches) {
+    context_.Enter();
+    cudaGraph_t graph = nullptr;
+    cudaError_t error = cudaGraphCreate(&graph, 0);
+    if (error != cudaSuccess) return error;
+    cudaGraphNode_t last = nullptr;
+    for (const auto& [kernel, grid, args] : launches) {
+      void* argument = const_cast<std::byte*>(args.data());
+      const cudaKernelNodeParams node = {
+          .func = kernel.entry,
+          .gridDim = dim3(grid.x, grid.y, grid.z),
+          .blockDim = dim3(kernel.threads),
+          .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes),
+          .kernelParams = &argument};
+      cudaGraphNode_t before = last;
+      error = before == nullptr
+                  ? cudaGraphAddKernelNode(&last, graph, nullptr, 0, &node)
+                  : cudaGraphAddKernelNode(&last, graph, &before, 1, &node);
+      if (error != cudaSuccess) break;
+    }
+    if (error == cudaSuccess) error = cudaGraphInstantiate(&ready_, graph, 0);
+    cudaGraphDestroy(graph);
+    return error;
+  }
+
+  cudaGraphExec_t handle() const { return ready_; }
+
+ private:
+  Context& context_;
+  cudaGraphExec_t ready_ = nullptr;
+};
+
 class RuntimeQueue final : public Queue {
  public:
   RuntimeQueue(Context& context, cudaStream_t stream)
@@ -100,14 +144,32 @@ class RuntimeQueue final : public Queue {
     context_.Note(cudaStreamDestroy(stream_), "end a stream");
   }
 
-  void Launch(const AnyKernel& kernel, Grid grid,
-              std::span<const std::byte> args) override {
+  void Launch(const KernelLaunch& launch) override {
+    const auto& [kernel, grid, args] = launch;
     void* argument = const_cast<std::byte*>(args.data());
     context_.Enter();
     context_.Note(cudaLaunchKernel(kernel.entry, dim3(grid.x, grid.y, grid.z),
                                    dim3(kernel.threads), &argument,
                                    kernel.shared_bytes, stream_),
                   "launch a kernel");
+  }
+
+  std::unique_ptr<Graph> MakeGraph(
+      std::span<const KernelLaunch> launches) override {
+    auto graph = std::make_unique<RuntimeGraph>(context_);
+    const absl::Status status =
+        ToStatus(graph->Build(launches), "make a graph");
+    if (status.ok()) return graph;
+    LOG_FIRST_N(WARNING, 1)
+        << status.message() << ". Kernels are launched one by one.";
+    return nullptr;
+  }
+
+  void Launch(Graph& graph) override {
+    context_.Enter();
+    context_.Note(
+        cudaGraphLaunch(static_cast<RuntimeGraph&>(graph).handle(), stream_),
+        "launch a graph");
   }
 
   void CopyToDevice(std::span<const std::byte> from, void* to) override {
@@ -297,6 +359,9 @@ absl::StatusOr<std::vector<CudaDevice>> ListGpus() {
 
 absl::StatusOr<std::unique_ptr<Gpu>> OpenGpu(
     const CudaDevice& device, std::span<const AnyKernel> kernels) {
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  ABSL_RETURN_IF_ERROR(CheckDriver(device, driver, CUDART_VERSION));
   auto gpu = std::make_unique<RuntimeGpu>(device);
   ABSL_RETURN_IF_ERROR(gpu->Open(kernels));
   return gpu;

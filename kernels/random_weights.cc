@@ -1,4 +1,4 @@
-#include "kernels/testing/random_weights.h"
+#include "kernels/random_weights.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "kernels/cuda/launch_tuner.h"
+#include "kernels/cuda/runtime/launch_tuner.h"
 
 #include <glog/logging.h>
 
@@ -68,16 +68,19 @@ class TimingTuner final : public LaunchTuner {
   explicit TimingTuner(std::filesystem::path file)
       : file_(std::move(file)), choices_(Read(file_)) {}
 
+  std::optional<int> Known(const std::string& work, int variants) override {
+    if (variants == 1) return 0;
+    const absl::MutexLock lock(mutex_);
+    const auto known = choices_.find(work);
+    if (known == choices_.end() || known->second < 0 ||
+        known->second >= variants)
+      return std::nullopt;
+    return known->second;
+  }
+
   int Choose(const std::string& work, int variants,
              const std::function<double(int)>& seconds) override {
-    if (variants == 1) return 0;
-    {
-      const absl::MutexLock lock(mutex_);
-      const auto known = choices_.find(work);
-      if (known != choices_.end() && known->second >= 0 &&
-          known->second < variants)
-        return known->second;
-    }
+    if (const std::optional<int> known = Known(work, variants)) return *known;
     // Timing waits for the device, which may be waiting for another thread.
     const int fastest = Fastest(variants, seconds);
     const absl::MutexLock lock(mutex_);

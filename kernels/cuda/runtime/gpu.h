@@ -1,8 +1,8 @@
 // All that the back end asks of the CUDA runtime. runtime_gpu.cc passes it on,
 // and the emulation stands in for it in tests. A program links one of the two,
 // with the kernels that were compiled for it.
-#ifndef AMOEBA_KERNELS_CUDA_GPU_H_
-#define AMOEBA_KERNELS_CUDA_GPU_H_
+#ifndef AMOEBA_KERNELS_CUDA_RUNTIME_GPU_H_
+#define AMOEBA_KERNELS_CUDA_RUNTIME_GPU_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -16,7 +16,7 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/kernel.h"
-#include "kernels/cuda/launch_tuner.h"
+#include "kernels/cuda/runtime/launch_tuner.h"
 
 namespace amoeba::cuda {
 
@@ -42,6 +42,19 @@ struct AnyKernel {
   void (*call)(void* entry, const void* args);  // For the emulation.
 };
 
+struct KernelLaunch {
+  AnyKernel kernel;
+  Grid grid;
+  std::span<const std::byte> args;
+};
+
+// Launches that run in order, and that the driver has prepared together. It may
+// end while it is queued.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+};
+
 // A CUDA stream. One thread uses it at a time. After any failure on the device,
 // events count as done and `Synchronize` reports the first failure for good.
 class Queue {
@@ -49,9 +62,13 @@ class Queue {
   // Waits for what is queued.
   virtual ~Queue() = default;
 
-  virtual void Launch(const AnyKernel& kernel, Grid grid,
-                      std::span<const std::byte> args) = 0;
-  // The host's side of a copy is pinned memory.
+  virtual void Launch(const KernelLaunch& launch) = 0;
+  // Copies the arguments. Null if the driver refuses, which harms nothing.
+  virtual std::unique_ptr<Graph> MakeGraph(
+      std::span<const KernelLaunch> launches) = 0;
+  virtual void Launch(Graph& graph) = 0;
+
+  // The host's side of a copy is pinned memory, unless pinning was refused.
   virtual void CopyToDevice(std::span<const std::byte> from, void* to) = 0;
   virtual void CopyToHost(const void* from, std::span<std::byte> to) = 0;
 
@@ -75,6 +92,7 @@ class Gpu {
   virtual DeviceMemory Memory() const = 0;
 
   virtual absl::StatusOr<Buffer> Allocate(int64_t bytes) = 0;
+  // Kernels can read it too.
   virtual absl::StatusOr<Buffer> AllocatePinned(int64_t bytes) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() = 0;
@@ -97,4 +115,4 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeTunedBackend(
 
 }  // namespace amoeba::cuda
 
-#endif  // AMOEBA_KERNELS_CUDA_GPU_H_
+#endif  // AMOEBA_KERNELS_CUDA_RUNTIME_GPU_H_

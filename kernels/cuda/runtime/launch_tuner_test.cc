@@ -1,4 +1,4 @@
-#include "kernels/cuda/launch_tuner.h"
+#include "kernels/cuda/runtime/launch_tuner.h"
 
 #include <gtest/gtest.h>
 

@@ -1,9 +1,10 @@
-#ifndef AMOEBA_KERNELS_CUDA_LAUNCH_TUNER_H_
-#define AMOEBA_KERNELS_CUDA_LAUNCH_TUNER_H_
+#ifndef AMOEBA_KERNELS_CUDA_RUNTIME_LAUNCH_TUNER_H_
+#define AMOEBA_KERNELS_CUDA_RUNTIME_LAUNCH_TUNER_H_
 
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "kernels/cuda/backend.h"
@@ -15,6 +16,9 @@ namespace amoeba::cuda {
 class LaunchTuner {
  public:
   virtual ~LaunchTuner() = default;
+
+  // What `Choose` would return, if it needs no timing.
+  virtual std::optional<int> Known(const std::string& work, int variants) = 0;
 
   // One of `variants`, of which the first is the caller's guess. `work` has no
   // white space. `seconds` runs a variant and returns the time that it took.
@@ -32,4 +36,4 @@ std::filesystem::path TuningFileOf(const CudaDevice& device);
 
 }  // namespace amoeba::cuda
 
-#endif  // AMOEBA_KERNELS_CUDA_LAUNCH_TUNER_H_
+#endif  // AMOEBA_KERNELS_CUDA_RUNTIME_LAUNCH_TUNER_H_

@@ -1,0 +1,106 @@
+// `Stream::Route` for one row. For kernel sources.
+#ifndef AMOEBA_KERNELS_CUDA_ROUTE_H_
+#define AMOEBA_KERNELS_CUDA_ROUTE_H_
+
+#include <cfloat>
+
+#include "kernels/cuda/choice_kernels.h"
+#include "kernels/cuda/device_code.h"
+#include "kernels/cuda/rank.h"
+
+namespace amoeba::cuda {
+
+struct Ranks {
+  Rank experts[kMaxExperts];
+  Rank groups[kMaxExperts];
+};
+
+// The highest of `ranks` that is below `bound`. The whole warp calls it.
+__device__ inline Rank NextBelow(Rank bound, const Rank* ranks, int count) {
+  Rank best = 0;
+  for (int i = Lane(); i < count; i += kWarpLanes) {
+    if (ranks[i] < bound) best = Higher()(best, ranks[i]);
+  }
+  return WarpReduce(best, Higher());
+}
+
+// Clears the ranks of the experts whose groups are not chosen.
+__device__ inline void KeepBestGroups(const RoutingRule& rule, int experts,
+                                      Ranks& ranks) {
+  const int size = experts / rule.groups;
+  __syncwarp();
+  for (int group = Lane(); group < rule.groups; group += kWarpLanes) {
+    Rank best = 0;
+    Rank second = 0;
+    for (int i = 0; i < size; ++i) {
+      const Rank rank = ranks.experts[group * size + i];
+      second = Higher()(second, rank < best ? rank : best);
+      best = Higher()(best, rank);
+    }
+    const float merit =
+        ValueOf(best) + (rule.groups_by_best_two ? ValueOf(second) : 0);
+    ranks.groups[group] = RankOf(merit, group);
+  }
+  Rank last = kAboveEveryRank;
+  for (int i = 0; i < rule.chosen_groups; ++i) {
+    last = NextBelow(last, ranks.groups, rule.groups);
+  }
+  __syncwarp();
+  for (int i = Lane(); i < experts; i += kWarpLanes) {
+    if (ranks.groups[i / size] < last) ranks.experts[i] = 0;
+  }
+}
+
+// A whole warp calls it, with `ranks` in shared memory.
+__device__ inline void RouteRow(const RouteArgs& args, int row, Ranks& ranks) {
+  const ExpertChoice& choice = args.choice;
+  const RoutingRule& rule = choice.rule;
+  const float* logits = RowOf(args.logits, row);
+  const int count = args.logits.cols;
+  float largest = -FLT_MAX;
+  float damage = 0;  // A NaN counts even if its expert is not chosen.
+  for (int i = Lane(); i < count; i += kWarpLanes) {
+    largest = fmaxf(largest, logits[i]);
+    if (isnan(logits[i])) damage = NAN;
+  }
+  damage = WarpSum(damage);
+  largest = WarpMax(largest);
+  const auto mass = [&](int i) {
+    return rule.sigmoid ? Sigmoid(logits[i]) : expf(logits[i] - largest);
+  };
+  float total = 1;
+  if (!rule.sigmoid) {
+    total = 0;
+    for (int i = Lane(); i < count; i += kWarpLanes) total += mass(i);
+    total = WarpSum(total);
+  }
+
+  const bool biased = choice.choice_bias != nullptr;
+  for (int i = Lane(); i < count; i += kWarpLanes) {
+    const float merit =
+        biased || rule.groups_by_best_two
+            ? mass(i) / total + (biased ? choice.choice_bias[i] : 0)
+            : logits[i];
+    ranks.experts[i] = RankOf(merit, i);
+  }
+  if (rule.chosen_groups < rule.groups) KeepBestGroups(rule, count, ranks);
+
+  // Each lane reads back only the choices that it wrote.
+  int32_t* experts = RowOf(choice.experts, row);
+  Rank last = kAboveEveryRank;
+  float chosen = 0;
+  for (int i = 0; i < choice.experts.cols; ++i) {
+    last = NextBelow(last, ranks.experts, count);
+    if (i % kWarpLanes == Lane()) experts[i] = IdOf(last);
+    chosen += mass(IdOf(last));
+  }
+  if (rule.normalize) total = fmaxf(chosen, FLT_MIN);
+  for (int i = Lane(); i < choice.experts.cols; i += kWarpLanes) {
+    RowOf(choice.weights, row)[i] =
+        mass(experts[i]) / total * rule.scale - damage;
+  }
+}
+
+}  // namespace amoeba::cuda
+
+#endif  // AMOEBA_KERNELS_CUDA_ROUTE_H_
