@@ -85,6 +85,8 @@ cc_library(
         "launch_plan.cc",
         "launcher.cc",
         "loading_bar.cc",
+        "machine_shares.cc",
+        "machine_shares.h",
     ],
     hdrs = [
         "launch_plan.h",
@@ -99,6 +101,7 @@ cc_library(
         ":programs",
         "//base:access",
         "//base:environment",
+        "//base:json",
         "//base:machine",
         "//base:sizes",
         "//base:tensor",

@@ -7,9 +7,11 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 
 namespace amoeba::client {
 
@@ -59,6 +61,23 @@ class Child {
   bool stopped_ = false;
   std::optional<int> wait_status_;
 };
+
+// Adds --NAME=VALUE for each value that there is.
+template <typename T>
+void AddFlag(Child::Options& child, std::string_view name, const T& value) {
+  child.argv.push_back(absl::StrCat("--", name, "=", value));
+}
+
+template <typename T>
+void AddFlag(Child::Options& child, std::string_view name,
+             const std::optional<T>& value) {
+  if (value) AddFlag(child, name, *value);
+}
+
+inline void AddFlag(Child::Options& child, std::string_view name,
+                    const std::vector<std::string>& values) {
+  for (const std::string& value : values) AddFlag(child, name, value);
+}
 
 }  // namespace amoeba::client
 

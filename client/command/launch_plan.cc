@@ -1,14 +1,11 @@
 #include "client/command/launch_plan.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <iostream>
 #include <optional>
 #include <random>
-#include <span>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <vector>
 
@@ -19,12 +16,11 @@
 #include "absl/strings/str_join.h"
 #include "base/access.h"
 #include "base/environment.h"
-#include "base/round.h"
 #include "base/sizes.h"
 #include "base/system/machine.h"
-#include "base/system/topology.h"
 #include "client/command/gpus.h"
 #include "client/command/hub/hub.h"
+#include "client/command/machine_shares.h"
 #include "client/command/offload_folder.h"
 #include "client/command/programs.h"
 
@@ -32,8 +28,6 @@ namespace amoeba::client {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kTokenVariable = "AMOEBA_WORKER_TOKEN";
 
 absl::StatusOr<int64_t> HostBudget(const LaunchOptions& options) {
   const absl::StatusOr<int64_t> budget =
@@ -82,121 +76,6 @@ std::optional<std::string> WorkersOffloadFolder(const LaunchOptions& options) {
   return folder.string();
 }
 
-template <typename T>
-void AddFlag(Child::Options& child, std::string_view name, const T& value) {
-  child.argv.push_back(absl::StrCat("--", name, "=", value));
-}
-
-template <typename T>
-void AddFlag(Child::Options& child, std::string_view name,
-             const std::optional<T>& value) {
-  if (value) AddFlag(child, name, *value);
-}
-
-void AddFlag(Child::Options& child, std::string_view name,
-             const std::vector<std::string>& values) {
-  for (const std::string& value : values) AddFlag(child, name, value);
-}
-
-// One for each share of the CPUs, with its threads and pinning set.
-std::vector<Child::Options> SpreadWorkers(const Child::Options& common,
-                                          const std::vector<CpuShare>& shares,
-                                          std::optional<int> threads) {
-  const int count = static_cast<int>(shares.size());
-  const int cores = UsableCores();
-  // Threads that share a core are better off if the kernel can move them.
-  const bool pin = count > 1 && count <= cores &&
-                   std::ranges::all_of(shares, [&](const CpuShare& share) {
-                     return threads.value_or(1) <= share.cores;
-                   });
-  std::vector<Child::Options> workers;
-  for (const CpuShare& share : shares) {
-    Child::Options& worker = workers.emplace_back(common);
-    AddFlag(worker, "threads",
-            threads.value_or(std::clamp(cores / count, 1, share.cores)));
-    if (pin) worker.cpus = share.cpus;
-  }
-  return workers;
-}
-
-absl::StatusOr<std::vector<GpuShare>> ShareDescribedGpus(
-    const LaunchOptions& options) {
-  if (options.device == "cpu") {
-    return absl::InvalidArgumentError("--gpus cannot go with --device cpu");
-  }
-  const absl::StatusOr<int64_t> bytes = ParseSize(options.device_memory, 0);
-  if (!bytes.ok()) {
-    return absl::InvalidArgumentError(
-        "--gpus needs --device-memory as a size, for all of them together");
-  }
-  std::vector<Gpu> gpus(*options.described_gpus);
-  for (int i = 0; i < std::ssize(gpus); ++i) {
-    gpus[i] = {i, CeilDiv(*bytes, std::ssize(gpus))};
-  }
-  return ShareGpus(gpus, options.workers.value_or(*options.described_gpus),
-                   options.device_memory);
-}
-
-// One for each worker, or none if they are to run on the CPU.
-absl::StatusOr<std::vector<GpuShare>> PlanGpus(
-    const LaunchOptions& options, const std::string& worker_program) {
-  // A mistake in it should not wait for a machine that has a GPU.
-  ABSL_RETURN_IF_ERROR(
-      ParseSize(options.device_memory, TotalMemoryBytes()).status())
-          .SetPrepend()
-      << "--device-memory ";
-  if (options.described_gpus) return ShareDescribedGpus(options);
-  if (options.device == "cpu" || options.remote_workers)
-    return std::vector<GpuShare>();
-  const absl::StatusOr<std::vector<Gpu>> gpus = ListGpus(worker_program);
-  if (gpus.ok()) {
-    return ShareGpus(*gpus,
-                     options.workers.value_or(static_cast<int>(gpus->size())),
-                     options.device_memory);
-  }
-  if (options.device == "cuda") {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "--device cuda needs a usable GPU: ", gpus.status().message()));
-  }
-  std::cerr << "Using the CPU: " << gpus.status().message() << '\n';
-  return std::vector<GpuShare>();
-}
-
-void AssignGpus(const LaunchOptions& options, std::span<const GpuShare> gpus,
-                std::vector<Child::Options>& workers) {
-  for (size_t i = 0; i < gpus.size(); ++i) {
-    Child::Options& worker = workers[i];
-    AddFlag(worker, "gpu", gpus[i].ordinal);
-    AddFlag(worker, "device-memory", absl::StrCat(gpus[i].bytes, "B"));
-    AddFlag(worker, "device-share", absl::StrFormat("%.17g", gpus[i].part));
-    AddFlag(worker, "gpu-misses", options.gpu_misses);
-    if (options.described_gpus) worker.argv.emplace_back("--described-gpu");
-    if (gpus.size() == 1 && options.join.empty() && !GetEnv(kTokenVariable)) {
-      worker.argv.emplace_back("--alone");
-    }
-    // NCCL refuses two ranks on a GPU, unless they seem to be on two machines.
-    if (gpus[i].has_neighbours) {
-      worker.environment["NCCL_HOSTID"] = absl::StrCat(HostName(), "-", i);
-    }
-  }
-}
-
-// NCCL falls back on /dev/shm between GPUs that cannot reach each other's
-// memory, and containers make that small.
-void WarnOfSmallSharedMemory(std::span<const GpuShare> gpus) {
-  constexpr int64_t kBytesPerLink = 40 << 20;
-  const int64_t users =
-      std::ranges::count(gpus, false, &GpuShare::has_neighbours);
-  const int64_t needed = users * (users - 1) * kBytesPerLink;
-  std::error_code error;
-  const auto room =
-      static_cast<int64_t>(fs::space("/dev/shm", error).available);
-  if (error || room >= needed) return;
-  std::cerr << "/dev/shm has " << FormatSize(room)
-            << " free, but NCCL may need " << FormatSize(needed)
-            << ". Enlarge it, or set NCCL_SHM_DISABLE=1.\n";
-}
-
 }  // namespace
 
 std::string RandomSecret() {
@@ -220,17 +99,9 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const int64_t budget, HostBudget(options));
   ABSL_ASSIGN_OR_RETURN(const std::string worker_program,
                         FindProgram("worker"));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<GpuShare> gpus,
-                        PlanGpus(options, worker_program));
-  if (!options.described_gpus) WarnOfSmallSharedMemory(gpus);
-  const std::optional<int> workers =
-      gpus.empty() ? options.workers : static_cast<int>(gpus.size());
-  ABSL_ASSIGN_OR_RETURN(std::vector<CpuShare> shares, ShareCpus(workers));
-  if (!workers && std::ssize(shares) > UsableCores()) {
-    // A CPU quota allows fewer cores than there are NUMA nodes.
-    ABSL_ASSIGN_OR_RETURN(shares, ShareCpus(1));
-  }
-  const int count = static_cast<int>(shares.size());
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Gpu> gpus,
+                        FindGpus(options, worker_program));
+  ABSL_ASSIGN_OR_RETURN(Shares shares, ShareMachine(options, gpus));
   ABSL_ASSIGN_OR_RETURN(
       const fs::path model,
       ResolveModel(options.model, options.dry_run ? ModelFiles::kConfigOnly
@@ -285,14 +156,17 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     if (!options.speculation) coordinator.argv.emplace_back("--no-speculation");
     AddFlag(coordinator, "tls-cert", options.tls_cert);
     AddFlag(coordinator, "tls-key", options.tls_key);
-    AddFlag(coordinator, "workers", options.remote_workers.value_or(count));
     AddFlag(coordinator, "chat-template", options.chat_template);
     for (const auto& [name, value] : options.tuning) {
       AddFlag(coordinator, name, value);
     }
   }
 
-  if (options.remote_workers) return plan;
+  if (options.remote_workers) {
+    if (plan.coordinator)
+      AddFlag(*plan.coordinator, "workers", options.remote_workers);
+    return plan;
+  }
 
   if (!options.join.empty()) {
     AddFlag(common, "coordinator", options.join);
@@ -303,8 +177,6 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "model", (store ? store->path : model).string());
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
-  AddFlag(common, "host-memory", absl::StrCat(budget / count, "B"));
-  AddFlag(common, "local-workers", count);
   if (options.join.empty()) common.argv.emplace_back("--beside-coordinator");
   AddFlag(common, "decode-threads", options.decode_threads);
   AddFlag(common, "max-batch-tokens", options.max_batch_tokens);
@@ -315,8 +187,15 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
   if (!options.kv_offload) common.argv.emplace_back("--no-kv-offload");
   AddFlag(common, "kv-offload-size", options.kv_offload_size);
-  plan.workers = SpreadWorkers(common, shares, options.threads);
-  AssignGpus(options, gpus, plan.workers);
+  // Other machines' workers may hold the rest, and described GPUs were asked
+  // for.
+  if (!options.workers && options.join.empty() && !options.described_gpus) {
+    shares = FewestGpus(options, gpus, common, budget).value_or(shares);
+  }
+  if (!options.described_gpus) WarnOfSmallSharedMemory(shares.gpus);
+  plan.workers = MakeWorkers(options, shares, common, budget);
+  if (plan.coordinator)
+    AddFlag(*plan.coordinator, "workers", plan.workers.size());
   // Every worker sees the routing of all.
   AddFlag(plan.workers.front(), "trace-routing", options.trace_routing);
   return plan;

@@ -11,6 +11,8 @@
 
 namespace amoeba::client {
 
+inline constexpr const char* kTokenVariable = "AMOEBA_WORKER_TOKEN";
+
 // The flags of `serve` and `run`. What is unset is left to the programs.
 struct LaunchOptions {
   std::string model;
@@ -48,7 +50,7 @@ struct LaunchOptions {
   std::string device = "auto";
   std::string host_memory = "0.8";
   std::string device_memory = "0.9";
-  std::string gpu_misses = "copy";
+  std::string gpu_misses = "auto";
   std::optional<int> max_seq_length;
   std::optional<int> max_batch_size;
   std::optional<int> max_batch_tokens;

@@ -28,7 +28,8 @@ inline void AddCount(CLI::App& verb, const std::string& name,
 
 inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
   AddCount(verb, "--workers", options.workers,
-           "Workers on this machine; by default one per GPU or NUMA node",
+           "Workers on this machine; by default one per GPU that the model "
+           "needs, or per NUMA node",
            kMaxLocalWorkers);
   AddCount(verb, "--threads", options.threads,
            "Threads per worker; by default its share of the physical cores",
@@ -52,9 +53,10 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
       ->capture_default_str()
       ->group(kEngineGroup);
   verb.add_option("--gpu-misses", options.gpu_misses,
-                  "Copy the experts that a GPU lacks, or split them with the "
-                  "CPU, which gives up same bits")
-      ->check(CLI::IsMember({"copy", "split"}))
+                  "Which of the experts that a GPU lacks the CPU may run: the "
+                  "quantised ones, "
+                  "none, or all, which gives up same bits")
+      ->check(CLI::IsMember({"auto", "copy", "split"}))
       ->capture_default_str()
       ->group(kEngineGroup);
   AddCount(verb, "--max-seq-length", options.max_seq_length,

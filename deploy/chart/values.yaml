@@ -1,7 +1,7 @@
 # A hub name, or a path under /models.
 model: ibm-granite/granite-3.1-1b-a400m-instruct
 
-# 0: a replica is one pod, with a coordinator and a worker for each GPU.
+# 0: a replica is one pod, with a coordinator and a worker for each GPU that it needs.
 # Above 0: a replica is a coordinator's pod and this many pods of workers.
 workerPods: 0
 # Each replica serves the whole model by itself.

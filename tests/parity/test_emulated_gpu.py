@@ -82,3 +82,19 @@ def test_prepare_runs_the_kernels_that_it_tunes_and_saves_no_hot_set(tiny_moe, p
     result = amoeba("prepare", tiny_moe, *flags, "--max-batch-tokens", 2, program=program)
     assert "cuda:0" in result.stderr and "The kernels are tuned" in result.stderr
     assert [f"{path}\n" for path in tmp_path.iterdir()] == [result.stdout]
+
+
+@pytest.mark.parametrize(("slots", "used"), [(16, [1]), (8, [1, 2]), (2, [0, 1, 2])])
+def test_the_default_is_the_fewest_gpus_that_hold_the_model(tiny_moe, tmp_path, slots, used):
+    # This worker lists three GPUs, and plans for each from its size.
+    gpus = "".join(f"{ordinal} {size << 30} GPU\\n" for ordinal, size in enumerate([4, 6, 5]))
+    script = f"""#!/bin/sh
+        [ $1 = --list-gpus ] && printf '{gpus}' && exit
+        exec '{BIN}/worker/amoeba-worker' "$@" --described-gpu"""
+    (tmp_path / "amoeba-worker").write_text(script)
+    (tmp_path / "amoeba-worker").chmod(0o755)
+    (tmp_path / "amoeba-coordinator").symlink_to(BIN / "coordinator" / "amoeba-coordinator")
+    flags = ["--json", "--expert-slots", slots]
+    result = amoeba("plan", tiny_moe, *flags, program=shutil.copy(AMOEBA, tmp_path))
+    devices = [worker["device"] for worker in json.loads(result.stdout)["workers"]]
+    assert devices == [f"cuda:{ordinal}" for ordinal in used]
