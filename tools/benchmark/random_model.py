@@ -4,6 +4,7 @@ Blocks are random bytes with chosen scales, which is far quicker than quantising
 """
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
@@ -34,11 +35,14 @@ def write_model(path: Path, shape: Shape, seed: int = 0) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_header(path: Path, shape: Shape) -> gguf.GGUFWriter:
-    """Writes all but the tensors' data."""
+def write_header(path: Path, shape: Shape, words: Sequence[str] = ()) -> gguf.GGUFWriter:
+    """Writes all but the tensors' data. A text of `words` is just the tokens from MIN_VOCAB on."""
     writer = gguf.GGUFWriter(path, shape.architecture.name)
     _add_settings(writer, shape)
-    _add_vocabulary(writer, shape.vocab)
+    _add_vocabulary(writer, shape.vocab, words)
+    if words:
+        writer.add_add_bos_token(False)
+        writer.add_add_space_prefix(False)
     for tensor in shape.tensors():
         kind = cast(gguf.GGMLQuantizationType, tensor.type.number)
         writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, kind)
@@ -60,8 +64,8 @@ def _add_settings(writer: gguf.GGUFWriter, shape: Shape) -> None:
         writer.add_key_value(f"{shape.architecture.name}.{key}", value, types[type(value)])
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, size: int) -> None:
-    words = [made_up_word(i) for i in range(MIN_VOCAB, size)]
+def _add_vocabulary(writer: gguf.GGUFWriter, size: int, first: Sequence[str]) -> None:
+    words = [*first, *map(made_up_word, range(MIN_VOCAB + len(first), size))]
     kinds = [gguf.TokenType.UNKNOWN, gguf.TokenType.CONTROL, gguf.TokenType.CONTROL]
     kinds += [gguf.TokenType.BYTE] * len(BYTE_TOKENS) + [gguf.TokenType.NORMAL] * len(words)
     writer.add_tokenizer_model("llama")

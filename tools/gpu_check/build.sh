@@ -1,16 +1,18 @@
 #!/usr/bin/env bash
-# Usage: tools/gpu_check/build.sh BUNDLE.tar.xz
+# Usage: tools/gpu_check/build.sh BUNDLE.tar.xz [TRACE]
 #
 # Packs the programs, their checks and transformers' logits for a GPU host, where
-# amoeba-gpu-check/run.sh needs only bash and python3.
+# amoeba-gpu-check/run.sh needs only bash and python3. TRACE is the routing that
+# the race follows.
 set -euo pipefail
 
-if [[ $# -ne 1 || $1 != *.tar.xz ]]; then
-  echo "usage: tools/gpu_check/build.sh BUNDLE.tar.xz" >&2
+if [[ $# -lt 1 || $# -gt 2 || $1 != *.tar.xz ]]; then
+  echo "usage: tools/gpu_check/build.sh BUNDLE.tar.xz [TRACE]" >&2
   exit 2
 fi
 max_bytes=$((50 << 20))
 output=$(readlink -m "$1")
+trace=${2:+$(readlink -m "$2")}
 cd "$(dirname "$(readlink -f "$0")")/../.."
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -25,7 +27,7 @@ strip=$(tools/env.sh build)/bin/$(uname -m)-conda-linux-gnu-strip
 
 python=$(tools/env.sh test)/bin/python
 "$python" -m tests.write_references "$bundle/models"
-"$python" -m tools.gpu_check.write_recipes "$bundle/recipes"
+"$python" -m tools.gpu_check.write_recipes "$bundle/recipes" ${trace:+"$trace"}
 cp --parents tools/gpu_check/*.py "$bundle"
 touch "$bundle/tools/__init__.py" # Or a package of that name on the host would win.
 cp tools/gpu_check/run.sh "$bundle"
@@ -35,7 +37,9 @@ sources=$(find kernels/cuda worker/transport/nccl_* -type f -print0 | LC_ALL=C s
 commit=$(git describe --always --dirty 2>/dev/null || echo unknown)
 echo "{\"commit\": \"$commit\", \"cuda_sources\": \"$sources\"}" >"$bundle/manifest.json"
 
-XZ_OPT='-3 -T0' tar -cJf "$output" -C "$work" --owner=0 --group=0 amoeba-gpu-check
+# The programs share much code, which a large dictionary finds.
+XZ_OPT='-T0 --x86 --lzma2=preset=2,dict=32MiB' \
+  tar -cJf "$output" -C "$work" --sort=name --owner=0 --group=0 amoeba-gpu-check
 bytes=$(stat -c %s "$output")
 echo "$output has $((bytes >> 20)) MiB" >&2
 if ((bytes >= max_bytes)); then

@@ -1,9 +1,11 @@
-"""Runs the programs of an unpacked bundle, within one deadline and into one log."""
+"""Runs the programs of an unpacked bundle, each stage within its deadline, and into one log."""
 
 import contextlib
 import json
 import os
 import select
+import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -25,6 +27,13 @@ def require(condition: object, message: str) -> None:
         raise CheckError(message)
 
 
+def find_tool(name: str) -> str:
+    program = shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"]))
+    if program is None:
+        raise CheckError(f"{name} is not on the PATH")
+    return program
+
+
 def _library_path() -> str:
     """NCCL and cuBLAS are the host's: from its loader's path, Python packages or toolkit."""
     folders = [os.environ.get("LD_LIBRARY_PATH", "")]
@@ -33,14 +42,18 @@ def _library_path() -> str:
 
 
 class Bundle:
-    """The programs, on "cuda" or "cpu". They write only under `scratch`. Safe from any thread."""
+    """The programs, on "cuda" or "cpu". They write only under `scratch` and `output`.
 
-    def __init__(self, device: str, scratch: Path, log: IO[str], seconds: float) -> None:
+    Safe from any thread.
+    """
+
+    def __init__(self, device: str, scratch: Path, output: Path, log: IO[str]) -> None:
         self.device = device
         self.scratch = scratch
+        self.output = output
         self.manifest = json.loads((ROOT / "manifest.json").read_text())
+        self.deadline = 0.0  # By time.monotonic, that of the stage in hand.
         self._log = log
-        self._deadline = time.monotonic() + seconds
         self._env = os.environ | {
             "LD_LIBRARY_PATH": _library_path(),
             "AMOEBA_CACHE": str(scratch),
@@ -52,18 +65,30 @@ class Bundle:
         return ROOT / "bin" / name
 
     def seconds_left(self) -> float:
-        seconds = self._deadline - time.monotonic()
-        require(seconds > 0, "the time is up; --minutes gives more")
+        seconds = self.deadline - time.monotonic()
+        require(seconds > 0, "the time is up; --stage-minutes gives more")
         return seconds
 
     @contextlib.contextmanager
-    def start(self, *command: object, stdin: str = "") -> Iterator[subprocess.Popen[bytes]]:
-        """A process whose output is an unbuffered pipe. It is ended on the way out."""
+    def start(
+        self, *command: object, stdin: str = "", errors: bool = False
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        """A process whose output, with any `errors`, is an unbuffered pipe.
+
+        It and all that it has started are ended on the way out.
+        """
         words = [str(word) for word in command]
         print("$", *words, file=self._log, flush=True)
         pipe = subprocess.PIPE
         with subprocess.Popen(
-            words, bufsize=0, stdin=pipe, stdout=pipe, stderr=self._log, env=self._env, cwd=ROOT
+            words,
+            bufsize=0,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.STDOUT if errors else self._log,
+            env=self._env,
+            cwd=ROOT,
+            start_new_session=True,
         ) as process:
             try:
                 assert process.stdin
@@ -74,7 +99,8 @@ class Bundle:
                 process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(10)
-                process.kill()
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
     def finish(self, process: subprocess.Popen[bytes]) -> str:
         """The rest of a process's output. It must succeed, or the output goes to the log."""
@@ -88,10 +114,10 @@ class Bundle:
         except CheckError:
             print(output.decode(errors="replace"), file=self._log, flush=True)
             raise
-        return output.decode()
+        return output.decode(errors="replace")
 
-    def run(self, *command: object) -> str:
-        with self.start(*command) as process:
+    def run(self, *command: object, errors: bool = False) -> str:
+        with self.start(*command, errors=errors) as process:
             return self.finish(process)
 
     def _output(self, process: subprocess.Popen[bytes]) -> IO[bytes]:
@@ -132,16 +158,18 @@ class Server:
         return [worker for worker in self.status()["workers"] if worker["state"] == "ready"]
 
     def start(
-        self, prompts: Sequence[Sequence[int]], new_tokens: int
+        self, prompts: Sequence[Sequence[int]], new_tokens: int, *flags: str
     ) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
         text = "".join(" ".join(map(str, prompt)) + "\n" for prompt in prompts)
         return self._bundle.start(
-            self._bundle.program("generate"), self.address, new_tokens, stdin=text
+            self._bundle.program("generate"), self.address, new_tokens, *flags, stdin=text
         )
 
     def finish(self, client: subprocess.Popen[bytes]) -> list[Part]:
         return [json.loads(line) for line in self._bundle.finish(client).splitlines()]
 
-    def generate(self, prompts: Sequence[Sequence[int]], new_tokens: int) -> list[Part]:
-        with self.start(prompts, new_tokens) as client:
+    def generate(
+        self, prompts: Sequence[Sequence[int]], new_tokens: int, *flags: str
+    ) -> list[Part]:
+        with self.start(prompts, new_tokens, *flags) as client:
             return self.finish(client)

@@ -1,8 +1,9 @@
 // A gRPC client for the checks, whose Python has none. Continues the lines of
 // token ids on standard input, by seeded sampling, and prints a line of JSON
-// for each part of the stream as it comes.
+// for each part of the stream as it comes. With --greedy, it asks for no
+// digests either, which would take time.
 //
-// Usage: generate ADDRESS NEW_TOKENS
+// Usage: generate ADDRESS NEW_TOKENS [--greedy]
 
 #include <iostream>
 #include <iterator>
@@ -18,8 +19,9 @@
 int main(int argc, char** argv) {
   namespace client = amoeba::client;
   int new_tokens = 0;
-  if (argc != 3 || !absl::SimpleAtoi(argv[2], &new_tokens)) {
-    std::cerr << "usage: generate ADDRESS NEW_TOKENS\n";
+  const bool greedy = argc == 4 && std::string(argv[3]) == "--greedy";
+  if ((argc != 3 && !greedy) || !absl::SimpleAtoi(argv[2], &new_tokens)) {
+    std::cerr << "usage: generate ADDRESS NEW_TOKENS [--greedy]\n";
     return 2;
   }
   std::vector<client::Prompt> prompts;
@@ -31,9 +33,10 @@ int main(int argc, char** argv) {
   const absl::Status status = client::Client(argv[1]).GenerateStream(
       prompts,
       {.max_new_tokens = new_tokens,
+       .temperature = greedy ? 0.0f : 1.0f,
        .seed = 7,
        .ignore_eos = true,
-       .logits_digests = true},
+       .logits_digests = !greedy},
       [](const client::Generation& part) {
         std::cout
             << absl::StreamFormat(

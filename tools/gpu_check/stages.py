@@ -8,13 +8,12 @@ import os
 import random
 import re
 import select
-import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools.gpu_check.bundle import ROOT, Bundle, Part, require
+from tools.gpu_check.bundle import ROOT, Bundle, Part, find_tool, require
 from tools.gpu_check.recipes import make_model
 
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
@@ -43,9 +42,7 @@ def conformance(bundle: Bundle) -> list[str]:
 
 
 def sanitizer(bundle: Bundle) -> list[str]:
-    search = os.pathsep.join([*os.get_exec_path(), "/usr/local/cuda/bin"])
-    program = shutil.which("compute-sanitizer", path=search)
-    require(program, "compute-sanitizer is not on the PATH")
+    program = find_tool("compute-sanitizer")
 
     def check(tool: str) -> str:
         # The tests judge failed calls of the runtime themselves, and provoke some.
