@@ -154,12 +154,21 @@ absl::Status ViewGatherer::Gather(int first_row, int rows,
   const int64_t out_stride =
       transposed ? FormatOf(shape.type).bytes : shape.row_bytes();
 
-  for (int done = 0; done < stored_rows; done += run_rows_) {
+  for (int done = 0; done < stored_rows;) {
     Run run = {.first_row = first_stored + done * stored_step_,
                .step = stored_step_,
                .rows = std::min(run_rows_, stored_rows - done),
                .values_stride = stored_step_ * StoredRowBytes(view_),
                .scales_stride = ScaleRowBytes(view_)};
+    if (!view_.rows.empty()) {
+      const auto listed =
+          std::span(view_.rows).subspan(first_row + done, run.rows);
+      run.first_row = listed[0];
+      run.rows = 1;
+      while (run.rows < std::ssize(listed) &&
+             listed[run.rows] == run.first_row + run.rows)
+        ++run.rows;
+    }
     const int last_row = run.first_row + (run.rows - 1) * run.step;
     const auto read_rows = [&](int file, int64_t offset, int64_t row_bytes,
                                std::byte* buffer) {
@@ -187,6 +196,7 @@ absl::Status ViewGatherer::Gather(int first_row, int rows,
     } else {
       CopyColumns<uint16_t>(run, first_col, cols, out);
     }
+    done += run.rows;
   }
   return absl::OkStatus();
 }

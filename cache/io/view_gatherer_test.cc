@@ -9,7 +9,7 @@
 
 #include "base/half.h"
 #include "kernels/block_decode.h"
-#include "kernels/testing/random_weights.h"
+#include "kernels/random_weights.h"
 #include "model/spec/weight_views.h"
 
 namespace amoeba {
@@ -126,6 +126,28 @@ TEST(ViewGathererTest, ChainsOfSlicesAndTransposesGiveTheirValues) {
       SliceAtRandom(2, random, example);
       SliceAtRandom(1 + trial % 2, random, example);
       ASSERT_TRUE(Gather(example, int64_t{100} << trial / 6) == example.values)
+          << FormatOf(type).name << " in trial " << trial;
+    }
+  }
+}
+
+TEST(ViewGathererTest, PicksRowsInAnyOrder) {
+  std::mt19937 random(1);
+  for (const WeightType type :
+       {WeightType::kBF16, WeightType::kQ4_K, WeightType::kFP8}) {
+    for (int trial = 0; trial < 12; ++trial) {
+      Example example = RandomExample(type, 150, random);
+      SliceAtRandom(1 + trial % 2, random, example);
+      std::vector<int32_t> rows;
+      Values picked;
+      while (rows.size() < 90) {
+        const size_t next =
+            rows.empty() || random() % 9 == 0 ? random() : rows.back() + 1;
+        rows.push_back(static_cast<int32_t>(next % example.values.size()));
+        picked.push_back(example.values[rows.back()]);
+      }
+      example.weights = PickRows(example.weights, rows);
+      ASSERT_TRUE(Gather(example, int64_t{100} << trial) == picked)
           << FormatOf(type).name << " in trial " << trial;
     }
   }

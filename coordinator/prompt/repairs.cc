@@ -179,29 +179,65 @@ bool GiveEmptyTools(const TemplateDialect& /*dialect*/,
   return true;
 }
 
-// The new ids count up, so a chat's prefix stays the same as it grows.
-bool RenameCallIds(const TemplateDialect& /*dialect*/, Transcript& transcript) {
+// A call, or a result that answers none.
+struct CallPlace {
+  std::string name;
+  int in_chat;  // Counts only those that are renamed.
+  int in_turn;
+};
+
+// Gives new ids to the calls, and to the results that answer them. An id
+// depends on nothing later, so a chat's prefix stays the same as it grows.
+// Returns whether any did not pass `is_valid`.
+bool RenameIds(Transcript& transcript,
+               absl::FunctionRef<bool(std::string_view)> is_valid,
+               absl::FunctionRef<std::string(const CallPlace&)> new_id) {
   int renamed = 0;
-  const auto new_id = [&] { return absl::StrFormat("c%08d", renamed++); };
   std::multimap<std::string, std::string> unanswered;  // By the client's id.
   for (Turn& turn : transcript.turns) {
     if (turn.HasCalls()) {
       unanswered.clear();
       for (OrderedJson& call : turn.fields["tool_calls"]) {
         const std::string id = TextMember(call, "id");
-        if (!call.is_object() || id.size() == kCallIdLetters) continue;
-        call["id"] = unanswered.emplace(id, new_id())->second;
+        if (!call.is_object() || is_valid(id)) continue;
+        const CallPlace place = {TextMember(FunctionOf(call), "name"),
+                                 renamed++,
+                                 static_cast<int>(unanswered.size())};
+        call["id"] = unanswered.emplace(id, new_id(place))->second;
       }
     } else if (turn.role == "tool") {
       const std::string id = TextMember(turn.fields, "tool_call_id");
-      if (id.size() == kCallIdLetters) continue;
+      if (is_valid(id)) continue;
       const auto call = unanswered.lower_bound(id);
       const bool is_found = call != unanswered.end() && call->first == id;
-      turn.fields["tool_call_id"] = is_found ? call->second : new_id();
+      turn.fields["tool_call_id"] =
+          is_found ? call->second
+                   : new_id({TextMember(turn.fields, "name"), renamed++, 0});
       if (is_found) unanswered.erase(call);
     }
   }
   return renamed > 0;
+}
+
+bool RenameCallIds(const TemplateDialect& /*dialect*/, Transcript& transcript) {
+  return RenameIds(
+      transcript,
+      [](std::string_view id) { return id.size() == kCallIdLetters; },
+      [](const CallPlace& call) {
+        return absl::StrFormat("c%08d", call.in_chat);
+      });
+}
+
+// Kimi reads a call's name from its id, and writes its next ids alike. Its
+// first template makes the ids of calls itself, and counts within each turn.
+void GiveKimiIds(const TemplateDialect& dialect, Transcript& transcript) {
+  const bool by_turn = absl::StrContains(dialect.source, "':' + loop.index0");
+  RenameIds(
+      transcript, [](std::string_view /*id*/) { return false; },
+      [&](const CallPlace& call) {
+        return absl::StrFormat("functions.%s:%d", call.name,
+                               by_turn ? call.in_turn : call.in_chat);
+      });
 }
 
 // A reply can be empty, or all reasoning.
@@ -365,6 +401,8 @@ bool TranslateToDialect(const TemplateDialect& dialect,
                         Transcript& transcript) {
   if (std::exchange(transcript.in_dialect, true)) return false;
   for (Turn& turn : transcript.turns) TranslateTurn(dialect, turn);
+  if (dialect.reply.calls == CallSyntax::kKimi)
+    GiveKimiIds(dialect, transcript);
   if (!absl::StrContains(dialect.source, "developer")) {
     RenameDeveloper(dialect, transcript);
   }

@@ -74,6 +74,8 @@ cc_library(
         "json_view.h",
         "sentencepiece_format.cc",
         "sentencepiece_format.h",
+        "tiktoken_format.cc",
+        "tiktoken_format.h",
         "tokenizer.cc",
         "tokenizer_config.cc",
         "tokenizer_config.h",

@@ -11,6 +11,7 @@
 #include "coordinator/text/json_formats.h"
 #include "coordinator/text/pipeline.h"
 #include "coordinator/text/sentencepiece_format.h"
+#include "coordinator/text/tiktoken_format.h"
 #include "coordinator/text/tokenizer_config.h"
 #include "coordinator/text/tokenizer_file.h"
 #include "coordinator/text/unicode.h"
@@ -66,7 +67,8 @@ std::string_view DefaultClass(const fs::path& path) {
 
 // `path` is the file that holds the folder's vocabulary.
 absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
-  const bool is_sentencepiece = path.extension() == ".model";
+  const bool is_tiktoken = path.filename() == "tiktoken.model";
+  const bool is_sentencepiece = !is_tiktoken && path.extension() == ".model";
   const bool is_whole = path.filename() == "tokenizer.json";
   ABSL_ASSIGN_OR_RETURN(
       TokenizerConfig config,
@@ -74,6 +76,7 @@ absl::StatusOr<TextModel> ReadFolder(const fs::path& path) {
   const bool is_t5 = config.tokenizer_class == "T5Tokenizer";
   ABSL_ASSIGN_OR_RETURN(Pipeline pipeline,
                         is_whole           ? ReadTokenizerJson(path)
+                        : is_tiktoken      ? ReadTiktoken(path, config)
                         : is_sentencepiece ? ReadSentencePiece(path, config)
                                            : ReadVocabAndMerges(path, config));
   AddConfigTokens(config, pipeline);
@@ -128,8 +131,8 @@ absl::StatusOr<TextModel> LoadTextModel(const fs::path& path) {
     }
     return Required(ReadGgufTextModel(file));
   }
-  for (const char* name :
-       {"tokenizer.json", "tokenizer.model", "spiece.model", "vocab.json"}) {
+  for (const char* name : {"tokenizer.json", "tokenizer.model", "spiece.model",
+                           "vocab.json", "tiktoken.model"}) {
     if (!IsPresent(path / name)) continue;
     absl::StatusOr<TextModel> text = ReadFolder(path / name);
     // Some copies of Llama 2's tokenizer.json have had their no-break spaces

@@ -1,4 +1,5 @@
-// DeepSeek-V2, V3 and R1, which have latent attention.
+// DeepSeek-V2, V3 and R1, which have latent attention, and the models that copy
+// them: Kimi K2 and GLM-4.7-Flash.
 #include <algorithm>
 #include <cmath>
 #include <string>
@@ -31,6 +32,18 @@ constexpr std::string_view kV3Defaults = R"({
     "moe_intermediate_size": 2048, "n_shared_experts": 1, "n_group": 8,
     "topk_group": 4, "norm_topk_prob": true, "num_mtp_layers": 1,
     "eos_token_id": 1})";
+
+constexpr std::string_view kV3Aliases[] = {"kimi_k2"};
+
+constexpr std::string_view kGlmDefaults = R"({
+    "vocab_size": 154880, "hidden_size": 2048, "intermediate_size": 10240,
+    "num_hidden_layers": 47, "num_attention_heads": 20,
+    "max_position_embeddings": 202752, "rms_norm_eps": 1e-5,
+    "kv_lora_rank": 512, "q_lora_rank": 768, "qk_nope_head_dim": 192,
+    "qk_rope_head_dim": 64, "v_head_dim": 256, "n_routed_experts": 64,
+    "num_experts_per_tok": 4, "moe_intermediate_size": 1536,
+    "n_shared_experts": 1, "topk_group": 1, "norm_topk_prob": true,
+    "num_mtp_layers": 1, "eos_token_id": 1})";
 
 struct Sizes {
   int heads;
@@ -115,6 +128,13 @@ ModelSpec V3FromConfig(Settings& config) {
                              .dense_layers = 3});
 }
 
+ModelSpec GlmFromConfig(Settings& config) {
+  return FromConfig(config, {.scoring = "sigmoid",
+                             .method = "noaux_tc",
+                             .scale = 1.8,
+                             .dense_layers = 1});
+}
+
 ModelSpec FromGguf(Settings& metadata) {
   if (metadata.IsSet("attention.temperature_scale")) {
     metadata.Refuse("attention.temperature_scale",
@@ -168,8 +188,15 @@ constexpr Family kDeepseekV2 = {
 
 constexpr Family kDeepseekV3 = {
     .model_type = "deepseek_v3",
+    .aliases = kV3Aliases,
     .config_defaults = kV3Defaults,
     .from_config = V3FromConfig,
+};
+
+constexpr Family kGlm4MoeLite = {
+    .model_type = "glm4_moe_lite",
+    .config_defaults = kGlmDefaults,
+    .from_config = GlmFromConfig,
 };
 
 }  // namespace amoeba

@@ -15,6 +15,8 @@ namespace amoeba {
 struct MoeNames {
   std::string_view router;
   ExpertNames experts;
+  std::string_view choice_bias = "mlp.gate.e_score_correction_bias";
+  bool may_be_transposed = false;  // The shapes of the stacks then tell.
 };
 
 // All that is particular to one family of models.
@@ -50,9 +52,11 @@ extern const Family kDeepseek;
 extern const Family kDeepseekV2;
 extern const Family kDeepseekV3;
 extern const Family kGlm4Moe;
+extern const Family kGlm4MoeLite;
 extern const Family kGptOss;
 extern const Family kGraniteMoe;
 extern const Family kLlama;
+extern const Family kMiniMaxM2;
 extern const Family kMistral;
 extern const Family kMixtral;
 extern const Family kNllbMoe;
@@ -60,8 +64,11 @@ extern const Family kOlmoe;
 extern const Family kQwen2;
 extern const Family kQwen2Moe;
 extern const Family kQwen3;
+extern const Family kQwen35;
 extern const Family kQwen35Moe;
 extern const Family kQwen3Moe;
+extern const Family kQwen3Next;
+extern const Family kQwen3VlMoe;
 extern const Family kSwitchTransformers;
 extern const Family kT5;
 

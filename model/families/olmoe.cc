@@ -13,21 +13,12 @@ constexpr std::string_view kDefaults = R"({
     "max_position_embeddings": 4096, "n_routed_experts": 64,
     "num_experts_per_tok": 8, "eos_token_id": 50279})";
 
-// They span all heads, unlike those of other families.
-void AddQueryAndKeyNorms(ModelSpec& spec) {
-  for (LayerSpec& layer : spec.layers) {
-    AttentionSpec& attention = AttentionOf(layer);
-    attention.query_norm = RmsNorm(attention.query.outputs());
-    attention.key_norm = RmsNorm(attention.key.outputs());
-  }
-}
-
 ModelSpec FromConfig(Settings& config) {
   if (config.Has("clip_qkv")) {
     config.Refuse("clip_qkv", "clipping queries, keys and values");
   }
   ModelSpec spec = DecoderFromConfig(config, {.norm_epsilon = 1e-5});
-  AddQueryAndKeyNorms(spec);
+  AddNormsAcrossHeads(spec);
   if (config.Flag("attention_bias", false)) {
     AddAttentionBiases(spec, /*output_too=*/true);
   }
@@ -39,7 +30,7 @@ ModelSpec FromConfig(Settings& config) {
 
 ModelSpec FromGguf(Settings& metadata) {
   ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/false);
-  AddQueryAndKeyNorms(spec);
+  AddNormsAcrossHeads(spec);
   SetFfnsFromGguf(metadata, spec, {.normalize = false});
   return spec;
 }

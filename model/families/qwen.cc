@@ -39,6 +39,23 @@ constexpr std::string_view kQwen3MoeDefaults = R"({
     "sliding_window": 4096, "n_routed_experts": 128,
     "num_experts_per_tok": 8, "moe_intermediate_size": 768})";
 
+constexpr std::string_view kQwen3VlMoeDefaults = R"({
+    "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
+    "num_hidden_layers": 24, "num_attention_heads": 16,
+    "num_key_value_heads": 16, "max_position_embeddings": 128000,
+    "n_routed_experts": 60, "num_experts_per_tok": 4,
+    "moe_intermediate_size": 1408})";
+
+// They are published as [inputs, outputs].
+constexpr MoeNames kQwen3VlMoeNames[] = {
+    {.router = "mlp.gate",
+     .experts = {.gate = "mlp.experts.gate_up_proj",
+                 .up = "mlp.experts.gate_up_proj",
+                 .down = "mlp.experts.down_proj",
+                 .weight = ""},
+     .may_be_transposed = true},
+};
+
 int Window(Settings& config) {
   return config.Flag("use_sliding_window", false) ? WindowFromConfig(config)
                                                   : 0;
@@ -53,18 +70,6 @@ ModelSpec Dense(Settings& config, ModelSpec spec) {
   AddWindows(config, Window(config), [&](int i) { return i >= first; }, spec);
   SetFfns(DenseFfn(config, spec.hidden), spec);
   return spec;
-}
-
-void SetSparseFfns(Settings& config, FfnSpec routed, ModelSpec& spec) {
-  routed.routing.normalize = config.Flag("norm_topk_prob", false);
-  const int step = config.Count("decoder_sparse_step", kMaxLayers, 1);
-  const std::vector<int64_t> dense = config.Ints("mlp_only_layers");
-  SetFfns(
-      config, routed,
-      [&](int i) {
-        return (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
-      },
-      "intermediate_size", spec);
 }
 
 ModelSpec Qwen2(Settings& config) {
@@ -86,12 +91,13 @@ ModelSpec Qwen2Moe(Settings& config) {
   AddGatedSharedExpert(
       spec.hidden, config.Count("shared_expert_intermediate_size", kMaxWidth),
       routed);
-  SetSparseFfns(config, routed, spec);
+  SetQwenFfns(config, routed, spec);
   return spec;
 }
 
-ModelSpec Qwen3Attention(Settings& config) {
-  ModelSpec spec = DecoderFromConfig(config);
+ModelSpec Qwen3Attention(Settings& config,
+                         const ConfigDefaults& defaults = {}) {
+  ModelSpec spec = DecoderFromConfig(config, defaults);
   AddHeadNorms(spec);
   if (config.Flag("attention_bias", false)) {
     AddAttentionBiases(spec, /*output_too=*/true);
@@ -106,8 +112,17 @@ ModelSpec Qwen3(Settings& config) {
 ModelSpec Qwen3Moe(Settings& config) {
   ModelSpec spec = Qwen3Attention(config);
   AddWindows(Window(config), spec);
-  SetSparseFfns(config, RoutedFfn(config, spec.hidden, "moe_intermediate_size"),
-                spec);
+  SetQwenFfns(config, RoutedFfn(config, spec.hidden, "moe_intermediate_size"),
+              spec);
+  return spec;
+}
+
+// Its rope has three axes for images, which all hold the same position for
+// text.
+ModelSpec Qwen3VlMoe(Settings& config) {
+  ModelSpec spec = Qwen3Attention(config, {.rope_theta = 5e5});
+  SetQwenFfns(config, RoutedFfn(config, spec.hidden, "moe_intermediate_size"),
+              spec, /*always_normalize=*/true);
   return spec;
 }
 
@@ -170,6 +185,15 @@ constexpr Family kQwen3Moe = {
     .config_defaults = kQwen3MoeDefaults,
     .from_config = Qwen3Moe,
     .gguf_architecture = "qwen3moe",
+    .from_gguf = Qwen3FromGguf,
+};
+
+constexpr Family kQwen3VlMoe = {
+    .model_type = "qwen3_vl_moe_text",
+    .config_defaults = kQwen3VlMoeDefaults,
+    .from_config = Qwen3VlMoe,
+    .moe_names = kQwen3VlMoeNames,
+    .gguf_architecture = "qwen3vlmoe",
     .from_gguf = Qwen3FromGguf,
 };
 

@@ -48,7 +48,8 @@ std::string Unsupported(std::string_view scheme) {
 
 ScaleBlock ReadFp8(Settings& config, const std::string& prefix) {
   const std::string format = prefix + "fmt";
-  if (const std::string name = config.Name(format, "e4m3"); name != "e4m3") {
+  if (const std::string name = config.Name(format, "e4m3");
+      name != "e4m3" && name != "float8_e4m3fn") {
     config.Refuse(format, absl::StrCat("the FP8 format \"", name, "\""));
   }
   const std::string block = prefix + "weight_block_size";

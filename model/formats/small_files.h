@@ -28,8 +28,8 @@ inline constexpr std::array kConfigFiles = {
     "adapter_config.json"};
 // Needed only where there is no sound tokenizer.json.
 inline constexpr std::array kOlderVocabularyFiles = {
-    "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "vocab.json",
-    "merges.txt"};
+    "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
+    "vocab.json",      "merges.txt",   "tiktoken.model"};
 
 bool MatchesAny(const std::string& file, std::span<const char* const> patterns);
 

@@ -144,6 +144,12 @@ bool TensorTable::AreTied(std::string_view name, std::string_view other) const {
          place(first->second) == place(second->second);
 }
 
+uint64_t TensorTable::Cols(std::string_view name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end() || found->second.tensor.dims.empty()) return 0;
+  return found->second.tensor.dims.back();
+}
+
 absl::StatusOr<int> TensorTable::Rows(std::string_view name, int max) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) return Missing(name);

@@ -48,6 +48,8 @@ class TensorTable {
   bool HasNameEndingIn(std::string_view suffix) const;
   // Whether both exist and are the same bytes, as PyTorch saves tied weights.
   bool AreTied(std::string_view name, std::string_view other) const;
+  // The innermost dimension, or 0 if there is none.
+  uint64_t Cols(std::string_view name) const;
   // The outermost dimension of a matrix, which must be from 1 to `max`.
   absl::StatusOr<int> Rows(std::string_view name, int max) const;
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include <vector>
 #include "base/tensor.h"
 
 namespace amoeba {
@@ -32,6 +33,9 @@ struct WeightView {
   int first_row = 0;
   int first_col = 0;
   int row_step = 1;
+  // If set, row r is stored row `rows[r]` instead. Such a view is not
+  // transposed.
+  std::vector<int32_t> rows = {};
 };
 
 // A matrix, or a table of floats such as a norm's weights, which has one row.

@@ -11,6 +11,7 @@ namespace amoeba {
 namespace {
 
 WeightView ViewOf(const WeightRef& weights) {
+  CHECK(!weights.view || weights.view->rows.empty());
   return weights.view ? *weights.view : WeightView{.stored = weights.shape};
 }
 
@@ -30,6 +31,21 @@ WeightRef SliceRows(const WeightRef& weights, int first, int count, int step) {
   view.row_step *= step;
   slice.view = std::make_shared<WeightView>(view);
   return slice;
+}
+
+WeightRef PickRows(const WeightRef& weights, std::vector<int32_t> rows) {
+  WeightView view = ViewOf(weights);
+  CHECK(!view.transposed);
+  for (int32_t& row : rows) {
+    CHECK_LT(row, weights.shape.rows);
+    row = view.first_row + row * view.row_step;
+  }
+  WeightRef picked = weights;
+  picked.shape.rows = static_cast<int>(rows.size());
+  view.row_step = 1;
+  view.rows = std::move(rows);
+  picked.view = std::make_shared<WeightView>(std::move(view));
+  return picked;
 }
 
 WeightRef Transpose(const WeightRef& weights) {

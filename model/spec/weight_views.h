@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include <vector>
 #include "model/spec/weight_ref.h"
 
 namespace amoeba {
@@ -14,6 +15,10 @@ inline constexpr int kUnitScales = -1;
 // The `count` rows `first`, `first + step`, and so on.
 WeightRef SliceRows(const WeightRef& weights, int first, int count,
                     int step = 1);
+
+// Row r of the result is row `rows[r]` of `weights`, which must not be
+// transposed. The result cannot be sliced or transposed in turn.
+WeightRef PickRows(const WeightRef& weights, std::vector<int32_t> rows);
 
 // Quantised weights become F16, since their blocks run along rows. `weights`
 // must not have been sliced with a step.

@@ -129,6 +129,17 @@ def test_tools_are_shown_or_refused(prompts):
             assert "never reach the model" in reply["error"]["message"]
 
 
+@pytest.mark.parametrize(("shows_ids", "numbers"), [(False, "010100"), (True, "010122")])
+def test_kimi_gets_call_ids_that_name_their_tools(tiny_moe, tmp_path, shows_ids, numbers):
+    source = TEMPLATES["llama.cpp/moonshotai-Kimi-K2"].read_text()
+    if shows_ids:  # As its later templates do.
+        source = re.sub("formatted_id = .*string", "formatted_id = tool_call['id']", source)
+    two = [calling({"word": "a"}, {"word": "b"}), result(0, "A"), result(1, "B")]
+    with prompts_of(tiny_moe, tmp_path, source) as prompts:
+        text = prompts.text([ASK, *two, calling({"word": "c"}), result(0, "C")], tools=TOOLS)
+    assert "".join(re.findall(r"functions\.look_up:(\d)", text)) == numbers
+
+
 def test_a_call_renders_whatever_its_arguments(prompts):
     for arguments in '{"cmd": "Arg1', '["Arg1"]', '"Arg1"', ["Arg1"], "", " ", "null", None, 7:
         assert_shown(prompts, [ASK, calling(arguments), result(0, "Out1")], **offer(prompts))

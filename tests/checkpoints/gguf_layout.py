@@ -13,12 +13,20 @@ ARCHITECTURES = {
     "mixtral": "llama",
     "deepseek_v2": "deepseek2",
     "deepseek_v3": "deepseek2",
+    "glm4_moe_lite": "deepseek2",
     "gpt_oss": "gpt-oss",
+    "minimax_m2": "minimax-m2",
+    "qwen3_5_text": "qwen35",
     "qwen3_5_moe_text": "qwen35moe",
 }
 # Their queries and keys are reordered so that the pairs of rope are neighbours.
 ADJACENT_PAIRS = {"llama", "granitemoe", "deci", "deepseek"}
-POST_ATTENTION_NORM = {"gpt-oss", "glm4moe", "qwen35moe"}
+HYBRIDS = {"qwen3next", "qwen35", "qwen35moe"}
+POST_ATTENTION_NORM = {"gpt-oss", "glm4moe", *HYBRIDS}
+DELTA_PAIRS = {
+    "attn_qkv_gate": ("attn_qkv", "attn_gate"),
+    "ssm_beta_alpha": ("ssm_beta", "ssm_alpha"),
+}
 
 # Each key has the value of that attribute of the config, if there is one.
 KEYS = {
@@ -59,6 +67,8 @@ NAMES = {
     r"self_attn\.(\w+)_proj": r"attn_\1",
     r"self_attn\.(\w+)_(layer)?norm": r"attn_\1_norm",
     r"self_attn\.sinks": "attn_sinks.weight",
+    r"linear_attn\.in_proj_qkvz": "ssm_in",
+    r"linear_attn\.in_proj_ba": "ssm_ba",
     r"linear_attn\.in_proj_qkv": "attn_qkv",
     r"linear_attn\.in_proj_z": "attn_gate",
     r"linear_attn\.in_proj_a": "ssm_alpha",
@@ -66,7 +76,7 @@ NAMES = {
     r"linear_attn\.A_log": "ssm_a",
     r"linear_attn\.dt_bias": "ssm_dt.bias",
     r"linear_attn\.(conv1d|norm|out)(_proj)?": r"ssm_\1",
-    r"mlp\.gate\.e_score_correction_bias": "exp_probs_b.bias",
+    r"mlp\.(gate\.)?e_score_correction_bias": "exp_probs_b.bias",
     r"mlp\.(\w+)_proj\.": r"ffn_\1.",
     r"mlp\.shared_experts?\.(\w+)_proj": r"ffn_\1_shexp",
     r"mlp\.shared_expert_gate": "ffn_gate_inp_shexp",
@@ -82,7 +92,7 @@ class Layout:
     `experts` is "stacked", "fused" (gate and up in one stack) or "separate". `early` gives the
     first files of an architecture, which lack some keys and keep the latent heads in one matrix.
     `prediction_layer` adds a stand-in for one. `fused_qkv` lists what to fuse of queries, keys and
-    values: "weight", "bias" or both.
+    values: "weight", "bias" or both. "delta" also joins the projections of a DeltaNet in pairs.
     """
 
     def __init__(self, model, experts="stacked", early=False, prediction_layer=False, fused_qkv=()):
@@ -111,13 +121,17 @@ class Layout:
             "attention.sliding_window": self._get("sliding_window"),
             "expert_count": self._get("num_local_experts", "num_experts", "n_routed_experts"),
         }
-        if config.model_type in ("deepseek_v3", "glm4_moe"):
+        if config.model_type in ("deepseek_v3", "glm4_moe", "glm4_moe_lite"):
             settings |= {"expert_gating_func": 2, "expert_weights_norm": config.norm_topk_prob}
         if self.architecture == "deepseek2":
             settings |= self._latent_attention()
-        if self.architecture == "gpt-oss":
+        if config.model_type == "glm4_moe_lite":
+            settings["leading_dense_block_count"] = config.mlp_layer_types.index("sparse")
+        if self.architecture == "minimax-m2":
+            settings["expert_gating_func"] = 2
+        if self.architecture in ("gpt-oss", "minimax-m2"):
             settings["expert_feed_forward_length"] = config.intermediate_size
-        if self.architecture == "qwen35moe":
+        if self.architecture in HYBRIDS:
             recurrent = [kind == "linear_attention" for kind in config.layer_types]
             settings |= {
                 "attention.recurrent_layers": recurrent,
@@ -161,7 +175,9 @@ class Layout:
             f"attention.value_length{suffix}": config.v_head_dim,
             # llama.cpp does without this key only at the depth of DeepSeek-V2-Lite.
             "attention.q_lora_rank": config.q_lora_rank or (None if self.early else 0),
-            "rope.scaling.yarn_log_multiplier": 0.1 * config.rope_parameters["mscale_all_dim"],
+            "rope.scaling.yarn_log_multiplier": 0.1
+            * config.rope_parameters.get("mscale_all_dim", 0)
+            or None,
         }
 
     def tensors(self):
@@ -172,6 +188,11 @@ class Layout:
             if found and kind in self.fused_qkv:
                 parts = [tensors.pop(f"{layer}attn_{role}.{kind}") for role in "qkv"]
                 tensors[f"{layer}attn_qkv.{kind}"] = np.concatenate(parts)
+            layer, found, kind = name.partition("ssm_beta.")
+            if found and "delta" in self.fused_qkv:
+                for both, pair in DELTA_PAIRS.items():
+                    parts = [tensors.pop(f"{layer}{part}.weight") for part in pair]
+                    tensors[f"{layer}{both}.weight"] = np.concatenate(parts)
         return tensors
 
     def _tensors(self):
@@ -205,8 +226,16 @@ class Layout:
         elif self.architecture in ADJACENT_PAIRS and re.search(r"attn_[qk]\.", name):
             halves = weights.reshape(-1, 2, self.head_dim // 2, *weights.shape[1:])
             yield name, halves.swapaxes(1, 2).reshape(weights.shape)
-        elif self.architecture == "qwen35moe":
-            yield name, self._qwen35(name, weights.squeeze())
+        elif "ssm_in" in name and not self.early:
+            config = self.config
+            groups = weights.reshape(config.linear_num_key_heads, -1, weights.shape[1])
+            keys = config.linear_key_head_dim
+            parts = np.split(groups, [keys, 2 * keys, groups.shape[1] // 2 + keys], axis=1)
+            *mixed, gates = (part.reshape(-1, weights.shape[1]) for part in parts)
+            yield name.replace("ssm_in", "attn_qkv"), np.concatenate(mixed)
+            yield name.replace("ssm_in", "attn_gate"), gates
+        elif self.architecture in HYBRIDS:
+            yield name, self._hybrid(name, weights.squeeze())
         else:
             yield name, weights.squeeze()
 
@@ -228,7 +257,7 @@ class Layout:
             else:
                 yield stack_name, stack
 
-    def _qwen35(self, name, weights):
+    def _hybrid(self, name, weights):
         if name.endswith("norm.weight"):
             return weights if "ssm_norm" in name else weights + 1
         if name.endswith("ssm_a"):
@@ -242,6 +271,8 @@ class Layout:
 
     def _tiled(self, rows):
         """Reorders value heads, so that those which share a key head are no longer neighbours."""
+        if self.architecture == "qwen3next":
+            return rows
         key_heads = self.config.linear_num_key_heads
         groups = rows.reshape(key_heads, self.config.linear_num_value_heads // key_heads, -1)
         return groups.swapaxes(0, 1).reshape(rows.shape)

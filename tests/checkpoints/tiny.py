@@ -40,6 +40,17 @@ LATENT_ATTENTION = {
     "v_head_dim": 24,
 }
 QWEN_FFNS = {"moe_intermediate_size": 32, "num_experts": 8, "num_experts_per_tok": 3}
+HYBRID = {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "linear_attention", "full_attention"],
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
+HYBRID_FFNS = QWEN_FFNS | {"shared_expert_intermediate_size": 64}
+THREE_AXES = {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}}
 
 # By model_type. Each has the features of the published model, and its windows and the lengths from
 # which its rope is scaled are under 70 tokens.
@@ -103,18 +114,24 @@ FAMILIES = {
         "use_qk_norm": True,
         "routed_scaling_factor": 2.5,
     },
-    "qwen3_5_moe_text": {
-        **QWEN_FFNS,
+    "glm4_moe_lite": {
+        **LATENT_ATTENTION,
         "num_hidden_layers": 3,
-        "layer_types": ["linear_attention", "linear_attention", "full_attention"],
-        "head_dim": 32,
-        "shared_expert_intermediate_size": 64,
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 6,
-        "linear_key_head_dim": 32,
-        "linear_value_head_dim": 32,
-        "rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]},
+        "q_lora_rank": 128,
+        "moe_intermediate_size": 32,
+        "n_routed_experts": 8,
+        "num_experts_per_tok": 3,
     },
+    "minimax_m2": {
+        "head_dim": 32,
+        "rotary_dim": 16,
+        "rope_parameters": {"rope_type": "default", "partial_rotary_factor": 0.5},
+        "num_local_experts": 8,
+        "num_experts_per_tok": 3,
+    },
+    "qwen3_next": HYBRID | HYBRID_FFNS,
+    "qwen3_5_text": HYBRID | THREE_AXES,
+    "qwen3_5_moe_text": HYBRID | HYBRID_FFNS | THREE_AXES,
 }
 
 # The deviation of a matrix's outputs for unit inputs, by a part of its name; otherwise 1. The
@@ -173,9 +190,11 @@ def make_tiny(family, folder, *, seed=0, dtype="float32", save_options=None, **c
 
 def load_reference(folder):
     """The model as transformers runs it, in float32 and by its plainest code."""
-    if transformers.AutoConfig.from_pretrained(folder).is_encoder_decoder:
+    config = transformers.AutoConfig.from_pretrained(folder)
+    if config.is_encoder_decoder:
         return encoder_decoders.load(folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
+    kind = "ImageTextToText" if hasattr(config, "vision_config") else "CausalLM"
+    model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", experts_implementation="eager"
     )
     return model.requires_grad_(False)

@@ -152,6 +152,7 @@ def test_a_damaged_checkpoint_is_not_taken_for_a_bare_config(config_only):
     [
         ("Qwen3-30B-A3B", (), ["BF16"], 3 * 2048 * 768 * 2),
         ("Qwen3-30B-A3B-FP8", (), ["BF16", "F8_E4M3"], 3 * 2048 * 768 * 132 // 128),
+        ("MiniMax-M2.5", (), ["BF16", "F8_E4M3"], 3 * 3072 * 1536 * 132 // 128),
         ("gpt-oss-20b", (), ["BF16", "MXFP4"], 3 * 2880 * 2880 * 17 // 32),
         # Rows of 1,408 do not fill blocks of 256.
         (

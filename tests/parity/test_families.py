@@ -83,6 +83,17 @@ MODELS = {family: (family, {}) for family in FAMILIES} | {
     "qwen2_moe_window": ("qwen2_moe", QWEN_WINDOW | FUSED),
     "olmoe_grouped": ("olmoe", {"num_key_value_heads": 2, "norm_topk_prob": True}),
     "glm_air": ("glm4_moe", {"use_qk_norm": False, "routed_scaling_factor": 1.0}),
+    "glm_flash_dense_layers": ("glm4_moe_lite", {"mlp_layer_types": ["sparse", "dense", "sparse"]}),
+    "minimax_fused": ("minimax_m2", FUSED),
+    "qwen3_next_odd": (
+        "qwen3_next",
+        {
+            "linear_key_head_dim": 24,
+            "linear_value_head_dim": 40,
+            "norm_topk_prob": False,
+            "mlp_only_layers": [1],
+        },
+    ),
     "qwen3_5_odd_sizes": (
         "qwen3_5_moe_text",
         FUSED | {"linear_key_head_dim": 24, "linear_value_head_dim": 40},
@@ -122,6 +133,8 @@ def test_gguf(name, tiny, tmp_path):
         ("deepseek_v2", {"early": True}),
         ("qwen2_moe", {"early": True}),
         ("gpt_oss", {"early": True}),
+        ("qwen3_next", {"early": True}),
+        ("qwen3_5_text", {"fused_qkv": ["delta"]}),
         ("glm4_moe", {"prediction_layer": True}),
         ("mixtral", {"fused_qkv": ["weight"]}),
         ("qwen2", {"fused_qkv": ["weight", "bias"]}),
@@ -258,6 +271,15 @@ def test_other_names_of_the_deci_models(name, identity, tiny, tmp_path):
         return config | identity
 
     check(with_config(tiny(name), tmp_path / "model", rename), tiny(name))
+
+
+def test_minimax_obeys_the_rotary_dim_of_its_published_configs(tiny, tmp_path):
+    def publish(config):
+        theta = config.pop("rope_parameters")["rope_theta"]
+        config.pop("partial_rotary_factor", None)
+        return config | {"rope_theta": theta}
+
+    check(with_config(tiny("minimax_m2"), tmp_path / "model", publish), tiny("minimax_m2"))
 
 
 def shrunk(published):

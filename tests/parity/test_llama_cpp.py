@@ -21,6 +21,7 @@ OVERRIDES = {
     # llama.cpp gives this epsilon to the norms within latent attention too.
     "deepseek_v2": {"rms_norm_eps": 1e-6},
     "deepseek_v3": {"rms_norm_eps": 1e-6},
+    "glm4_moe_lite": {"rms_norm_eps": 1e-6},
     "gpt_oss": {"rope_parameters": FAMILIES["gpt_oss"]["rope_parameters"] | {"truncate": True}},
 }
 

@@ -26,7 +26,7 @@ SOURCE_TOKENS = 150
 
 
 def transformers_logits(model, tokens):
-    if model.config.rope_parameters["rope_type"] != "dynamic":
+    if model.config.get_text_config().rope_parameters["rope_type"] != "dynamic":
         return model(tokens[None]).logits[0]
     # Its frequencies depend on the length of the call, so this takes one token at a time.
     rows, cache = [], None
@@ -37,12 +37,12 @@ def transformers_logits(model, tokens):
     return torch.stack(rows)
 
 
-def close_choices(router, inputs):
+def close_choices(router, inputs, *biases):
     """Whether each token's choice of experts is a close one."""
     inputs = inputs.reshape(TOKENS, -1)
     generator = torch.Generator().manual_seed(0)
     noise = ROUTING_NOISE * torch.randn(ROUTING_TRIALS, 1, inputs.shape[1], generator=generator)
-    outputs = router.forward((inputs + noise).flatten(0, 1))
+    outputs = router.forward((inputs + noise).flatten(0, 1), *biases)
     chosen = next(output for output in outputs if not output.is_floating_point())
     chosen = chosen.view(ROUTING_TRIALS, TOKENS, -1).sort().values
     return (chosen != chosen[0]).any(dim=2).any(dim=0)
@@ -55,11 +55,11 @@ def reference(folder, ids=None):
     The tokens are drawn from the range `ids`, or from the whole vocabulary.
     """
     model = load_reference(folder)
-    ids = ids or range(model.config.vocab_size)
+    ids = ids or range(model.config.get_text_config().vocab_size)
     redraw = torch.ones(TOKENS, dtype=torch.bool)
 
     def note_close_choices(router, inputs):
-        redraw.logical_or_(close_choices(router, inputs[0]))
+        redraw.logical_or_(close_choices(router, *inputs))
 
     for name, module in model.named_modules():
         if name.endswith((".gate", ".router")):

@@ -18,6 +18,8 @@ constexpr std::string_view kGraniteOpen = "<|tool_call|>";
 constexpr std::string_view kMistralOpen = "[TOOL_CALLS]";
 constexpr std::string_view kDeepSeekOpen = "<｜tool▁calls▁begin｜>";
 constexpr std::string_view kDeepSeekClose = "<｜tool▁calls▁end｜>";
+constexpr std::string_view kKimiOpen = "<|tool_calls_section_begin|>";
+constexpr std::string_view kKimiClose = "<|tool_calls_section_end|>";
 
 std::optional<std::string> Unquote(std::string_view json) {
   const absl::StatusOr<Json> value = ParseJson(json, "");
@@ -73,6 +75,21 @@ class CallScanner {
       }
     }
     return Close(kDeepSeekClose);
+  }
+
+  bool Kimi() {
+    if (!Skip(kKimiOpen)) return false;
+    while (Skip("<|tool_call_begin|>")) {
+      // A call's id is functions.NAME:NUMBER.
+      Skip("functions.");
+      const std::optional<std::string_view> id =
+          Until("<|tool_call_argument_begin|>");
+      if (!id || !Add(id->substr(0, id->rfind(':')), JsonValue()) ||
+          !Skip("<|tool_call_end|>")) {
+        return false;
+      }
+    }
+    return Close(kKimiClose);
   }
 
  private:
@@ -198,6 +215,14 @@ CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
       openers_ = {"<｜DSML｜function_calls>", "<｜DSML｜tool_calls>"};
       closers_ = {"</｜DSML｜function_calls>", "</｜DSML｜tool_calls>"};
       break;
+    case CallSyntax::kKimi:
+      openers_ = {kKimiOpen};
+      closers_ = {kKimiClose};
+      break;
+    case CallSyntax::kMiniMax:
+      openers_ = {"<minimax:tool_call>"};
+      closers_ = {"</minimax:tool_call>"};
+      break;
     case CallSyntax::kNone:
     case CallSyntax::kHarmony:
       break;
@@ -224,7 +249,8 @@ std::optional<bool> CallReader::MayBeBlock(std::string_view text) const {
 std::optional<CallReader::Block> CallReader::Read(std::string_view text,
                                                   bool is_all) const {
   if (syntax_ == CallSyntax::kQwenXml || syntax_ == CallSyntax::kGlm ||
-      syntax_ == CallSyntax::kDeepSeekMarkup) {
+      syntax_ == CallSyntax::kDeepSeekMarkup ||
+      syntax_ == CallSyntax::kMiniMax) {
     std::optional<Block> block =
         ReadXmlCalls(syntax_, tools_json_, text, is_all);
     if (block) return block;
@@ -238,6 +264,8 @@ std::optional<CallReader::Block> CallReader::Read(std::string_view text,
         return scanner.Mistral();
       case CallSyntax::kDeepSeek:
         return scanner.DeepSeek();
+      case CallSyntax::kKimi:
+        return scanner.Kimi();
       default:
         // Models of the XML formats fall back on it too.
         return scanner.Hermes();

@@ -12,6 +12,8 @@ ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
       {"<|channel|>", CallSyntax::kHarmony},
       {"｜DSML｜", CallSyntax::kDeepSeekMarkup},
       {"<｜tool▁calls▁begin｜>", CallSyntax::kDeepSeek},
+      {"<|tool_calls_section_begin|>", CallSyntax::kKimi},
+      {"<minimax:tool_call>", CallSyntax::kMiniMax},
       {"[TOOL_CALLS]", CallSyntax::kMistral},
       {"<|tool_call|>", CallSyntax::kGranite},
       {"<function=", CallSyntax::kQwenXml},

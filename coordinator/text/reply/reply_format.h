@@ -15,6 +15,8 @@ enum class CallSyntax {
   kMistral,
   kDeepSeek,
   kDeepSeekMarkup,
+  kKimi,
+  kMiniMax,
   kHarmony,  // Has its own way of marking reasoning, too.
 };
 

@@ -192,6 +192,7 @@ constexpr RealTemplate kRealTemplates[] = {
      .end_token = kDeepSeekEnd,
      .arguments_as_text = true},
     {"llama.cpp/GLM-4.7-Flash", "", "reasoning_content"},
+    {"llama.cpp/moonshotai-Kimi-K2", kQwenEnd},
     {"llama.cpp/deepseek-ai-DeepSeek-V3.1", kDeepSeekEnd},
     {"llama.cpp/deepseek-ai-DeepSeek-V3.2", kDeepSeekEnd, "reasoning_content"},
     {"llama.cpp/deepseek-ai-DeepSeek-V4", kDeepSeekEnd, "reasoning_content"},
@@ -385,6 +386,11 @@ constexpr std::string_view kTwoXmlCalls[] = {
     "<arg_key>text</arg_key>\n<arg_value>a{</arg_value>}\n{</tool_call>\n}"
     "<tool_call>write\n<arg_key>text</arg_key>\n<arg_value>b{</arg_value>}\n"
     "</tool_call>",
+    "<minimax:tool_call>\n<invoke name=\"write\">\n"
+    "<parameter name=\"zip\">1{</parameter>}\n"
+    "<parameter name=\"text\">a{</parameter>}\n{</invoke>\n}"
+    "<invoke name=\"write\">\n<parameter name=\"text\">b{</parameter>}\n"
+    "{</invoke>\n}{</minimax:tool_call>}",
     "<｜DSML｜tool_calls>\n<｜DSML｜invoke name=\"write\">\n"
     "<｜DSML｜parameter name=\"zip\" string=\"false\">1{</｜DSML｜parameter>}\n"
     "<｜DSML｜parameter name=\"text\" string=\"true\">a{</｜DSML｜parameter>}\n"
@@ -547,6 +553,11 @@ TEST(ReplyParserTest, LosesNothingOfRandomReplies) {
        "<｜tool▁call▁begin｜>@<｜tool▁sep｜>{}<｜tool▁call▁end｜>"},
       {"<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>",
        "<｜DSML｜invoke name=\"@\"></｜DSML｜invoke>"},
+      {"<|tool_calls_section_begin|>", "<|tool_calls_section_end|>",
+       "<|tool_call_begin|>functions.@:0<|tool_call_argument_begin|>{}<|tool_"
+       "call_end|>"},
+      {"<minimax:tool_call>", "</minimax:tool_call>",
+       "<invoke name=\"@\"></invoke>"},
       {"<|start|>assistant", "<|channel|>analysis", "<|message|>", "<|end|>",
        " to=functions.f<|message|>", R"({"a": "@"}<|call|>)"},
   };

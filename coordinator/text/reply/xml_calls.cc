@@ -22,6 +22,9 @@ struct Tags {
   std::string_view block_open, block_close;  // Empty if there are none.
   std::string_view call_open, call_close;
   std::string_view argument_open, argument_close;
+
+  // If so, a block may also hold several calls.
+  bool quotes_names() const { return call_open.ends_with('"'); }
 };
 
 Tags TagsOf(CallSyntax syntax, std::string_view text) {
@@ -31,6 +34,10 @@ Tags TagsOf(CallSyntax syntax, std::string_view text) {
   }
   if (syntax == CallSyntax::kGlm) {
     return {"", "", "<tool_call>", "</tool_call>", "<arg_key>", "</arg_value>"};
+  }
+  if (syntax == CallSyntax::kMiniMax) {
+    return {"<minimax:tool_call>", "</minimax:tool_call>", "<invoke name=\"",
+            "</invoke>",           "<parameter name=\"",   "</parameter>"};
   }
   const bool is_older = text.starts_with("<｜DSML｜function_calls>");
   return {is_older ? "<｜DSML｜function_calls>" : "<｜DSML｜tool_calls>",
@@ -89,8 +96,7 @@ class XmlScanner {
       std::optional<ToolCall> call = ReadCall();
       if (!call) return std::nullopt;
       block.calls.push_back(*std::move(call));
-    } while (syntax_ == CallSyntax::kDeepSeekMarkup &&
-             IsNext(text_, tags_.call_open));
+    } while (tags_.quotes_names() && IsNext(text_, tags_.call_open));
     Skip(text_, tags_.block_close);
     if (IsNext(text_, tags_.argument_open)) return std::nullopt;
     block.bytes = size - text_.size();
@@ -107,7 +113,7 @@ class XmlScanner {
   std::optional<ToolCall> ReadCall() {
     if (!Skip(text_, tags_.call_open)) return std::nullopt;
     const std::string_view name = TakeName(text_, "<>\"");
-    if (syntax_ == CallSyntax::kDeepSeekMarkup) Skip(text_, "\"");
+    if (tags_.quotes_names()) Skip(text_, "\"");
     if (syntax_ != CallSyntax::kGlm && !Skip(text_, ">")) return std::nullopt;
     const ToolSchema schema(tools_json_, name);
     std::vector<RawArgument> arguments;

@@ -163,6 +163,14 @@ void AddHeadNorms(ModelSpec& spec) {
   }
 }
 
+void AddNormsAcrossHeads(ModelSpec& spec) {
+  for (LayerSpec& layer : spec.layers) {
+    AttentionSpec& attention = AttentionOf(layer);
+    attention.query_norm = RmsNorm(attention.query.outputs());
+    attention.key_norm = RmsNorm(attention.key.outputs());
+  }
+}
+
 void AddWindows(Settings& config, int window,
                 absl::FunctionRef<bool(int layer)> slides, ModelSpec& spec) {
   for (int i = 0; i < std::ssize(spec.layers); ++i) {

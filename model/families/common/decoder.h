@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include <optional>
 #include "absl/functional/function_ref.h"
 #include "model/families/common/parts.h"
 #include "model/formats/settings.h"
@@ -16,7 +17,8 @@ namespace amoeba {
 struct ConfigDefaults {
   double rope_theta = 10000;
   double norm_epsilon = 1e-6;
-  double rotated_share = 1;  // If it is 1, the family knows no other.
+  // Unset if the family always rotates whole heads.
+  std::optional<double> rotated_share = {};
   // A list that has each layer's number of KV heads, if the family has one.
   std::string_view kv_heads_list = {};
 };
@@ -34,6 +36,8 @@ ModelSpec FrameFromGguf(Settings& metadata);
 // Each changes every layer of `spec`, all of which must have plain attention.
 void AddAttentionBiases(ModelSpec& spec, bool output_too);
 void AddHeadNorms(ModelSpec& spec);
+// One norm spans all the heads of the queries, and one those of the keys.
+void AddNormsAcrossHeads(ModelSpec& spec);
 // Gives `window` to the layers that `layer_types` lists as sliding or, where it
 // is silent, to those for which `slides` holds.
 void AddWindows(Settings& config, int window,

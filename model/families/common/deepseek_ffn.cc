@@ -46,9 +46,12 @@ void SetDeepseekFfns(Settings& config, const DeepseekDefaults& defaults,
   const int first = config.CountOrZero("first_k_dense_replace", kMaxLayers,
                                        defaults.dense_layers);
   const int step = config.Count("moe_layer_freq", kMaxLayers, 1);
-  SetFfns(
-      config, routed, [&](int i) { return i >= first && i % step == 0; },
-      "intermediate_size", spec);
+  const auto is_routed = [&](int i) {
+    const std::string listed = absl::StrCat("mlp_layer_types.", i);
+    return config.Has(listed) ? config.Name(listed) == "sparse"
+                              : i >= first && i % step == 0;
+  };
+  SetFfns(config, routed, is_routed, "intermediate_size", spec);
 }
 
 }  // namespace amoeba

@@ -132,6 +132,20 @@ void SetFfns(Settings& settings, const FfnSpec& routed,
   }
 }
 
+void SetQwenFfns(Settings& config, FfnSpec routed, ModelSpec& spec,
+                 bool always_normalize) {
+  routed.routing.normalize =
+      always_normalize || config.Flag("norm_topk_prob", false);
+  const int step = config.Count("decoder_sparse_step", kMaxLayers, 1);
+  const std::vector<int64_t> dense = config.Ints("mlp_only_layers");
+  SetFfns(
+      config, routed,
+      [&](int i) {
+        return (i + 1) % step == 0 && std::ranges::count(dense, i) == 0;
+      },
+      "intermediate_size", spec);
+}
+
 void SetFfnsFromGguf(Settings& metadata, ModelSpec& spec,
                      const RoutingRule& routing) {
   const bool routed = metadata.IsSet("expert_count");

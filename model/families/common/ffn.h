@@ -41,6 +41,10 @@ void SetFfns(const FfnSpec& ffn, ModelSpec& spec);
 void SetFfns(Settings& settings, const FfnSpec& routed,
              absl::FunctionRef<bool(int layer)> is_routed,
              std::string_view width_key, ModelSpec& spec);
+// Gives `routed` to the layers that Qwen's keys choose.
+void SetQwenFfns(Settings& config, FfnSpec routed, ModelSpec& spec,
+                 bool always_normalize = false);
+
 // From the keys that most architectures share, whether dense or routed.
 void SetFfnsFromGguf(Settings& metadata, ModelSpec& spec,
                      const RoutingRule& routing = {});

@@ -57,11 +57,24 @@ void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
 
 void PlaceMixer(const Placer& layer, DeltaNetSpec& net) {
   layer.Norm("attn_norm", net.norm);
-  layer.Linear("attn_qkv", net.mixed);
+  // Only Qwen3-Next groups its rows, and only its first files have `ssm_in`.
+  if (!net.tiled_heads && layer.Has("ssm_in.weight")) {
+    layer.MixedAndGate("ssm_in", net);
+  } else if (layer.Has("attn_qkv_gate.weight")) {
+    layer.Joined("attn_qkv_gate", net.mixed.weights, net.gate.weights);
+  } else {
+    layer.Linear("attn_qkv", net.mixed);
+    layer.Linear("attn_gate", net.gate);
+  }
+  if (!net.tiled_heads) {
+    layer.StrengthAndTimeStep("ssm_ba", net);
+  } else if (layer.Has("ssm_beta_alpha.weight")) {
+    layer.Joined("ssm_beta_alpha", net.strength.weights, net.time_step.weights);
+  } else {
+    layer.Linear("ssm_beta", net.strength);
+    layer.Matrix("ssm_alpha.weight", net.time_step.weights);
+  }
   layer.Table("ssm_conv1d.weight", net.convolution);
-  layer.Linear("attn_gate", net.gate);
-  layer.Linear("ssm_beta", net.strength);
-  layer.Matrix("ssm_alpha.weight", net.time_step.weights);
   layer.Table("ssm_dt.bias", net.time_step.bias);
   layer.Table("ssm_a", net.decay_rates);
   layer.Norm("ssm_norm", net.output_norm);

@@ -49,11 +49,16 @@ void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
 void PlaceMixer(const Placer& layer, DeltaNetSpec& net) {
   layer.Norm("input_layernorm", net.norm);
   const Placer place = layer.Under("linear_attn.");
-  place.Linear("in_proj_qkv", net.mixed);
+  if (place.Has("in_proj_qkvz.weight")) {
+    place.MixedAndGate("in_proj_qkvz", net);
+    place.StrengthAndTimeStep("in_proj_ba", net);
+  } else {
+    place.Linear("in_proj_qkv", net.mixed);
+    place.Linear("in_proj_z", net.gate);
+    place.Linear("in_proj_b", net.strength);
+    place.Matrix("in_proj_a.weight", net.time_step.weights);
+  }
   place.Table("conv1d.weight", net.convolution);
-  place.Linear("in_proj_z", net.gate);
-  place.Linear("in_proj_b", net.strength);
-  place.Matrix("in_proj_a.weight", net.time_step.weights);
   place.Table("dt_bias", net.time_step.bias);
   place.Table("A_log", net.decay_rates);
   place.Norm("norm", net.output_norm);
@@ -83,8 +88,12 @@ void PlaceFfn(const Placer& layer, std::span<const MoeNames> moe_names,
   }
   const MoeNames& names = StoredNames(layer, moe_names);
   layer.Linear(names.router, ffn.router);
-  layer.Experts(names.experts, ffn.experts);
-  mlp.Table("gate.e_score_correction_bias", ffn.choice_bias);
+  ExpertNames experts = names.experts;
+  if (names.may_be_transposed) {
+    experts.transposed = layer.AreTransposed(experts, ffn.experts.front());
+  }
+  layer.Experts(experts, ffn.experts);
+  layer.Table(names.choice_bias, ffn.choice_bias);
   if (!ffn.shared) return;
   // The first is Qwen's name, and the second DeepSeek's.
   mlp.Under(ffn.shared_gate ? "shared_expert." : "shared_experts.")

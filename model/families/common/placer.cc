@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -216,6 +217,69 @@ void Placer::Experts(const ExpertNames& names,
   }
   place(names.up, &ExpertSpec::up, &ExpertSpec::up_bias, parts - 1, parts);
   place(names.down, &ExpertSpec::down, &ExpertSpec::down_bias, 0, 1);
+}
+
+bool Placer::AreTransposed(const ExpertNames& names,
+                           const ExpertSpec& expert) const {
+  // If one stack's matrices are square, the other's are not.
+  const auto has_cols = [&](std::string_view name, int cols) {
+    return std::cmp_equal(
+        tensors_->Cols(FullName(absl::StrCat(name, names.weight))), cols);
+  };
+  return has_cols(names.up, 2 * expert.up.shape.rows) &&
+         has_cols(names.down, expert.down.shape.rows);
+}
+
+void Placer::Joined(std::string_view name, WeightRef& first,
+                    WeightRef& second) const {
+  const int rows = first.shape.rows;
+  WeightRef both = Unplaced(rows + second.shape.rows, first.shape.cols);
+  Matrix(WeightOf(name), both);
+  first = SliceRows(both, 0, rows);
+  second = SliceRows(both, rows, second.shape.rows);
+}
+
+void Placer::MixedAndGate(std::string_view name, DeltaNetSpec& net) const {
+  const int values = net.value_heads / net.key_heads * net.value_dim;
+  WeightRef* const mixed = &net.mixed.weights;
+  Grouped(name, net.key_heads,
+          {{mixed, net.key_dim},
+           {mixed, net.key_dim},
+           {mixed, values},
+           {&net.gate.weights, values}});
+}
+
+void Placer::StrengthAndTimeStep(std::string_view name,
+                                 DeltaNetSpec& net) const {
+  const int heads = net.value_heads / net.key_heads;
+  Grouped(name, net.key_heads,
+          {{&net.strength.weights, heads}, {&net.time_step.weights, heads}});
+}
+
+void Placer::Grouped(std::string_view name, int groups,
+                     std::initializer_list<GroupedPart> parts) const {
+  int group_rows = 0;
+  for (const GroupedPart& part : parts) group_rows += part.rows;
+  WeightRef all =
+      Unplaced(groups * group_rows, parts.begin()->weights->shape.cols);
+  Matrix(WeightOf(name), all);
+  if (all.view && all.view->transposed) {
+    status_->Update(absl::UnimplementedError(absl::StrCat(
+        tensors_->files()[all.file], ": tensor ", FullName(WeightOf(name)),
+        " lies column after column, which is not supported. Use a safetensors "
+        "or GGUF copy of the model.")));
+  }
+  if (!status_->ok()) return;
+  absl::flat_hash_map<WeightRef*, std::vector<int32_t>> rows;
+  int first = 0;
+  for (const GroupedPart& part : parts) {
+    for (int i = 0; i < groups * part.rows; ++i) {
+      rows[part.weights].push_back(i / part.rows * group_rows + first +
+                                   i % part.rows);
+    }
+    first += part.rows;
+  }
+  for (auto& [weights, own] : rows) *weights = PickRows(all, std::move(own));
 }
 
 bool Placer::HasExperts(const ExpertNames& names) const {

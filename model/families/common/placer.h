@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <initializer_list>
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "model/formats/tensor_table.h"
@@ -92,14 +93,32 @@ class Placer {
   void Norm(std::string_view name, std::optional<NormSpec>& norm) const;
   void Linear(std::string_view name, LinearSpec& linear) const;
   void Linear(std::string_view name, std::optional<LinearSpec>& linear) const;
+  // The rows of `second` follow those of `first`.
+  void Joined(std::string_view name, WeightRef& first, WeightRef& second) const;
+  // The projections of Qwen3-Next, which go by key heads: queries, keys, values
+  // and gates in one module, and strengths and time steps in another.
+  void MixedAndGate(std::string_view name, DeltaNetSpec& net) const;
+  void StrengthAndTimeStep(std::string_view name, DeltaNetSpec& net) const;
   // Leaves out the sinks and the position bias.
   void Attention(const AttentionNames& names, AttentionSpec& attention) const;
   void LatentAttention(const LatentAttentionNames& names,
                        LatentAttentionSpec& attention) const;
   void Experts(const ExpertNames& names, std::span<ExpertSpec> experts) const;
   bool HasExperts(const ExpertNames& names) const;
+  // Whether only `transposed` would make these stacks fit `expert`. Gates and
+  // ups must share one.
+  bool AreTransposed(const ExpertNames& names, const ExpertSpec& expert) const;
 
  private:
+  // One module holds the rows of all the `parts`, in `groups` groups. Each
+  // group has some rows of each part in turn. A matrix that is listed several
+  // times takes all its rows of one listing before those of the next.
+  struct GroupedPart {
+    WeightRef* weights;
+    int rows;  // In each group.
+  };
+  void Grouped(std::string_view name, int groups,
+               std::initializer_list<GroupedPart> parts) const;
   // The biases may be fused too, or apart.
   void FusedProjections(const AttentionNames& names,
                         AttentionSpec& attention) const;

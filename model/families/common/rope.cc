@@ -132,9 +132,10 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim,
 
   const std::string partial =
       key_or("partial_rotary_factor", "partial_rotary_factor");
-  const double share = config.Positive(partial, defaults.rotated_share);
+  const double share =
+      config.Positive(partial, defaults.rotated_share.value_or(1));
   const auto rotated = static_cast<int>(head_dim * std::min(share, 1.0));
-  if (share != 1 && defaults.rotated_share == 1) {
+  if (share != 1 && !defaults.rotated_share) {
     config.Refuse(partial, "rotating only part of each head");
   } else if (share > 1 || rotated % 2 != 0) {
     config.Reject(partial, absl::StrCat("is ", share,

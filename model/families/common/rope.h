@@ -4,6 +4,7 @@
 #ifndef AMOEBA_MODEL_FAMILIES_COMMON_ROPE_H_
 #define AMOEBA_MODEL_FAMILIES_COMMON_ROPE_H_
 
+#include <optional>
 #include "model/formats/settings.h"
 #include "model/spec/layer_spec.h"
 
@@ -11,7 +12,7 @@ namespace amoeba {
 
 struct RopeDefaults {
   double theta = 10000;
-  double rotated_share = 1;  // If it is 1, any other is refused.
+  std::optional<double> rotated_share;  // If unset, any but 1 is refused.
 };
 
 // Both raise `max_positions` to the length that the scaling was set up for.

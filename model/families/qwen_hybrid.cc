@@ -1,5 +1,7 @@
-// The text model of Qwen3.5-MoE. Most of its layers are Gated DeltaNet. Its
-// rope has three axes for images, which all hold the same position for text.
+// Qwen3-Next, and the text models of Qwen3.5, dense and with experts. Most of
+// their layers are Gated DeltaNet. The rope of Qwen3.5 has three axes for
+// images, which all hold the same position for text.
+
 #include <cstdint>
 #include <string_view>
 #include <variant>
@@ -13,7 +15,7 @@
 namespace amoeba {
 namespace {
 
-constexpr std::string_view kDefaults = R"({
+constexpr std::string_view kMoeDefaults = R"({
     "vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40,
     "num_attention_heads": 16, "num_key_value_heads": 2,
     "max_position_embeddings": 32768, "head_dim": 256,
@@ -22,6 +24,24 @@ constexpr std::string_view kDefaults = R"({
     "linear_num_value_heads": 32, "n_routed_experts": 256,
     "num_experts_per_tok": 8, "moe_intermediate_size": 512,
     "shared_expert_intermediate_size": 512})";
+
+constexpr std::string_view kDenseDefaults = R"({
+    "vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288,
+    "num_hidden_layers": 32, "num_attention_heads": 16,
+    "num_key_value_heads": 4, "max_position_embeddings": 32768,
+    "head_dim": 256, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32})";
+
+constexpr std::string_view kNextDefaults = R"({
+    "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632,
+    "num_hidden_layers": 48, "num_attention_heads": 16,
+    "num_key_value_heads": 2, "max_position_embeddings": 32768,
+    "head_dim": 256, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128, "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32, "n_routed_experts": 512,
+    "num_experts_per_tok": 10, "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512, "norm_topk_prob": true})";
 
 constexpr int kMaxTaps = 16;
 
@@ -93,7 +113,7 @@ void MarkStoredForms(ModelSpec& spec) {
   }
 }
 
-ModelSpec FromConfig(Settings& config) {
+ModelSpec MixersFromConfig(Settings& config) {
   ModelSpec spec = DecoderFromConfig(config, {.rotated_share = 0.25});
   AddGatesAndHeadNorms(spec);
   if (config.Flag("attention_bias", false)) {
@@ -112,15 +132,39 @@ ModelSpec FromConfig(Settings& config) {
       spec.layers[i].mixer = net;
     }
   }
-  FfnSpec ffn = RoutedFfn(config, spec.hidden, "moe_intermediate_size");
+  return spec;
+}
+
+FfnSpec FfnFromConfig(Settings& config, int hidden) {
+  FfnSpec ffn = RoutedFfn(config, hidden, "moe_intermediate_size");
   AddGatedSharedExpert(
-      spec.hidden, config.Count("shared_expert_intermediate_size", kMaxWidth),
-      ffn);
-  SetFfns(ffn, spec);
+      hidden, config.Count("shared_expert_intermediate_size", kMaxWidth), ffn);
+  return ffn;
+}
+
+ModelSpec MoeFromConfig(Settings& config) {
+  ModelSpec spec = MixersFromConfig(config);
+  SetFfns(FfnFromConfig(config, spec.hidden), spec);
   MarkStoredForms(spec);
   return spec;
 }
 
+ModelSpec DenseFromConfig(Settings& config) {
+  ModelSpec spec = MixersFromConfig(config);
+  SetFfns(DenseFfn(config, spec.hidden), spec);
+  MarkStoredForms(spec);
+  return spec;
+}
+
+ModelSpec NextFromConfig(Settings& config) {
+  ModelSpec spec = MixersFromConfig(config);
+  SetQwenFfns(config, FfnFromConfig(config, spec.hidden), spec);
+  MarkStoredForms(spec);
+  return spec;
+}
+
+// The converter reorders the value heads of Qwen3.5, but not of Qwen3-Next.
+template <bool kTiledHeads>
 ModelSpec FromGguf(Settings& metadata) {
   ModelSpec spec = DecoderFromGguf(metadata, /*adjacent_pairs=*/false);
   AddGatesAndHeadNorms(spec);
@@ -132,7 +176,7 @@ ModelSpec FromGguf(Settings& metadata) {
   const int values = metadata.Count("ssm.inner_size", heads * kMaxHeadDim);
   DeltaNetSpec net =
       DeltaNet(metadata, kKeys, spec.hidden, CeilDiv(values, heads));
-  net.tiled_heads = true;  // The converter reorders them.
+  net.tiled_heads = kTiledHeads;
   const std::vector<int64_t> listed =
       metadata.Ints("attention.recurrent_layers");
   const int interval = FullAttentionInterval(metadata);
@@ -140,6 +184,10 @@ ModelSpec FromGguf(Settings& metadata) {
     if (i < std::ssize(listed) ? listed[i] != 0 : (i + 1) % interval != 0) {
       spec.layers[i].mixer = net;
     }
+  }
+  if (!metadata.IsSet("expert_count")) {
+    SetFfnsFromGguf(metadata, spec);
+    return spec;
   }
   FfnSpec ffn = RoutedFfnFromGguf(metadata, spec.hidden);
   AddGatedSharedExpert(
@@ -153,10 +201,26 @@ ModelSpec FromGguf(Settings& metadata) {
 
 constexpr Family kQwen35Moe = {
     .model_type = "qwen3_5_moe_text",
-    .config_defaults = kDefaults,
-    .from_config = FromConfig,
+    .config_defaults = kMoeDefaults,
+    .from_config = MoeFromConfig,
     .gguf_architecture = "qwen35moe",
-    .from_gguf = FromGguf,
+    .from_gguf = FromGguf<true>,
+};
+
+constexpr Family kQwen35 = {
+    .model_type = "qwen3_5_text",
+    .config_defaults = kDenseDefaults,
+    .from_config = DenseFromConfig,
+    .gguf_architecture = "qwen35",
+    .from_gguf = FromGguf<true>,
+};
+
+constexpr Family kQwen3Next = {
+    .model_type = "qwen3_next",
+    .config_defaults = kNextDefaults,
+    .from_config = NextFromConfig,
+    .gguf_architecture = "qwen3next",
+    .from_gguf = FromGguf<false>,
 };
 
 }  // namespace amoeba
