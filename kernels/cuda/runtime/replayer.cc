@@ -59,8 +59,7 @@ Graph* Replayer::FindGraph(Queue& queue) {
   Known& known = known_[bytes_];
   // Making one takes longer than a step, so a run that comes once gets none.
   if (known.sightings == 0) known_bytes_ += std::ssize(bytes_);
-  if (known.sightings == 1)
-    known.graph = queue.MakeGraph(launches_);
+  if (known.sightings == 1) known.graph = queue.MakeGraph(launches_);
   known.sightings = std::min(known.sightings + 1, 2);
   return known.graph.get();
 }
