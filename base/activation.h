@@ -15,6 +15,10 @@ struct Activation {
     // Needs a gate. With g at most `limit` and up within +-`limit`, it is
     // g * sigmoid(kClampedSlope * g) * (up + 1).
     kClamped,
+    kSquaredRelu,
+    // These need a gate too, and keep up within +-`limit`.
+    kSiluOfClamped,  // silu(min(g, limit)) * up
+    kClampedSilu,    // min(silu(g), limit) * up
   };
   static constexpr float kClampedSlope = 1.702f;
 

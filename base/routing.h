@@ -18,6 +18,12 @@ struct RoutingRule {
   int groups = 1;
   int chosen_groups = 1;
   bool groups_by_best_two = false;
+  // With `sigmoid`, the root of a logit's softplus takes the sigmoid's place.
+  bool root_softplus = false;
+  // If not negative, SparseMixer's threshold. A chosen expert then weighs its
+  // share of a softmax over itself and the lower logits that are near it: no
+  // further than this share of the larger of its logit and their magnitude.
+  float mixer_margin = -1;
 };
 
 inline constexpr int kMaxExperts = 1024;  // In a layer.

@@ -93,6 +93,17 @@ constexpr int64_t KvPageBytes(int kv_heads, int head_dim,
   return 2 * KeyPageBytes(kv_heads, head_dim, type);
 }
 
+// The size in one page of entries of `width` halves, one for each `rate`
+// positions. See kernels/entries.h.
+constexpr int64_t EntryPageBytes(int width, int rate = 1) {
+  return RoundUp(int64_t{2} * width * CeilDiv(kPageTokens, rate), 256);
+}
+
+// The floats of state that `Stream::Pool` keeps for each column of its values.
+inline constexpr int kPoolStateFloats = 3;
+
+inline constexpr int kMaxStreams = 4;  // Of a residual.
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_BASE_TENSOR_H_

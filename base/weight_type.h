@@ -8,7 +8,8 @@
 namespace amoeba {
 
 // How a row of weights is stored: as a run of equal blocks, each of which holds
-// its own scales. The quantised layouts are those of GGUF.
+// its own scales. Those without a comment are laid out as in GGUF. Stores keep
+// these numbers, so new types go last.
 enum class WeightType : uint8_t {
   kF32,
   kF16,
@@ -29,6 +30,26 @@ enum class WeightType : uint8_t {
   // A float scale and then 128 E4M3 values. Files keep the scales apart, and
   // the reader brings the two together.
   kFP8,
+  // See kernels/codebook_formats.h.
+  kIQ1_S,
+  kIQ1_M,
+  kIQ2_XXS,
+  kIQ2_XS,
+  kIQ2_S,
+  kIQ3_XXS,
+  kIQ3_S,
+  // The reader makes the rest from the parts that files have. Their nibbles lie
+  // as in Q4_0.
+  //
+  // A float factor, an unsigned E4M3 scale for every 16 values, and E2M1
+  // nibbles. Rows that allow it take the longer blocks, to save factors.
+  kNVFP4,
+  kNVFP4_256,
+  // The nibble that stands for zero, in a byte; a float scale; nibbles.
+  kINT4,
+  kINT4_128,
+  kINT4_BF16,  // Q4_0 with a BF16 scale.
+  kINT8,       // Q8_0 with a float scale.
 };
 
 struct BlockFormat {
@@ -57,6 +78,19 @@ inline constexpr auto kBlockFormats = std::to_array<BlockFormat>({
     {WeightType::kIQ4_XS, "IQ4_XS", 256, 136},
     {WeightType::kMXFP4, "MXFP4", 32, 17},
     {WeightType::kFP8, "F8_E4M3", 128, 132},
+    {WeightType::kIQ1_S, "IQ1_S", 256, 50},
+    {WeightType::kIQ1_M, "IQ1_M", 256, 56},
+    {WeightType::kIQ2_XXS, "IQ2_XXS", 256, 66},
+    {WeightType::kIQ2_XS, "IQ2_XS", 256, 74},
+    {WeightType::kIQ2_S, "IQ2_S", 256, 82},
+    {WeightType::kIQ3_XXS, "IQ3_XXS", 256, 98},
+    {WeightType::kIQ3_S, "IQ3_S", 256, 110},
+    {WeightType::kNVFP4, "NVFP4", 64, 40},
+    {WeightType::kNVFP4_256, "NVFP4_256", 256, 148},
+    {WeightType::kINT4, "INT4", 32, 21},
+    {WeightType::kINT4_128, "INT4_128", 128, 69},
+    {WeightType::kINT4_BF16, "INT4_BF16", 32, 18},
+    {WeightType::kINT8, "INT8", 32, 36},
 });
 
 constexpr const BlockFormat& FormatOf(WeightType type) {
@@ -67,7 +101,8 @@ constexpr const BlockFormat& FormatOf(WeightType type) {
 // weights of `type`, or 0 if they stay floats.
 constexpr int Int8BlockValues(WeightType type) {
   const int values = FormatOf(type).values;
-  return values == 1 || type == WeightType::kFP8 ? 0 : values;
+  if (values == 1 || type == WeightType::kFP8) return 0;
+  return type >= WeightType::kNVFP4 ? 32 : values;
 }
 
 }  // namespace amoeba

@@ -7,7 +7,9 @@ cc_library(
     srcs = ["fused_ops.cc"],
     hdrs = [
         "backend.h",
+        "entries.h",
         "op_types.h",
+        "scalar_steps.h",
     ],
     visibility = [
         "//cache:__subpackages__",
@@ -24,7 +26,11 @@ cc_library(
 cc_library(
     name = "block_decode",
     srcs = ["block_decode.cc"],
-    hdrs = ["block_decode.h"],
+    hdrs = [
+        "block_decode.h",
+        "codebook_entries.h",
+        "codebook_formats.h",
+    ],
     visibility = [
         "//cache:__subpackages__",
         "//kernels:__subpackages__",
@@ -50,6 +56,8 @@ cc_library(
     ],
     deps = [
         ":backend",
+        ":row_ops",
+        "@conda//:abseil",
         "@conda//:highway",
     ],
 )

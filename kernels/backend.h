@@ -19,7 +19,9 @@
 #include "base/activation.h"
 #include "base/routing.h"
 #include "base/tensor.h"
+#include "kernels/entries.h"
 #include "kernels/op_types.h"
+#include "kernels/scalar_steps.h"
 
 namespace amoeba {
 
@@ -83,6 +85,11 @@ class Stream {
   virtual void GatherRows(Tensor<const float> x, std::span<const int32_t> rows,
                           Tensor<float> out) = 0;
 
+  virtual void Fill(float value, Tensor<float> x) = 0;
+
+  // x = limit * tanh(x / limit), and NaN for an infinity.
+  virtual void Cap(float limit, Tensor<float> x) = 0;
+
   // Copies `count` columns of each row.
   virtual void CopyColumns(Tensor<const float> from, int from_col,
                            Tensor<float> to, int to_col, int count) = 0;
@@ -126,12 +133,35 @@ class Stream {
                       Tensor<const float> queries, const SequenceBatch& batch,
                       const KvPages& kv, Tensor<float> out) = 0;
 
+  // Writes each row whose position ends an entry, rounded as by `StoreKv`.
+  virtual void StoreEntries(Tensor<const float> x, const SequenceBatch& batch,
+                            const EntryPages& pages) = 0;
+
+  // For each row and choice, lists the best blocks of the entries that it can
+  // see, in ascending order. Ties go to the lower. A row of `chosen` has equal
+  // room for each choice. If not all fit and a score is NaN, the list starts
+  // with -1.
+  virtual void ChooseEntries(const IndexParams& params,
+                             Tensor<const float> queries,
+                             const SequenceBatch& batch,
+                             const EntryPages& pages,
+                             Tensor<int32_t> chosen) = 0;
+
+  // `Attend` over entries. `first` and `second` are the batch with the pages of
+  // each source.
+  virtual void AttendEntries(const EntryAttention& params,
+                             Tensor<const float> queries,
+                             const SequenceBatch& first,
+                             const SequenceBatch& second,
+                             Tensor<float> out) = 0;
+
   // out = silu of the causal convolution of each column of `x` with its row of
-  // `weights`, whose last tap meets the newest input. Each sequence has a state
-  // of [taps - 1][columns] floats, its latest inputs, oldest first. This op and
-  // the next leave rows alone that are not in `batch`.
+  // `weights`, whose last tap meets the newest input, plus any `bias`. Each
+  // sequence has a state of [taps - 1][columns] floats, its latest inputs,
+  // oldest first. This op and the next two leave rows alone that are not in
+  // `batch`.
   virtual void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                        const SequenceBatch& batch,
+                        const float* bias, const SequenceBatch& batch,
                         std::span<const StateUpdate> states,
                         Tensor<float> out) = 0;
 
@@ -140,6 +170,10 @@ class Stream {
   //   S *= exp(decay_rate * softplus(time_step))
   //   S += k * transpose(sigmoid(strength) * (v - transpose(S) * k))
   //   out = transpose(S) * q
+  // In Mamba-2 a row is its values, keys and queries, none of them scaled, and
+  // `strengths` goes unused. After the same first step:
+  //   S += k * transpose(softplus(time_step) * v)
+  //   out = transpose(S) * q + skip * v
   // `states` is [sequence][value head]. Each S is [key_dim][value_dim] floats.
   virtual void DeltaRule(const DeltaRuleParams& params,
                          Tensor<const float> mixed,
@@ -149,16 +183,26 @@ class Stream {
                          std::span<const StateUpdate> states,
                          Tensor<float> out) = 0;
 
-  // x *= f(gates), where `gates` has the shape of `x`, or one column.
+  // Cuts positions into runs of the rate. Each column of a row of `out` is the
+  // mean of the values of its run so far, weighted by a softmax of their gates
+  // plus the biases of their places.
+  virtual void Pool(const PoolParams& params, const SequenceBatch& batch,
+                    std::span<const StateUpdate> states) = 0;
+
+  // out = the weighted sum of the streams.
+  virtual void ReadStreams(const StreamMix& mix, Tensor<float> out) = 0;
+  // Each stream becomes a weighted sum of them all and of `delta`.
+  virtual void WriteStreams(const StreamMix& mix,
+                            Tensor<const float> delta) = 0;
+
+  // x *= f(gates). `gates` has the rows of `x` or one, and its columns or one.
   virtual void Gate(GateKind kind, Tensor<const float> gates,
                     Tensor<float> x) = 0;
 
-  // Picks each row's `experts.cols` experts, best first. They are distinct and
-  // valid even for NaNs. `choice_bias` may be null, and then logits serve as
-  // the merits of experts, and of groups that count for their best.
-  virtual void Route(const RoutingRule& rule, const float* choice_bias,
-                     Tensor<const float> logits, Tensor<int32_t> experts,
-                     Tensor<float> weights) = 0;
+  // Picks each row's experts, best first. They are valid even for NaNs, and
+  // distinct unless they are given.
+  virtual void Route(Tensor<const float> logits,
+                     const ExpertChoice& choice) = 0;
 
   // For each group and i, with v = x[in_rows[i]]:
   //   out[out_rows[i]] = down(activation(gate(v), up(v)))

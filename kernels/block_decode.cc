@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "base/half.h"
+#include "kernels/codebook_formats.h"
 
 namespace amoeba {
 namespace {
@@ -117,6 +118,58 @@ void DecodeGroupedLevels(const uint8_t* block, float* out) {
   }
 }
 
+template <WeightType kType>
+void DecodeEntries(const uint8_t* block, float* out) {
+  constexpr Codebook kBook = CodebookOf(kType);
+  constexpr bool kScattered = kType == WeightType::kIQ1_M;
+  const auto word = [&](int64_t i) {
+    return Read<uint32_t>(block + (kScattered ? 0 : 2) + 4 * i);
+  };
+  const auto read = [&](const BitFields& fields, int i) {
+    return fields.Of(word(fields.word), i);
+  };
+  const float factor = kScattered
+                           ? HalfToFloat(ScatteredFactor(word(12), word(13)))
+                           : Half(block);
+  for (int g = 0; g < 16; ++g) {
+    const GroupFields fields = FieldsOfGroup(kType, g);
+    const float step =
+        kBook.unit * factor * static_cast<float>(2 * read(fields.scale, 0) + 1);
+    for (int i = 0; i < 16; ++i) {
+      const int entry = i / kBook.width;
+      const int place = i % kBook.width;
+      const uint32_t digits =
+          kEntryDigits<kType>[read(fields.number, entry) |
+                              read(fields.high, entry) << 8];
+      uint32_t signs = read(fields.signs, i / 8);
+      if (fields.signs.bits == 1) signs *= 0xFF;
+      if (fields.signs.bits == 7) signs |= (std::popcount(signs) & 1U) << 7;
+      const uint32_t digit = digits >> (place % 4 * 8 + place / 4 * 4) & 7;
+      *out++ = step * static_cast<float>(
+                          kBook.levels[digit | (signs >> (i % 8) & 1) << 3]);
+    }
+  }
+}
+
+void DecodeNvfp4(const uint8_t* block, int values, float* out) {
+  const uint8_t* nibbles = block + 4 + values / 16;
+  for (int i = 0; i < values; ++i) {
+    const float step =
+        Read<float>(block) * 0.5f * UnsignedFp8(block[4 + i / 16]);
+    out[i] =
+        step * static_cast<float>(
+                   kMxfp4Levels[Nibble(nibbles + i / 32 * 16, 16, i % 32)]);
+  }
+}
+
+void DecodeNibbles(float scale, int zero, const uint8_t* nibbles, int values,
+                   float* out) {
+  for (int i = 0; i < values; ++i) {
+    out[i] = scale * static_cast<float>(
+                         Nibble(nibbles + i / 32 * 16, 16, i % 32) - zero);
+  }
+}
+
 template <typename Quant>
 void DecodeScaled(const uint8_t* block, Quant quant, float* out) {
   const float scale = Half(block);
@@ -180,6 +233,36 @@ void DecodeBlock(WeightType type, const uint8_t* block, float* out) {
     case WeightType::kFP8:
       for (int i = 0; i < 128; ++i) {
         out[i] = Read<float>(block) * Fp8ToFloat(block[4 + i]);
+      }
+      return;
+    case WeightType::kIQ1_S:
+      return DecodeEntries<WeightType::kIQ1_S>(block, out);
+    case WeightType::kIQ1_M:
+      return DecodeEntries<WeightType::kIQ1_M>(block, out);
+    case WeightType::kIQ2_XXS:
+      return DecodeEntries<WeightType::kIQ2_XXS>(block, out);
+    case WeightType::kIQ2_XS:
+      return DecodeEntries<WeightType::kIQ2_XS>(block, out);
+    case WeightType::kIQ2_S:
+      return DecodeEntries<WeightType::kIQ2_S>(block, out);
+    case WeightType::kIQ3_XXS:
+      return DecodeEntries<WeightType::kIQ3_XXS>(block, out);
+    case WeightType::kIQ3_S:
+      return DecodeEntries<WeightType::kIQ3_S>(block, out);
+    case WeightType::kNVFP4:
+    case WeightType::kNVFP4_256:
+      return DecodeNvfp4(block, FormatOf(type).values, out);
+    case WeightType::kINT4:
+    case WeightType::kINT4_128:
+      return DecodeNibbles(Read<float>(block + 1), block[0] & 15, block + 5,
+                           FormatOf(type).values, out);
+    case WeightType::kINT4_BF16:
+      return DecodeNibbles(BrainToFloat(Read<uint16_t>(block)), 8, block + 2,
+                           32, out);
+    case WeightType::kINT8:
+      for (int i = 0; i < 32; ++i) {
+        out[i] = Read<float>(block) *
+                 static_cast<float>(Read<int8_t>(block + 4 + i));
       }
       return;
   }

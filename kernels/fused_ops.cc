@@ -14,8 +14,7 @@ void Stream::NormRoute(Tensor<const float> x, const RmsWeights& norm,
                        Tensor<float> normed, const Projection& router,
                        const ExpertChoice& choice) {
   NormMatMul(x, norm, normed, {&router, 1});
-  Route(choice.rule, choice.choice_bias, router.out, choice.experts,
-        choice.weights);
+  Route(router.out, choice);
 }
 
 void Stream::MatMulAdd(Tensor<const float> x, const Projection& projection,

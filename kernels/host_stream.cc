@@ -4,10 +4,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <numeric>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/half.h"
+#include "kernels/row_ops.h"
 
 namespace amoeba {
 namespace {
@@ -90,6 +93,63 @@ void HostStream::RunChosenExperts(const Activation& activation,
   }
   RunExperts(activation, x, groups, parts);
   if (sum) Combine(parts, all, sum->weights, sum->scale, sum->x);
+}
+
+void HostStream::Fill(float value, Tensor<float> x) {
+  std::fill_n(x.data, x.size(), value);
+}
+
+void HostStream::StoreEntries(Tensor<const float> x, const SequenceBatch& batch,
+                              const EntryPages& pages) {
+  RunTasks(x.rows, [&](int row) {
+    const auto [position, table] = PlaceOf(batch, row);
+    if ((position + 1) % pages.rate != 0) return;
+    std::ranges::transform(
+        x.RowSpan(row), pages.Entry(table, position / pages.rate),
+        [](float value) {
+          return FloatToHalf(std::isfinite(value)
+                                 ? std::clamp(value, -kMaxHalf, kMaxHalf)
+                                 : NAN);
+        });
+  });
+}
+
+void HostStream::Pool(const PoolParams& params, const SequenceBatch& batch,
+                      std::span<const StateUpdate> states) {
+  constexpr int kColumns = 64;
+  const int slices = CeilDiv(params.out.cols, kColumns);
+  RunTasks(static_cast<int>(batch.size()) * slices, [&](int i) {
+    const SequenceRows& sequence = batch[i / slices];
+    const auto [from, to] = states[i / slices];
+    const int first = i % slices * kColumns;
+    for (int col = first; col < std::min(first + kColumns, params.out.cols);
+         ++col) {
+      PoolColumn(params, sequence.first_row, sequence.rows,
+                 sequence.first_position, from, to, col, RoundedExp);
+    }
+  });
+}
+
+void HostStream::ReadStreams(const StreamMix& mix, Tensor<float> out) {
+  RunTasks(out.rows, [&](int row) {
+    StreamWeights weights = {};
+    weights.ForReading(mix, row, RoundedExp);
+    for (int col = 0; col < out.cols; ++col) {
+      out.Row(row)[col] =
+          weights.Read(mix.count, mix.streams.Row(row) + col, out.cols);
+    }
+  });
+}
+
+void HostStream::WriteStreams(const StreamMix& mix, Tensor<const float> delta) {
+  RunTasks(delta.rows, [&](int row) {
+    StreamWeights weights = {};
+    weights.ForWriting(mix, row, RoundedExp);
+    for (int col = 0; col < delta.cols; ++col) {
+      weights.Write(mix.count, delta.Row(row)[col], mix.streams.Row(row) + col,
+                    delta.cols);
+    }
+  });
 }
 
 }  // namespace amoeba

@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/backend.h"
 #include "kernels/row_sampler.h"
 
@@ -38,6 +39,19 @@ class HostStream : public Stream {
                         const ExpertBank& bank, Tensor<const int32_t> choices,
                         Tensor<float> parts,
                         const std::optional<WeightedSum>& sum) final;
+  void Fill(float value, Tensor<float> x) final;
+  void StoreEntries(Tensor<const float> x, const SequenceBatch& batch,
+                    const EntryPages& pages) final;
+  void Pool(const PoolParams& params, const SequenceBatch& batch,
+            std::span<const StateUpdate> states) final;
+  void ReadStreams(const StreamMix& mix, Tensor<float> out) final;
+  void WriteStreams(const StreamMix& mix, Tensor<const float> delta) final;
+
+ protected:
+  // Calls `task` with each number below `count`, perhaps on several threads.
+  virtual void RunTasks(int count, absl::FunctionRef<void(int)> task) {
+    for (int i = 0; i < count; ++i) task(i);
+  }
 
  private:
   RowSampler sampler_;

@@ -93,9 +93,15 @@ struct RmsWeights {
 // The arguments of `Route`, but for the logits.
 struct ExpertChoice {
   RoutingRule rule;
+  // If null, logits serve as the merits of experts, and of groups that count
+  // for their best.
   const float* choice_bias = nullptr;
   Tensor<int32_t> experts;
   Tensor<float> weights;
+  const float* expert_scales = nullptr;  // If set, they multiply the weights.
+  // If set, the ids to take, shaped as `experts`. One that is no expert's makes
+  // the weights NaN.
+  const float* given = nullptr;
 };
 
 // Consecutive rows of a batch that are consecutive positions of one sequence.
@@ -172,9 +178,11 @@ struct AttentionParams {
   // The bucket for each key position minus query position from -reach to
   // reach. Greater distances count as the nearer end.
   std::span<const int32_t> buckets;
+  // Makes a query see the keys from the last multiple of `window` instead.
+  bool chunked = false;
 };
 
-enum class GateKind : uint8_t { kSigmoid, kSilu };
+enum class GateKind : uint8_t { kSigmoid, kSilu, kPlain };
 
 struct DeltaRuleParams {
   int key_heads = 0;
@@ -185,6 +193,27 @@ struct DeltaRuleParams {
   // h / (value_heads / key_heads).
   bool tiled_heads = false;
   const float* decay_rates = nullptr;  // By value head.
+  // A head has a time step, and so a decay, for each row of its state.
+  bool steps_by_key = false;
+  // If set, by value head, the op is Mamba-2's.
+  const float* skips = nullptr;
+
+  // Where a head's parts start in a row of `mixed`.
+  constexpr int KeyHead(int head) const {
+    return tiled_heads ? head % key_heads : head / (value_heads / key_heads);
+  }
+  constexpr int QueryColumn(int head) const {
+    return KeyHead(head) * key_dim +
+           (skips != nullptr ? value_heads * value_dim + key_heads * key_dim
+                             : 0);
+  }
+  constexpr int KeyColumn(int head) const {
+    return KeyHead(head) * key_dim +
+           (skips != nullptr ? value_heads * value_dim : key_heads * key_dim);
+  }
+  constexpr int ValueColumn(int head) const {
+    return head * value_dim + (skips != nullptr ? 0 : 2 * key_heads * key_dim);
+  }
 };
 
 // Added to the sum of squares when `DeltaRule` scales a query or a key.

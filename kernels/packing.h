@@ -35,6 +35,10 @@ constexpr BlockFields FieldsOf(WeightType type) {
   switch (type) {
     case WeightType::kF32:
     case WeightType::kFP8:
+    case WeightType::kIQ1_M:
+    case WeightType::kNVFP4:
+    case WeightType::kNVFP4_256:
+    case WeightType::kINT8:
       return halves_first(0);
     case WeightType::kF16:
     case WeightType::kBF16:
@@ -42,6 +46,13 @@ constexpr BlockFields FieldsOf(WeightType type) {
     case WeightType::kQ4_0:
     case WeightType::kQ5_0:
     case WeightType::kIQ4_NL:
+    case WeightType::kIQ1_S:
+    case WeightType::kIQ2_XXS:
+    case WeightType::kIQ2_XS:
+    case WeightType::kIQ2_S:
+    case WeightType::kIQ3_XXS:
+    case WeightType::kIQ3_S:
+    case WeightType::kINT4_BF16:
       return halves_first(1);
     case WeightType::kQ4_1:
     case WeightType::kQ5_1:
@@ -55,6 +66,8 @@ constexpr BlockFields FieldsOf(WeightType type) {
     case WeightType::kQ6_K:
       return {1, bytes - 2, bytes / 4, 0};
     case WeightType::kMXFP4:
+    case WeightType::kINT4:
+    case WeightType::kINT4_128:
       return {0, 0, bytes / 4, 1, 1};
   }
   return {};

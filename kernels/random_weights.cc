@@ -80,6 +80,40 @@ void FillBlock(WeightType type, float value, std::byte* block) {
       std::replace(block + 4, block + 132, std::byte{0x7F}, std::byte{0x7E});
       std::replace(block + 4, block + 132, std::byte{0xFF}, std::byte{0xFE});
       break;
+    case WeightType::kIQ1_S:
+      factor(0, 7);
+      break;
+    case WeightType::kIQ1_M:
+      for (int i = 0; i < 4; ++i) {
+        std::byte& top = block[49 + 2 * i];
+        top = (top & std::byte{15}) |
+              static_cast<std::byte>(FloatToHalf(value / 7) >> 4 * i << 4);
+      }
+      break;
+    case WeightType::kIQ2_XXS:
+    case WeightType::kIQ2_XS:
+    case WeightType::kIQ2_S:
+      factor(0, 55);
+      break;
+    case WeightType::kIQ3_XXS:
+    case WeightType::kIQ3_S:
+      factor(0, 150);
+      break;
+    case WeightType::kNVFP4:
+    case WeightType::kNVFP4_256:
+      Put(value / 300, block);
+      break;
+    case WeightType::kINT4:
+    case WeightType::kINT4_128:
+      Put(value / 6.5f, block + 1);
+      break;
+    case WeightType::kINT4_BF16:
+      Put(static_cast<uint16_t>(std::bit_cast<uint32_t>(value / 4.6f) >> 16),
+          block);
+      break;
+    case WeightType::kINT8:
+      Put(value / 74, block);
+      break;
   }
 }
 

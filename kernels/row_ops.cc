@@ -13,6 +13,23 @@ float Sigmoid(float x) {
   return static_cast<float>(1 / (1 + std::exp(-1.0 * x)));
 }
 
+double Softplus(double x) {
+  return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
+}
+
+// See `RoutingRule::mixer_margin`. `earlier` were chosen before it.
+float MixerWeight(float margin, std::span<const float> logits,
+                  std::span<const int32_t> earlier, float own) {
+  float total = 0;
+  for (int i = 0; i < std::ssize(logits); ++i) {
+    const bool far =
+        (own - logits[i]) / std::max(std::abs(logits[i]), own) > margin;
+    if (!far && std::ranges::count(earlier, i) == 0)
+      total += RoundedExp(logits[i] - own);
+  }
+  return 1 / total;
+}
+
 // Fills `best` with the ids of the largest `merits` that are `allowed`. An
 // insertion sort, which yields distinct, valid ids even from NaNs.
 template <typename Allowed>
@@ -59,6 +76,8 @@ float InverseLength(std::span<const float> x) {
 
 }  // namespace
 
+float RoundedExp(float x) { return static_cast<float>(std::exp(double{x})); }
+
 RowPlace PlaceOf(const SequenceBatch& batch, int row) {
   const SequenceRows& sequence =
       *(std::ranges::upper_bound(batch, row, {}, &SequenceRows::first_row) - 1);
@@ -68,6 +87,7 @@ RowPlace PlaceOf(const SequenceBatch& batch, int row) {
 KeyRange KeysSeen(const AttentionParams& params, const SequenceRows& sequence,
                   int position) {
   if (sequence.keys > 0) return {0, sequence.keys - 1};
+  if (params.chunked) return {position - position % params.window, position};
   return {params.window > 0 ? std::max(0, position + 1 - params.window) : 0,
           position};
 }
@@ -108,11 +128,17 @@ void RopeRow(const RopeParams& params, std::span<const float> turns,
   }
 }
 
-void RouteRow(const RoutingRule& rule, const float* choice_bias,
-              std::span<const float> logits, std::span<int32_t> experts,
-              std::span<float> weights) {
+void RouteRow(Tensor<const float> all_logits, const ExpertChoice& choice,
+              int row) {
+  const RoutingRule& rule = choice.rule;
+  const float* choice_bias = choice.choice_bias;
+  const std::span<const float> logits = all_logits.RowSpan(row);
+  const std::span<int32_t> experts = choice.experts.RowSpan(row);
+  const std::span<float> weights = choice.weights.RowSpan(row);
   const float largest = std::ranges::max(logits);
   const auto mass = [&](float logit) {
+    if (rule.root_softplus)
+      return static_cast<float>(std::sqrt(Softplus(logit)));
     return rule.sigmoid ? Sigmoid(logit)
                         : static_cast<float>(std::exp(double{logit} - largest));
   };
@@ -132,22 +158,38 @@ void RouteRow(const RoutingRule& rule, const float* choice_bias,
                 by_score ? std::span(merits).first(logits.size()) : logits,
                 experts);
 
+  // A NaN counts even if its expert was not chosen.
+  bool damaged =
+      std::ranges::any_of(logits, [](float x) { return std::isnan(x); });
   for (size_t i = 0; i < experts.size(); ++i) {
-    weights[i] = mass(logits[experts[i]]);
+    if (choice.given != nullptr) {
+      const float id = choice.given[row * experts.size() + i];
+      const bool valid = id >= 0 && id < static_cast<float>(logits.size());
+      experts[i] = valid ? static_cast<int32_t>(id) : 0;
+      damaged |= !valid;
+    }
+    weights[i] = rule.mixer_margin < 0
+                     ? mass(logits[experts[i]])
+                     : MixerWeight(rule.mixer_margin, logits, experts.first(i),
+                                   logits[experts[i]]);
   }
-  if (rule.normalize) {
+  if (rule.mixer_margin >= 0) {
+    total = 1;
+  } else if (rule.normalize) {
     total = std::max(std::accumulate(weights.begin(), weights.end(), 0.0f),
                      std::numeric_limits<float>::min());
   }
-  // A NaN counts even if its expert was not chosen.
-  if (std::ranges::any_of(logits, [](float x) { return std::isnan(x); }))
-    total = NAN;
-  for (float& weight : weights) weight = weight / total * rule.scale;
+  if (damaged) total = NAN;
+  for (size_t i = 0; i < experts.size(); ++i) {
+    weights[i] = weights[i] / total * rule.scale;
+    if (choice.expert_scales != nullptr)
+      weights[i] *= choice.expert_scales[experts[i]];
+  }
 }
 
 void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
-                     const SequenceRows& sequence, int first, int end,
-                     const StateUpdate& state, Tensor<float> out) {
+                     const float* bias, const SequenceRows& sequence, int first,
+                     int end, const StateUpdate& state, Tensor<float> out) {
   const Tensor<float> next = {state.to, weights.cols - 1, x.cols};
   for (int i = 0; state.from == nullptr && i < next.rows; ++i) {
     std::fill(next.Row(i) + first, next.Row(i) + end, 0.0f);
@@ -161,7 +203,7 @@ void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
   };
   for (int row = 0; row < sequence.rows; ++row) {
     float* sums = out.Row(sequence.first_row + row);
-    std::fill(sums + first, sums + end, 0.0f);
+    for (int i = first; i < end; ++i) sums[i] = bias != nullptr ? bias[i] : 0;
     for (int tap = 0; tap < weights.cols; ++tap) {
       const float* from = input(row + tap);
       for (int i = first; i < end; ++i)
@@ -177,21 +219,27 @@ void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
 DeltaInputs::DeltaInputs(const DeltaRuleParams& params, const float* mixed,
                          const float* time_steps, const float* strengths,
                          int head) {
-  const int key_head = params.tiled_heads
-                           ? head % params.key_heads
-                           : head / (params.value_heads / params.key_heads);
   const size_t key_dim = params.key_dim;
-  const size_t value_dim = params.value_dim;
-  query = {mixed + key_head * key_dim, key_dim};
-  key = {query.data() + params.key_heads * key_dim, key_dim};
-  value = {mixed + 2 * params.key_heads * key_dim + head * value_dim,
-           value_dim};
+  query = {mixed + params.QueryColumn(head), key_dim};
+  key = {mixed + params.KeyColumn(head), key_dim};
+  value = {mixed + params.ValueColumn(head),
+           static_cast<size_t>(params.value_dim)};
+  const auto decay_by = [&](float step) {
+    return static_cast<float>(
+        std::exp(params.decay_rates[head] * Softplus(step)));
+  };
+  by_key = params.steps_by_key;
+  decay = by_key ? 1 : decay_by(time_steps[head]);
+  for (size_t i = 0; by_key && i < key_dim; ++i)
+    decays[i] = decay_by(time_steps[head * key_dim + i]);
+  if (params.skips != nullptr) {
+    query_scale = key_scale = 1;
+    strength = static_cast<float>(Softplus(time_steps[head]));
+    skip = params.skips[head];
+    return;
+  }
   query_scale = InverseLength(query) / std::sqrt(static_cast<float>(key_dim));
   key_scale = InverseLength(key);
-  const double step = time_steps[head];
-  const double softplus =
-      std::max(step, 0.0) + std::log1p(std::exp(-std::abs(step)));
-  decay = static_cast<float>(std::exp(params.decay_rates[head] * softplus));
   strength = Sigmoid(strengths[head]);
 }
 

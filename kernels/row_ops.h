@@ -5,13 +5,17 @@
 #ifndef AMOEBA_KERNELS_ROW_OPS_H_
 #define AMOEBA_KERNELS_ROW_OPS_H_
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "base/routing.h"
 #include "kernels/op_types.h"
 
 namespace amoeba {
+
+float RoundedExp(float x);
 
 // Where a row of a batch lies.
 struct RowPlace {
@@ -41,17 +45,18 @@ void RopeRow(const RopeParams& params, std::span<const float> turns,
              std::span<float> heads);
 
 // One row of `Stream::Route`.
-void RouteRow(const RoutingRule& rule, const float* choice_bias,
-              std::span<const float> logits, std::span<int32_t> experts,
-              std::span<float> weights);
+void RouteRow(Tensor<const float> all_logits, const ExpertChoice& choice,
+              int row);
 
 // `Stream::Convolve` without its silu, for some columns of one sequence.
 void ConvolveColumns(Tensor<const float> x, Tensor<const float> weights,
-                     const SequenceRows& sequence, int first, int end,
-                     const StateUpdate& state, Tensor<float> out);
+                     const float* bias, const SequenceRows& sequence, int first,
+                     int end, const StateUpdate& state, Tensor<float> out);
 
 // What one value head of `Stream::DeltaRule` takes from one row.
 struct DeltaInputs {
+  static constexpr int kMaxKeyDim = 1024;
+
   DeltaInputs(const DeltaRuleParams& params, const float* mixed,
               const float* time_steps, const float* strengths, int head);
 
@@ -60,8 +65,11 @@ struct DeltaInputs {
   std::span<const float> value;
   float query_scale;
   float key_scale;
-  float decay;
+  float decay;  // Unless `by_key`.
   float strength;
+  bool by_key;
+  std::array<float, kMaxKeyDim> decays;
+  std::optional<float> skip;  // Set for Mamba-2.
 };
 
 }  // namespace amoeba

@@ -13,9 +13,18 @@ struct Widths {
   void operator()(const AttentionSpec& it) {
     Widen(queries, it.heads * it.head_dim);
     Widen(keys, it.key.outputs());
-    Widen(values, it.value.outputs());
+    Widen(values, it.key.outputs());
     Widen(attended, it.heads * it.head_dim);
-    if (it.gated) Widen(wide, it.query.outputs());
+    if (it.gated || it.value_dim() < it.head_dim)
+      Widen(wide, it.query.outputs());
+    if (it.head_gate) Widen(narrow, it.heads);
+    for (const auto* norm : {&it.query_norm, &it.value_norm}) {
+      if (*norm && (*norm)->weight.shape.rows == 0) Widen(ones, it.head_dim);
+    }
+    if (const auto& index = it.indexer) {
+      AddIndexer(index->query, index->key.outputs(),
+                 index->heads() * index->chosen);
+    }
     Widen(turns, 2 * static_cast<int>(it.rope.frequencies.size()));
     Widen(head_dim, it.head_dim);
   }
@@ -30,6 +39,53 @@ struct Widths {
     Widen(narrow, it.rope_key.outputs());
     Widen(turns, 2 * static_cast<int>(it.rope.frequencies.size()));
     Widen(head_dim, it.key_dim());
+    if (it.indexer)
+      AddIndexer(it.indexer->query, it.indexer->key.outputs(), it.chosen_keys);
+  }
+
+  void operator()(const CompressedAttentionSpec& it) {
+    Widen(queries, it.query.outputs());
+    Widen(attended, it.query.outputs());
+    Widen(wide,
+          std::max(it.query_down.outputs(), it.output.weights.shape.cols));
+    Widen(index_keys, it.head_dim());
+    Widen(turns, 2 * static_cast<int>(it.rope.frequencies.size()));
+    Widen(head_dim, it.head_dim());
+    Widen(ones, it.head_dim());
+    int pooled = it.compressor ? it.compressor->values.outputs() : 0;
+    if (const auto& index = it.indexer) {
+      AddIndexer(index->query, index->keys.width(), index->chosen);
+      Widen(pooled, index->keys.values.outputs());
+    }
+    Widen(keys, std::max(pooled, it.head_dim()));
+    Widen(values, pooled);
+  }
+
+  void AddIndexer(const LinearSpec& query, int width, int choices) {
+    Widen(index_queries, query.outputs());
+    Widen(index_keys, width);
+    Widen(index_weights, query.outputs() / width);
+    Widen(chosen_entries, choices);
+    Widen(head_dim, width);
+  }
+
+  void operator()(const KimiDeltaSpec& it) {
+    const int width = it.heads * it.head_dim;
+    Widen(queries, 3 * width);
+    Widen(keys, width);
+    Widen(values, width);
+    Widen(attended, width);
+    Widen(wide, width);
+    Widen(narrow, it.heads);
+  }
+
+  void operator()(const MambaSpec& it) {
+    Widen(queries, it.mixed.outputs());
+    Widen(values, it.gate.outputs());
+    Widen(attended, it.gate.outputs());
+    Widen(wide, it.mixed.outputs());
+    Widen(narrow, it.heads);
+    Widen(ones, it.gate.outputs() / it.groups);
   }
 
   void operator()(const DeltaNetSpec& it) {
@@ -44,7 +100,12 @@ struct Widths {
   void operator()(const FfnSpec& it) {
     Widen(attended, it.norm.weight.shape.cols);
     if (it.shared) Widen(shared_width, it.shared->up.shape.rows);
+    if (it.shared_norm) Widen(wide, it.norm.weight.shape.cols);
     if (it.experts.empty()) return;
+    const int inputs = it.experts[0].up.shape.cols;
+    if (it.latent_down || it.weighs_input) Widen(expert_inputs, inputs);
+    if (it.latent_up || it.routed_post_norm) Widen(expert_sums, inputs);
+    if (it.fixed_choices) Widen(narrow, it.experts_per_token);
     Widen(experts, static_cast<int>(it.experts.size()));
     Widen(chosen, it.experts_per_token);
     Widen(expert_width, it.experts[0].up.shape.rows);
@@ -62,6 +123,14 @@ struct Widths {
   int chosen = 1;
   int expert_width = 0;
   int shared_width = 0;
+  int ones = 0;
+  int result = 0;
+  int index_queries = 0;
+  int index_keys = 0;
+  int index_weights = 0;
+  int chosen_entries = 0;
+  int expert_inputs = 0;
+  int expert_sums = 0;
 };
 
 }  // namespace
@@ -72,15 +141,19 @@ Activations::Activations(const ModelSpec& spec, int rows, Arena& arena) {
     std::visit(most, layer.mixer);
     if (layer.cross_attention) most(*layer.cross_attention);
     most(layer.ffn);
+    if (layer.after_mixer.norm || layer.after_ffn.norm || spec.streams)
+      most.result = spec.hidden;
   }
-  limits = {
-      .rows = rows,
-      .cols = std::max({spec.hidden, most.queries, most.attended, most.wide}),
-      .expert_rows = rows * most.chosen,
-      .expert_width =
-          std::max(most.expert_width, CeilDiv(most.shared_width, most.chosen)),
-      .head_dim = most.head_dim,
-      .vocab_size = spec.vocab_size};
+  const int count = spec.streams ? spec.streams->count : 0;
+  Widen(most.ones, count * spec.hidden);
+  limits = {.rows = rows,
+            .cols = std::max({spec.hidden, count * spec.hidden, most.queries,
+                              most.attended, most.wide}),
+            .expert_rows = rows * most.chosen,
+            .expert_width = std::max(most.expert_width,
+                                     CeilDiv(most.shared_width, most.chosen)),
+            .head_dim = most.head_dim,
+            .vocab_size = spec.vocab_size};
 
   residual = arena.Take<float>(rows, spec.hidden);
   normed = arena.Take<float>(rows, spec.hidden);
@@ -91,6 +164,17 @@ Activations::Activations(const ModelSpec& spec, int rows, Arena& arena) {
   attended = arena.Take<float>(rows, most.attended);
   wide = arena.Take<float>(rows, most.wide);
   narrow = arena.Take<float>(rows, most.narrow);
+  ones = arena.Take<float>(1, most.ones);
+  result = arena.Take<float>(rows, most.result);
+  streams = arena.Take<float>(rows, count * spec.hidden);
+  normed_streams = arena.Take<float>(rows, streams.cols);
+  stream_logits = arena.Take<float>(rows, (2 + count) * count);
+  index_queries = arena.Take<float>(rows, most.index_queries);
+  index_keys = arena.Take<float>(rows, most.index_keys);
+  index_weights = arena.Take<float>(rows, most.index_weights);
+  chosen = arena.Take<int32_t>(rows, most.chosen_entries);
+  expert_inputs = arena.Take<float>(rows, most.expert_inputs);
+  expert_sums = arena.Take<float>(rows, most.expert_sums);
   router_logits = arena.Take<float>(rows, most.experts);
   expert_ids = arena.Take<int32_t>(rows, most.chosen);
   expert_weights = arena.Take<float>(rows, most.chosen);

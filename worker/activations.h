@@ -35,6 +35,20 @@ struct Activations {
   Tensor<float> wide;      // Queries before they are cut up.
   Tensor<float> narrow;    // A few values for each row.
 
+  // These have no columns in a model that has no use for them.
+  Tensor<float> ones;    // [1, width], for norms without weights.
+  Tensor<float> result;  // [rows, hidden], of a sublayer that has a `JoinSpec`.
+  Tensor<float> streams;         // [rows, streams * hidden]
+  Tensor<float> normed_streams;  // The same.
+  Tensor<float> stream_logits;
+  Tensor<float> index_queries;
+  Tensor<float> index_keys;
+  Tensor<float> index_weights;
+  Tensor<int32_t> chosen;  // By an indexer, until the next.
+  // [rows, at most hidden], if they are not `normed` and the residual.
+  Tensor<float> expert_inputs;
+  Tensor<float> expert_sums;
+
   Tensor<float> router_logits;   // [rows, experts]
   Tensor<int32_t> expert_ids;    // [rows, chosen], of all ranks in rank order.
   Tensor<float> expert_weights;  // [rows, chosen]

@@ -40,14 +40,16 @@ struct Layout {
   std::vector<Pending> tables;
 };
 
-float Transformed(WeightRef::Transform transform, float value) {
-  switch (transform) {
+float Transformed(const WeightRef& table, float value) {
+  switch (table.transform) {
     case WeightRef::Transform::kNone:
       break;
     case WeightRef::Transform::kPlusOne:
       return 1 + value;
     case WeightRef::Transform::kNegatedExp:
       return static_cast<float>(-std::exp(double{value}));
+    case WeightRef::Transform::kOverRootOfWidth:
+      return static_cast<float>(value / std::sqrt(table.shape.cols));
   }
   return value;
 }
@@ -60,7 +62,7 @@ absl::Status LoadTable(const Pending& table, WeightReader& reader,
         std::vector<float> values(static_cast<size_t>(piece.rows) * piece.cols);
         DecodeBlocks(piece.type, bytes, values);
         for (float& value : values) {
-          value = Transformed(table.from->transform, value);
+          value = Transformed(*table.from, value);
         }
         stream.Upload(std::as_bytes(std::span(values)),
                       table.to + sizeof(float) * first_row * piece.cols);

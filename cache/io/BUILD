@@ -35,6 +35,8 @@ cc_library(
         "file_mapping.h",
         "file_watch.cc",
         "file_watch.h",
+        "row_joiner.cc",
+        "row_joiner.h",
         "view_gatherer.cc",
         "view_gatherer.h",
         "weight_reader.cc",

@@ -2,8 +2,10 @@
 #ifndef AMOEBA_CACHE_IO_VIEW_GATHERER_H_
 #define AMOEBA_CACHE_IO_VIEW_GATHERER_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <span>
 
 #include "absl/functional/function_ref.h"
@@ -13,7 +15,7 @@
 namespace amoeba {
 
 // Gathers one matrix, in pieces, through a staging buffer that holds a piece, a
-// run of the file's rows and their scales. It owns nothing.
+// run of the file's rows and their other parts. It owns nothing.
 class ViewGatherer {
  public:
   // Reads a range of a file into `buffer`, and returns where the range starts.
@@ -26,7 +28,7 @@ class ViewGatherer {
                int64_t read_slack);
 
   int64_t staging_bytes() const {
-    return piece_bytes_ + values_bytes_ + scales_bytes_;
+    return std::reduce(plane_bytes_.begin(), plane_bytes_.end(), piece_bytes_);
   }
   // All the rows, or a multiple of `kPackRows`.
   int piece_rows() const { return piece_rows_; }
@@ -46,12 +48,12 @@ class ViewGatherer {
 
   const WeightRef& weights_;
   const WeightView& view_;
+  const std::array<Plane, 4> planes_;
   const int stored_step_;  // Between the stored rows that are needed.
   int piece_rows_;
   int run_rows_;
   int64_t piece_bytes_;
-  int64_t values_bytes_;
-  int64_t scales_bytes_ = 0;
+  std::array<int64_t, 4> plane_bytes_ = {};  // For a run of each.
 };
 
 }  // namespace amoeba

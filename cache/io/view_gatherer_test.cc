@@ -40,10 +40,10 @@ Example RandomExample(WeightType type, int rows, std::mt19937& random) {
   example.values = Decode(shape, example.file.data());
   if (type != WeightType::kFP8) return example;
 
-  const ScalePlane plane = {.offset = int64_t{rows} * shape.cols,
-                            .block_rows = static_cast<int>(1 + random() % 40)};
-  const MatrixShape scales_shape = {plane.type, CeilDiv(rows, plane.block_rows),
-                                    2};
+  const Plane plane = {0, int64_t{rows} * shape.cols, 8,
+                       static_cast<int>(1 + random() % 40)};
+  const MatrixShape scales_shape = {WeightType::kF32,
+                                    CeilDiv(rows, plane.line_rows), 2};
   const std::vector<std::byte> bytes = RandomWeights(scales_shape, 1, random);
   const Values scales = Decode(scales_shape, bytes.data());
   example.file.clear();
@@ -52,11 +52,15 @@ Example RandomExample(WeightType type, int rows, std::mt19937& random) {
       const auto code = static_cast<uint8_t>(random() % 0x7F);
       example.file.push_back(std::byte{code});
       example.values[row][col] =
-          Fp8ToFloat(code) * scales[row / plane.block_rows][col / 128];
+          Fp8ToFloat(code) * scales[row / plane.line_rows][col / 128];
     }
   }
   example.file.insert(example.file.end(), bytes.begin(), bytes.end());
-  example.weights.view = std::make_shared<WeightView>(WeightView{shape, plane});
+  example.weights.view = std::make_shared<WeightView>(
+      WeightView{shape, QuantParts{.scale_cols = 128,
+                                   .widened = WeightType::kF16,
+                                   .values = {.line_bytes = shape.cols},
+                                   .scales = plane}});
   return example;
 }
 

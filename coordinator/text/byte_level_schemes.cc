@@ -105,7 +105,7 @@ constexpr ByteLevelScheme kSchemes[] = {
       kDeepSeekCjk, R"(\p{N}+)"}},
     {"deepseek-coder",
      {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", kDeepSeekCjk, R"(\p{N})"}},
-    {"deepseek-v3",
+    {"deepseek-v3 joyai-llm",
      {R"(\p{N}{1,3})", R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)",
       kDeepSeekV3}},
     // What llama.cpp does for files from before the key existed.

@@ -64,13 +64,14 @@ class Reader {
   absl::StatusOr<TextModel> Read() && {
     ABSL_ASSIGN_OR_RETURN(const std::string_view kind,
                           file_.String("tokenizer.ggml.model"));
-    if (kind != "gpt2" && kind != "llama" && kind != "t5") {
+    if (kind != "gpt2" && kind != "llama" && kind != "t5" && kind != "gemma4") {
       return Error("tokenizer.ggml.model \"", kind, "\" is not supported");
     }
     ABSL_RETURN_IF_ERROR(ReadTokens());
-    ABSL_RETURN_IF_ERROR(kind == "gpt2"    ? ReadByteLevel()
-                         : kind == "llama" ? ReadScored()
-                                           : ReadUnigram());
+    ABSL_RETURN_IF_ERROR(kind == "gpt2"     ? ReadByteLevel()
+                         : kind == "llama"  ? ReadScored()
+                         : kind == "gemma4" ? ReadGemma()
+                                            : ReadUnigram());
     ABSL_RETURN_IF_ERROR(ReadSpecialTokens());
     ABSL_RETURN_IF_ERROR(ReadEnds());
     ABSL_RETURN_IF_ERROR(ReadTemplates());
@@ -128,7 +129,16 @@ class Reader {
     add_bos_by_default_ = scheme->add_bos;
     // DeepSeek adds "ü", which the byte-level alphabet would read as one byte.
     for (AddedToken& token : pipeline_.added_tokens) token.verbatim = true;
+    return ReadMerges({.ignore_merges = scheme->ignore_merges});
+  }
 
+  absl::Status ReadGemma() {
+    ABSL_RETURN_IF_ERROR(MarkSpaces(/*prefix_by_default=*/false));
+    add_bos_by_default_ = true;
+    return ReadMerges({.byte_fallback = true});
+  }
+
+  absl::Status ReadMerges(const BpeOptions& options) {
     ABSL_ASSIGN_OR_RETURN(const std::vector<std::string_view> lines,
                           file_.Strings("tokenizer.ggml.merges"));
     std::vector<Merge> merges;
@@ -141,8 +151,7 @@ class Reader {
     ABSL_ASSIGN_OR_RETURN(
         pipeline_.model,
         InFile(file_.path(),
-               BpeFromMerges(pipeline_.vocabulary, merges,
-                             {.ignore_merges = scheme->ignore_merges})));
+               BpeFromMerges(pipeline_.vocabulary, merges, options)));
     return absl::OkStatus();
   }
 

@@ -6,7 +6,10 @@ HIGHWAY_TARGETS = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY
 # Highway compiles each of these by having it include itself.
 VECTORISED = [
     "attention.cc",
+    "codebook_matmul.cc",
+    "entry_attention.cc",
     "float_matmul.cc",
+    "joined_matmul.cc",
     "fp8_matmul.cc",
     "level_matmul.cc",
     "long_block_matmul.cc",
@@ -26,6 +29,7 @@ cc_library(
     textual_hdrs = VECTORISED + glob(["*-inl.h"]),
     deps = [
         "//kernels:backend",
+        "//kernels:block_decode",
         "//kernels:packing",
         "//kernels:row_ops",
         "@conda//:highway",
@@ -36,6 +40,8 @@ cc_library(
     name = "backend",
     srcs = [
         "backend.cc",
+        "entry_runner.cc",
+        "entry_runner.h",
         "matmul_runner.cc",
         "matmul_runner.h",
     ],

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/thread_pool.h"
+#include "kernels/cpu/entry_runner.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul_runner.h"
 #include "kernels/host_stream.h"
@@ -60,7 +61,10 @@ class CpuStream final : public HostStream {
         scratch_(std::move(scratch)),
         pool_(threads),
         matmul_(set, arithmetic, limits, pool_,
-                scratch_.get() + AttentionScratchBytes(limits, threads)) {}
+                scratch_.get() + AttentionScratchBytes(limits, threads)),
+        entries_(set, pool_,
+                 {reinterpret_cast<float*>(scratch_.get()), threads,
+                  AttentionScratchFloats(limits.head_dim)}) {}
 
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
              Tensor<float> out) override {
@@ -142,13 +146,14 @@ class CpuStream final : public HostStream {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<const StateUpdate> states,
+                const float* bias, const SequenceBatch& batch,
+                std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     constexpr int kColumns = 512;
     const int slices = CeilDiv(x.cols, kColumns);
     pool_.ForEach(static_cast<int>(batch.size()) * slices, 1, [&](int i) {
       const int first = i % slices * kColumns;
-      ConvolveColumns(x, weights, batch[i / slices], first,
+      ConvolveColumns(x, weights, bias, batch[i / slices], first,
                       std::min(first + kColumns, x.cols), states[i / slices],
                       out);
     });
@@ -184,17 +189,29 @@ class CpuStream final : public HostStream {
   void Gate(GateKind kind, Tensor<const float> gates,
             Tensor<float> x) override {
     ForEachRow(x, [&](int row) {
-      vector_.gate(kind, gates.RowSpan(row), x.RowSpan(row));
+      vector_.gate(kind, gates.RowSpan(gates.rows == 1 ? 0 : row),
+                   x.RowSpan(row));
     });
   }
 
-  void Route(const RoutingRule& rule, const float* choice_bias,
-             Tensor<const float> logits, Tensor<int32_t> experts,
-             Tensor<float> weights) override {
-    ForEachRow(logits, [&](int row) {
-      RouteRow(rule, choice_bias, logits.RowSpan(row), experts.RowSpan(row),
-               weights.RowSpan(row));
-    });
+  void Cap(float limit, Tensor<float> x) override {
+    ForEachRow(x, [&](int row) { vector_.cap(limit, x.RowSpan(row)); });
+  }
+
+  void ChooseEntries(const IndexParams& params, Tensor<const float> queries,
+                     const SequenceBatch& batch, const EntryPages& pages,
+                     Tensor<int32_t> chosen) override {
+    entries_.Choose(params, queries, batch, pages, chosen);
+  }
+
+  void AttendEntries(const EntryAttention& params, Tensor<const float> queries,
+                     const SequenceBatch& first, const SequenceBatch& second,
+                     Tensor<float> out) override {
+    entries_.Attend(params, queries, first, second, out);
+  }
+
+  void Route(Tensor<const float> logits, const ExpertChoice& choice) override {
+    ForEachRow(logits, [&](int row) { RouteRow(logits, choice, row); });
   }
 
   void RunExperts(const Activation& activation, Tensor<const float> x,
@@ -220,6 +237,10 @@ class CpuStream final : public HostStream {
   }
 
  private:
+  void RunTasks(int count, absl::FunctionRef<void(int)> task) override {
+    pool_.ForEach(count, 1, task);
+  }
+
   template <typename Visit>
   void ForEachRow(Tensor<const float> x, const Visit& visit) {
     pool_.ForEach(x.rows, CeilDiv(kValuesPerTask, x.cols), visit);
@@ -232,6 +253,7 @@ class CpuStream final : public HostStream {
   Buffer scratch_;  // For attention, then for `matmul_`.
   ThreadPool pool_;
   MatMulRunner matmul_;
+  EntryRunner entries_;
   std::vector<AttentionTask> attention_tasks_;
 };
 

@@ -11,15 +11,24 @@
 //     static constexpr int kMaxQuant;  // Or `kSignedQuants`.
 //     // Only if the minimum factor is always this many times the factor.
 //     static constexpr int kCentre;
+//     // Present if it has `Centring::kInIntegers` on every machine.
+//     static constexpr bool kCentresInIntegers;
+//     // Present if decoding takes so long that no path should repeat its code.
+//     static constexpr bool kOnlyExpanded;
 //     // Values 4 * quad to 4 * quad + 3 of each lane's row.
 //     static U8 Quants(Strip<kType> strip, int quad);
 //     static Scales<Format> ScalesOf(Strip<kType> strip);
 //   };
 //
+// A block that is longer than those of its inputs is cut into parts of their
+// length, and below each part counts as a block. A short one with groups of 16
+// has a factor for each, and counts as two.
+//
 // A block's products are summed exactly, in integers, and enter the float total
 // in one fixed way. So every path below gives the same bits.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -72,7 +81,19 @@ struct Strip {
 
   const std::byte* block;
   int side;
+  int part;
 };
+
+template <typename Format>
+inline constexpr int kInputValues = Int8BlockValues(Format::kType);
+template <typename Format>
+inline constexpr int kParts =
+    FormatOf(Format::kType).values / kInputValues<Format>;
+template <typename Format>
+inline constexpr int kFactors =
+    kInputValues<Format> == 32 ? 32 / Format::kGroup : 1;
+template <typename Format>
+inline constexpr bool kInIntegers = requires { Format::kCentresInIntegers; };
 
 // From each byte of `word`, `count` bits move from bit `from` to bit `to`.
 HWY_INLINE U32 ByteField(U32 word, int from, int count, int to = 0) {
@@ -89,6 +110,18 @@ HWY_INLINE U32 Striped(Strip<kType> strip, int first_word, int quad) {
   return ByteField(
       strip.Word(first_word + quad / (8 * kPerByte) * 8 + quad % 8),
       quad / 8 % kPerByte * kBits, kBits);
+}
+
+// `kOffset` plus the levels that the low or high nibbles of `word` pick.
+template <const std::array<int8_t, 16>& kLevels, int kOffset>
+HWY_INLINE U8 Levels(U32 word, int nibble) {
+  alignas(16) static constexpr auto kTable = [] {
+    std::array<uint8_t, 16> table = {};
+    for (int i = 0; i < 16; ++i) table[i] = kLevels[i] + kOffset;
+    return table;
+  }();
+  return hn::TableLookupBytes(hn::LoadDup128(kU8, kTable.data()),
+                              hn::BitCast(kU8, ByteField(word, nibble * 4, 4)));
 }
 
 // Each word is rebuilt from its own bytes: byte i of `pattern` picks byte i.
@@ -108,13 +141,14 @@ HWY_INLINE I16 WidenBytes(U32 words, int low, int high) {
 template <typename Format>
 struct Scales {
   static constexpr int kGroups =
-      FormatOf(Format::kType).values / Format::kGroup;
+      kInputValues<Format> / Format::kGroup / kFactors<Format>;
 
   F32 factor;
   F32 minimum_factor;
   // Signed bytes, four groups to a word. A block of one group has neither.
   std::array<U32, kGroups / 4> scales;
   std::array<U32, kGroups / 4> minimums;
+  std::array<F32, kFactors<Format> - 1> later_factors;
 };
 
 // Weights of the form factor * (quant - offset). Any group scales are left to
@@ -130,18 +164,25 @@ HWY_INLINE U32 SignedSixBits(U32 low, U32 high) {
       kU32, hn::Sub(hn::BitCast(kU8, hn::Or(low, high)), hn::Set(kU8, 32)));
 }
 
+template <typename Format>
+inline constexpr int kPanelBlockBytes =
+    FormatOf(Format::kType).bytes * kPanelRows;
+
 // Reads a panel's block as it is packed. Best for a few inputs.
 template <typename Format>
 class PackedBlock {
  public:
   static constexpr bool kUnroll = true;
 
-  HWY_INLINE explicit PackedBlock(const std::byte* block)
-      : block_(block),
-        scales_{Format::ScalesOf({block, 0}), Format::ScalesOf({block, 1})} {}
+  // Block `index` from `blocks` on.
+  HWY_INLINE PackedBlock(const std::byte* blocks, unsigned index)
+      : block_(blocks + index / kParts<Format> * kPanelBlockBytes<Format>),
+        part_(static_cast<int>(index % kParts<Format>)),
+        scales_{Format::ScalesOf({block_, 0, part_}),
+                Format::ScalesOf({block_, 1, part_})} {}
 
   HWY_INLINE U8 Quants(int side, int quad) const {
-    return Format::Quants({block_, side}, quad);
+    return Format::Quants({block_, side, part_}, quad);
   }
   // In the form that `ScaleSum` takes.
   HWY_INLINE I32 Scale(int side, int group) const {
@@ -155,13 +196,17 @@ class PackedBlock {
     return WidenBytes(scales_[side].minimums[pair / 2], pair % 2 * 2,
                       pair % 2 * 2 + 1);
   }
-  HWY_INLINE F32 Factor(int side) const { return scales_[side].factor; }
+  HWY_INLINE F32 Factor(int side, int which) const {
+    return which == 0 ? scales_[side].factor
+                      : scales_[side].later_factors[which - 1];
+  }
   HWY_INLINE F32 MinimumFactor(int side) const {
     return scales_[side].minimum_factor;
   }
 
  private:
   const std::byte* block_;
+  int part_;
   Scales<Format> scales_[2];
 };
 
@@ -172,12 +217,15 @@ class ExpandedBlock {
   static constexpr bool kUnroll = false;
 
   HWY_INLINE void Expand(const PackedBlock<Format>& packed) {
+    if constexpr (requires { Format::kOnlyExpanded; }) {
+#pragma GCC unroll 1
+      for (int side = 0; side < 2; ++side) ExpandQuants(packed, side);
+    } else {
+      ExpandQuants(packed, 0);
+      ExpandQuants(packed, 1);
+    }
     AMOEBA_UNROLL
     for (int side = 0; side < 2; ++side) {
-      AMOEBA_UNROLL
-      for (int quad = 0; quad < kQuads; ++quad) {
-        quants_[quad][side] = packed.Quants(side, quad);
-      }
       if constexpr (kGroups > 1) {
         AMOEBA_UNROLL
         for (int group = 0; group < kGroups; ++group) {
@@ -187,7 +235,9 @@ class ExpandedBlock {
           }
         }
       }
-      factor_[side] = packed.Factor(side);
+      for (int which = 0; which < kFactors<Format>; ++which) {
+        factor_[which][side] = packed.Factor(side, which);
+      }
       minimum_factor_[side] = packed.MinimumFactor(side);
     }
   }
@@ -195,17 +245,29 @@ class ExpandedBlock {
   U8 Quants(int side, int quad) const { return quants_[quad][side]; }
   I32 Scale(int side, int group) const { return scales_[group][side]; }
   I16 Minimums(int side, int pair) const { return minimums_[pair][side]; }
-  F32 Factor(int side) const { return factor_[side]; }
+  F32 Factor(int side, int which) const { return factor_[which][side]; }
   F32 MinimumFactor(int side) const { return minimum_factor_[side]; }
 
  private:
-  static constexpr int kQuads = FormatOf(Format::kType).values / 4;
+  static constexpr int kQuads = kInputValues<Format> / 4;
   static constexpr int kGroups = Scales<Format>::kGroups;
+
+  // Two quads at a time, so that no store comes between steps that they share.
+  HWY_INLINE void ExpandQuants(const PackedBlock<Format>& packed, int side) {
+#if HWY_TARGET != HWY_STATIC_TARGET  // Where byte lookups would be long code.
+    AMOEBA_UNROLL
+#endif
+    for (int quad = 0; quad < kQuads; quad += 2) {
+      const U8 second = packed.Quants(side, quad + 1);
+      quants_[quad][side] = packed.Quants(side, quad);
+      quants_[quad + 1][side] = second;
+    }
+  }
 
   U8 quants_[kQuads][2];
   I32 scales_[kGroups][2];
   I16 minimums_[(kGroups + 1) / 2][2];
-  F32 factor_[2];
+  F32 factor_[kFactors<Format>][2];
   F32 minimum_factor_[2];
 };
 
@@ -260,7 +322,7 @@ HWY_INLINE I32 ScaleSum(const Block& block, int side, int group, I32 sum) {
 }
 
 template <typename Format>
-using InputBlock = Int8Block<FormatOf(Format::kType).values>;
+using InputBlock = Int8Block<kInputValues<Format>>;
 
 template <typename Format, int kRows, typename Block>
 HWY_INLINE void AddGroup(const Block& block, int group,
@@ -297,18 +359,29 @@ HWY_INLINE void AddGroup(const Block& block, int group,
 template <typename Format, typename Block>
 HWY_INLINE I32 SumOfMinimums(const Block& block, int side,
                              const InputBlock<Format>& x) {
+  const int16_t* sums = Format::kGroup == 16 ? x.sums_of_16 : x.sums_of_32;
+  I32 total = hn::Zero(kI32);
+  AMOEBA_UNROLL
+  for (int pair = 0; pair < Scales<Format>::kGroups / 2; ++pair) {
+    total = hn::Add(
+        total, hn::WidenMulPairwiseAdd(kI32, block.Minimums(side, pair),
+                                       BroadcastWord(kI16, sums + 2 * pair)));
+  }
+  return total;
+}
+
+// What the offset of unsigned quants adds to the sum for one factor.
+template <typename Format, typename Block>
+HWY_INLINE I32 SumOfCentres(const Block& block, int side, int which,
+                            const InputBlock<Format>& x) {
   if constexpr (Scales<Format>::kGroups == 1) {
-    return hn::Set(kI32, static_cast<int32_t>(x.sum));
+    const int both = kFactors<Format> == 1 ? 0x10001 : 1 << 16 * which;
+    return hn::WidenMulPairwiseAdd(
+        kI32, BroadcastWord(kI16, x.sums_of_16),
+        hn::BitCast(kI16, hn::Set(kI32, both * Format::kCentre)));
   } else {
-    const int16_t* sums = Format::kGroup == 16 ? x.sums_of_16 : x.sums_of_32;
-    I32 total = hn::Zero(kI32);
-    AMOEBA_UNROLL
-    for (int pair = 0; pair < Scales<Format>::kGroups / 2; ++pair) {
-      total = hn::Add(
-          total, hn::WidenMulPairwiseAdd(kI32, block.Minimums(side, pair),
-                                         BroadcastWord(kI16, sums + 2 * pair)));
-    }
-    return total;
+    return hn::Mul(SumOfMinimums<Format>(block, side, x),
+                   hn::Set(kI32, Format::kCentre));
   }
 }
 
@@ -326,15 +399,14 @@ struct IntegerCentred : Format {
 
 // A block's product with the quants of `x`, given that of its own quants.
 template <typename Format, typename Block>
-HWY_INLINE F32 BlockProduct(const Block& block, int side, I32 total,
+HWY_INLINE F32 BlockProduct(const Block& block, int side, int which, I32 total,
                             const InputBlock<Format>& x) {
-  constexpr bool kInIntegers = requires { Format::kCentresInIntegers; };
-  if constexpr (kInIntegers) {
-    total = hn::Sub(total, hn::Mul(SumOfMinimums<Format>(block, side, x),
-                                   hn::Set(kI32, Format::kCentre)));
+  if constexpr (kInIntegers<Format>) {
+    total = hn::Sub(total, SumOfCentres<Format>(block, side, which, x));
   }
-  const F32 sum = hn::Mul(block.Factor(side), hn::ConvertTo(kF32, total));
-  if constexpr (kInIntegers || Format::kMaxQuant == kSignedQuants) {
+  const F32 sum =
+      hn::Mul(block.Factor(side, which), hn::ConvertTo(kF32, total));
+  if constexpr (kInIntegers<Format> || Format::kMaxQuant == kSignedQuants) {
     return sum;
   } else if constexpr (Scales<Format>::kGroups == 1) {
     return hn::NegMulAdd(block.MinimumFactor(side), hn::Set(kF32, x.sum), sum);
@@ -345,12 +417,12 @@ HWY_INLINE F32 BlockProduct(const Block& block, int side, I32 total,
   }
 }
 
-// Adds one block to `kRows` rows of the tile, and moves `x` on to the next.
+// Adds what factor `which` of a block multiplies to `kRows` rows of the tile.
 // Before each group it fetches `fetch_bytes` more.
 template <typename Format, int kRows, typename Block>
-HWY_INLINE void AddBlock(const Block& block,
-                         const InputBlock<Format>* (&x)[kRows], float* tile,
-                         Fetcher& fetcher, int fetch_bytes) {
+HWY_INLINE void AddBlock(const Block& block, int which,
+                         const InputBlock<Format>* const (&x)[kRows],
+                         float* tile, Fetcher& fetcher, int fetch_bytes) {
   I32 totals[kRows][2];
   AMOEBA_UNROLL
   for (int row = 0; row < kRows; ++row) {
@@ -366,12 +438,12 @@ HWY_INLINE void AddBlock(const Block& block,
         return RoundUp(groups * fetch_bytes, whole_lines ? 64 : 1);
       };
       fetcher.Fetch(due(group + 1) - due(group));
-      AddGroup<Format, kRows>(block, group, x, totals);
+      AddGroup<Format, kRows>(block, which + group, x, totals);
     }
   } else {
     for (int group = 0; group < Scales<Format>::kGroups; ++group) {
       fetcher.Fetch(fetch_bytes);
-      AddGroup<Format, kRows>(block, group, x, totals);
+      AddGroup<Format, kRows>(block, which + group, x, totals);
     }
   }
   AMOEBA_UNROLL
@@ -379,18 +451,13 @@ HWY_INLINE void AddBlock(const Block& block,
     AMOEBA_UNROLL
     for (int side = 0; side < 2; ++side, tile += kLanes) {
       const F32 sum =
-          BlockProduct<Format>(block, side, totals[row][side], *x[row]);
+          BlockProduct<Format>(block, side, which, totals[row][side], *x[row]);
       hn::Store(
           hn::MulAdd(sum, hn::Set(kF32, x[row]->scale), hn::Load(kF32, tile)),
           kF32, tile);
     }
-    ++x[row];
   }
 }
-
-template <typename Format>
-inline constexpr int kPanelBlockBytes =
-    FormatOf(Format::kType).bytes * kPanelRows;
 
 // Adds `stretch` to the next `kRows` rows of its tile. `block_at` gives its
 // blocks.
@@ -401,14 +468,21 @@ HWY_INLINE void AddStretch(Stretch& stretch, const BlockAt& block_at,
   AMOEBA_UNROLL
   for (int row = 0; row < kRows; ++row) {
     x[row] = reinterpret_cast<const InputBlock<Format>*>(inputs[row]) +
-             stretch.first;
+             stretch.first * kParts<Format>;
   }
-  const int blocks = Scales<Format>::kGroups > 1 ? 1 : stretch.blocks;
+  const int blocks =
+      Scales<Format>::kGroups > 1 ? 1 : stretch.blocks * kParts<Format>;
   // Copies, which the compiler may keep in registers.
   float* const tile = stretch.tile;
   Fetcher fetcher = stretch.fetcher;
   for (int i = 0; i < blocks; ++i) {
-    AddBlock<Format, kRows>(block_at(i), x, tile, fetcher, fetch_bytes);
+    const auto& block = block_at(i);
+    AddBlock<Format, kRows>(block, 0, x, tile, fetcher, fetch_bytes);
+    if constexpr (kFactors<Format> == 2) {
+      AddBlock<Format, kRows>(block, 1, x, tile, fetcher, 0);
+    }
+    AMOEBA_UNROLL
+    for (int row = 0; row < kRows; ++row) ++x[row];
   }
   stretch.fetcher = fetcher;
   stretch.tile += kRows * kPanelRows;
@@ -427,15 +501,18 @@ HWY_NOINLINE void MultiplyFewRows(const Panels& panels,
                AddStretch<Format, kRows>(
                    stretch,
                    [&](int i) HWY_ATTR {
-                     return PackedBlock<Format>(stretch.weights + i * kBytes);
+                     return PackedBlock<Format>(stretch.weights, i);
                    },
-                   inputs, CeilDiv(kBytes, kStrands * Scales<Format>::kGroups));
+                   inputs,
+                   CeilDiv(kBytes, kStrands * kParts<Format> *
+                                       Scales<Format>::kGroups));
              });
 }
 
 // Whole bytes would only be copied.
 template <typename Format>
-inline constexpr bool kExpands = Format::kType != WeightType::kQ8_0;
+inline constexpr bool kExpands =
+    Format::kType != WeightType::kQ8_0 && Format::kType != WeightType::kINT8;
 
 template <typename Format, int kRows>
 HWY_NOINLINE void AddExpanded(Stretch& stretch,
@@ -445,8 +522,7 @@ HWY_NOINLINE void AddExpanded(Stretch& stretch,
     if constexpr (kExpands<Format>) {
       return blocks[i];
     } else {
-      return PackedBlock<Format>(stretch.weights +
-                                 i * kPanelBlockBytes<Format>);
+      return PackedBlock<Format>(stretch.weights, i);
     }
   };
   AddStretch<Format, kRows>(stretch, block_at, inputs, fetch_bytes);
@@ -462,18 +538,19 @@ HWY_NOINLINE void MultiplyManyRows(const Panels& panels,
   constexpr int kGroups = Scales<Format>::kGroups;
   constexpr int kBytes = kPanelBlockBytes<Format>;
   const int rows = static_cast<int>(inputs.size());
-  const int fetch_bytes =
-      CeilDiv(kBytes, kStrands * CeilDiv(rows, kInt8Rows) * kGroups);
-  ExpandedBlock<Format> expanded[256 / kValues];
+  const int fetch_bytes = CeilDiv(
+      kBytes, kStrands * CeilDiv(rows, kInt8Rows) * kParts<Format> * kGroups);
+  ExpandedBlock<Format> expanded[256 / kInputValues<Format>];
   const auto add = [&](Stretch stretch) HWY_ATTR {
-    for (int i = 0; kExpands<Format> && i < stretch.blocks; ++i) {
-      expanded[i].Expand(PackedBlock<Format>(stretch.weights + i * kBytes));
+    for (int i = 0; kExpands<Format> && i < stretch.blocks * kParts<Format>;
+         ++i) {
+      expanded[i].Expand(PackedBlock<Format>(stretch.weights, i));
     }
     ForEachTile<kInt8Rows>(rows, [&](int first, auto size) {
       AddExpanded<Format, size>(stretch, expanded, &inputs[first], fetch_bytes);
     });
   };
-  WalkPanels(panels, panels.cols / kValues, kBytes, std::size(expanded), tiles,
+  WalkPanels(panels, panels.cols / kValues, kBytes, 256 / kValues, tiles,
              inputs.size() * kPanelRows, add);
 }
 
@@ -491,16 +568,22 @@ void MultiplyPanels(const Panels& panels,
 
 template <typename Format>
 PanelKernel KernelOf([[maybe_unused]] Centring centring) {
-  if constexpr (HWY_TARGET == HWY_AVX2 && requires { Format::kCentre; }) {
+  if constexpr (HWY_TARGET == HWY_AVX2 && !kInIntegers<Format> &&
+                requires { Format::kCentre; }) {
     if (centring == Centring::kInIntegers)
       return MultiplyPanels<IntegerCentred<Format>>;
   }
-  return MultiplyPanels<Format>;
+  if constexpr (requires { Format::kOnlyExpanded; }) {
+    return MultiplyManyRows<Format>;
+  } else {
+    return MultiplyPanels<Format>;
+  }
 }
 
 // The kernel of whichever of `Formats` has `type`.
 template <typename... Formats>
-PanelKernel KernelAmong(WeightType type, Centring centring) {
+PanelKernel KernelAmong(WeightType type,
+                        Centring centring = Centring::kInFloats) {
   PanelKernel kernel = nullptr;
   ((kernel = Formats::kType == type ? KernelOf<Formats>(centring) : kernel),
    ...);

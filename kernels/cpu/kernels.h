@@ -9,6 +9,7 @@
 
 #include "base/activation.h"
 #include "base/tensor.h"
+#include "kernels/entries.h"
 #include "kernels/op_types.h"
 #include "kernels/row_ops.h"
 
@@ -26,6 +27,7 @@ struct Int8Block<32> {
   int8_t quants[32];
   float scale;
   float sum;  // Of `quants`.
+  int16_t sums_of_16[2];
 };
 
 template <>
@@ -36,10 +38,17 @@ struct alignas(64) Int8Block<256> {
   float scale;
 };
 
+// What `cols` values take in blocks of `block_values`.
+constexpr int64_t Int8Bytes(int cols, int block_values) {
+  return cols / block_values *
+         static_cast<int64_t>(block_values == 32 ? sizeof(Int8Block<32>)
+                                                 : sizeof(Int8Block<256>));
+}
+
 // The room for `cols` values in blocks of either length.
 constexpr int64_t Int8RowBytes(int cols) {
-  static_assert(sizeof(Int8Block<256>) == 8 * sizeof(Int8Block<32>));
-  return CeilDiv(cols, 256) * int64_t{sizeof(Int8Block<256>)};
+  static_assert(Int8Bytes(256, 32) >= Int8Bytes(256, 256));
+  return RoundUp(Int8Bytes(RoundUp(cols, 256), 32), 64);
 }
 
 // The most input rows in one call of a `PanelKernel`.
@@ -85,6 +94,8 @@ PanelKernel LowBitPanelKernel(InstructionSet set, WeightType type,
                               Centring centring);
 PanelKernel LevelPanelKernel(InstructionSet set, WeightType type,
                              Centring centring);
+PanelKernel CodebookPanelKernel(InstructionSet set, WeightType type);
+PanelKernel JoinedPanelKernel(InstructionSet set, WeightType type);
 
 struct VectorKernels {
   int panel_rows;  // Two vectors of floats.
@@ -109,6 +120,7 @@ struct VectorKernels {
                   std::span<const float> weights, float scale, float* x);
   // One row of `Stream::Gate`. `gates` may be `x`.
   void (*gate)(GateKind kind, std::span<const float> gates, std::span<float> x);
+  void (*cap)(float limit, std::span<float> x);
   // One row and head of `Stream::DeltaRule`. `to` may be `from`.
   void (*delta_rule)(const DeltaInputs& inputs, const float* from, float* to,
                      float* out);
@@ -142,6 +154,27 @@ struct AttentionKernels {
                  Tensor<float> out);
 };
 AttentionKernels SelectAttentionKernels(InstructionSet set);
+
+// At most `kTaskQueries` heads of one row that share a KV head and a choice.
+struct EntryTask {
+  int row;
+  RowPlace places[2];  // By source.
+  int first_head;
+  int heads;
+};
+
+// Their scratch is that of attention.
+struct EntryKernels {
+  // Scores the entries from `first` on, as `IndexParams` says. `weights` may be
+  // null if there is one head.
+  void (*score)(Tensor<const float> heads, const float* weights,
+                const EntryPages& pages, std::span<const int32_t> table,
+                int first, std::span<float> scores, float* scratch);
+  void (*attend)(const EntryAttention& params, const EntryTask& task,
+                 Tensor<const float> queries, float* scratch,
+                 Tensor<float> out);
+};
+EntryKernels SelectEntryKernels(InstructionSet set);
 
 }  // namespace amoeba::cpu
 

@@ -14,18 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
 
-// `kOffset` plus the levels that the low or high nibbles of `word` pick.
-template <const std::array<int8_t, 16>& kLevels, int kOffset>
-HWY_INLINE U8 Levels(U32 word, int nibble) {
-  alignas(16) static constexpr auto kTable = [] {
-    std::array<uint8_t, 16> table = {};
-    for (int i = 0; i < 16; ++i) table[i] = kLevels[i] + kOffset;
-    return table;
-  }();
-  return hn::TableLookupBytes(hn::LoadDup128(kU8, kTable.data()),
-                              hn::BitCast(kU8, ByteField(word, nibble * 4, 4)));
-}
-
 // IQ4's levels need a whole byte, and VNNI wants it unsigned.
 constexpr int kIq4Offset = kQuadProducts ? 128 : 0;
 constexpr int kIq4MaxQuant = kQuadProducts ? 255 : kSignedQuants;

@@ -206,7 +206,7 @@ void MatMulRunner::AddLoneInput(std::span<const float> values, WeightType type,
   }
   inputs_.push_back(room);
   roundings_.push_back({values, block_values, room});
-  room += values.size() / 32 * sizeof(Int8Block<32>);
+  room += Int8Bytes(Size(values), block_values);
 }
 
 void MatMulRunner::Flush() {
@@ -325,7 +325,7 @@ void MatMulRunner::Multiply(WeightType type, const Panels& panels,
     run.data += vector_.panel_rows * MatrixShape{type, 1, first}.row_bytes();
     run.cols = std::min(kGpuRunCols, panels.cols - first);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      run_inputs[i] = inputs[i] + Int8RowBytes(first);
+      run_inputs[i] = inputs[i] + Int8Bytes(first, Int8BlockValues(type));
     }
     kernel(run, {run_inputs, inputs.size()}, first == 0 ? tiles : shares);
     if (first > 0) vector_.add_scaled(shares, 1, totals);

@@ -57,10 +57,10 @@ HWY_INLINE void RoundBlock(const float* x, Int8Block<kValues>& out) {
     }
     sums[group] = hn::ReduceSum(kI32, sum);
   }
+  std::ranges::copy(sums, out.sums_of_16);
   if constexpr (kValues == 32) {
     out.sum = static_cast<float>(sums[0] + sums[1]);
   } else {
-    std::ranges::copy(sums, out.sums_of_16);
     for (size_t i = 0; i < kValues / 32; ++i) {
       out.sums_of_32[i] = static_cast<int16_t>(sums[2 * i] + sums[2 * i + 1]);
     }
@@ -85,8 +85,10 @@ HWY_INLINE F32 TimesSigmoid(F32 x, F32 of) {
 
 HWY_INLINE F32 Activate(Activation::Kind kind, F32 x) {
   if (kind == Activation::kSilu) return TimesSigmoid(x, x);
-  if (kind == Activation::kRelu)
-    return hn::IfThenZeroElse(hn::Le(x, hn::Zero(kF32)), x);
+  if (kind == Activation::kRelu || kind == Activation::kSquaredRelu) {
+    return hn::IfThenZeroElse(hn::Le(x, hn::Zero(kF32)),
+                              kind == Activation::kRelu ? x : hn::Mul(x, x));
+  }
   // (1 + tanh(y)) / 2 is sigmoid(2 y).
   const F32 cubic =
       hn::MulAdd(hn::Mul(x, x), hn::Mul(x, hn::Set(kF32, 0.044715f)), x);
@@ -110,6 +112,12 @@ void ActivateTile(const Activation& activation, const float* gate, int rows,
       x = Activate(kind, x);
     } else if (kind == Activation::kClamped) {
       x = ClampedProduct(hn::Set(kF32, limit), hn::Load(kF32, gate + i), x);
+    } else if (kind >= Activation::kSiluOfClamped) {
+      const F32 most = hn::Set(kF32, limit);
+      F32 g = hn::Load(kF32, gate + i);
+      if (kind == Activation::kSiluOfClamped) g = hn::Min(most, g);
+      x = hn::Mul(hn::Min(most, TimesSigmoid(g, g)),
+                  Within(x, hn::Neg(most), most));
     } else {
       x = hn::Mul(Activate(kind, hn::Load(kF32, gate + i)), x);
     }
@@ -179,33 +187,51 @@ void Gate(GateKind kind, std::span<const float> gates, std::span<float> x) {
     const F32 gate = gates.size() == 1 ? hn::Set(kF32, gates[0])
                                        : LoadSome(&gates[i], lanes);
     F32 values = LoadSome(&x[i], lanes);
-    if (kind == GateKind::kSilu) values = hn::Mul(values, gate);
-    StoreSome(TimesSigmoid(values, gate), &x[i], lanes);
+    if (kind != GateKind::kSigmoid) values = hn::Mul(values, gate);
+    if (kind != GateKind::kPlain) values = TimesSigmoid(values, gate);
+    StoreSome(values, &x[i], lanes);
+  });
+}
+
+// tanh(y) is 2 sigmoid(2 y) - 1.
+void Cap(float limit, std::span<float> x) {
+  ForEachVector(x.size(), [&](size_t i, size_t lanes) {
+    const F32 values = LoadSome(&x[i], lanes);
+    const F32 capped =
+        hn::Sub(TimesSigmoid(hn::Set(kF32, 2 * limit),
+                             hn::Mul(values, hn::Set(kF32, 2 / limit))),
+                hn::Set(kF32, limit));
+    StoreSome(hn::MulAdd(values, hn::Zero(kF32), capped), &x[i], lanes);
   });
 }
 
 // The columns of a state do not meet, so it goes a vector of them at a time.
-void DeltaRule(const DeltaInputs& in, const float* from, float* to,
-               float* out) {
+template <bool kByKey>
+HWY_INLINE void UpdateState(const DeltaInputs& in, const float* from, float* to,
+                            float* out) {
   const size_t cols = in.value.size();
   const F32 decay = hn::Set(kF32, in.decay);
   ForEachVector(cols, [&](size_t col, size_t lanes) {
     F32 recalled = hn::Zero(kF32);
-    for (size_t i = 0; i < in.key.size(); ++i) {
-      recalled = hn::MulAdd(LoadSome(from + i * cols + col, lanes),
-                            hn::Set(kF32, in.key[i]), recalled);
+    for (size_t i = 0; i < (in.skip ? 0 : in.key.size()); ++i) {
+      recalled = hn::MulAdd(
+          LoadSome(from + i * cols + col, lanes),
+          hn::Set(kF32, kByKey ? in.key[i] * in.decays[i] : in.key[i]),
+          recalled);
     }
+    const F32 value = LoadSome(&in.value[col], lanes);
     const F32 error =
-        hn::NegMulAdd(recalled, hn::Set(kF32, in.decay * in.key_scale),
-                      LoadSome(&in.value[col], lanes));
+        hn::NegMulAdd(recalled, hn::Set(kF32, in.decay * in.key_scale), value);
     const F32 change =
         hn::Mul(error, hn::Set(kF32, in.strength * in.key_scale));
-    F32 sum = hn::Zero(kF32);
+    F32 sum =
+        in.skip ? hn::Mul(value, hn::Set(kF32, *in.skip)) : hn::Zero(kF32);
     for (size_t i = 0; i < in.key.size(); ++i) {
       const size_t cell = i * cols + col;
       const F32 updated =
           hn::MulAdd(change, hn::Set(kF32, in.key[i]),
-                     hn::Mul(LoadSome(from + cell, lanes), decay));
+                     hn::Mul(LoadSome(from + cell, lanes),
+                             kByKey ? hn::Set(kF32, in.decays[i]) : decay));
       StoreSome(updated, to + cell, lanes);
       sum = hn::MulAdd(updated, hn::Set(kF32, in.query[i]), sum);
     }
@@ -213,9 +239,15 @@ void DeltaRule(const DeltaInputs& in, const float* from, float* to,
   });
 }
 
+void DeltaRule(const DeltaInputs& in, const float* from, float* to,
+               float* out) {
+  in.by_key ? UpdateState<true>(in, from, to, out)
+            : UpdateState<false>(in, from, to, out);
+}
+
 VectorKernels Kernels() {
-  return {kPanelRows, RoundToInt8, BiasTile, ActivateTile, StoreTile,
-          RmsNorm,    AddScaled,   Combine,  Gate,         DeltaRule};
+  return {kPanelRows, RoundToInt8, BiasTile, ActivateTile, StoreTile, RmsNorm,
+          AddScaled,  Combine,     Gate,     Cap,          DeltaRule};
 }
 
 }  // namespace

@@ -71,6 +71,8 @@ cc_library(
         "attention_runner.cc",
         "attention_runner.h",
         "backend.cc",
+        "entry_runner.cc",
+        "entry_runner.h",
         "stream.cc",
         "stream.h",
     ],

@@ -187,7 +187,8 @@ __device__ void Score(const AttendArgs& args, const AttentionTile& tile,
                       const Query& query, float scale, int page,
                       PageScores& scores) {
   const int last = tile.causal ? query.position : tile.last_key;
-  const int first = tile.causal && args.window > 0 ? last + 1 - args.window : 0;
+  int first = tile.causal && args.window > 0 ? last + 1 - args.window : 0;
+  if (args.chunked) first = last - last % args.window;
   const int heads = args.shape.group * args.shape.kv.kv_heads;
 #pragma unroll
   for (int i = 0; i < kPageTokens / 4; ++i) {

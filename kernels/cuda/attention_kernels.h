@@ -102,6 +102,7 @@ struct AttendArgs {
   Tensor<const float> queries;
   float score_scale;
   int window;
+  bool chunked;
   const float* position_bias;
   const int32_t* buckets;  // From -reach to reach.
   int reach;

@@ -89,6 +89,7 @@ void AttentionRunner::Attend(const AttentionParams& params,
   args_.queries = queries;
   args_.score_scale = params.score_scale;
   args_.window = params.window;
+  args_.chunked = params.chunked;
   args_.position_bias = params.position_bias;
   args_.reach = static_cast<int>(params.buckets.size() / 2);
   buckets_ = params.buckets;

@@ -135,8 +135,8 @@ TEST(CudaRecurrence, MatchesOverManyRowsAndWideKeys) {
     const Tensor<float> next = device.Blank(3, state.cols);
     const std::array batch = {SequenceRows{0, 70, 9}};
     device.stream().Convolve(
-        device.Random(70, state.cols), device.Random(state.cols, 4), batch,
-        std::array{StateUpdate{state.data, next.data}}, mixed);
+        device.Random(70, state.cols), device.Random(state.cols, 4), nullptr,
+        batch, std::array{StateUpdate{state.data, next.data}}, mixed);
     const Tensor<float> out = device.Blank(70, 5);
     device.stream().DeltaRule(
         {1, 1, 130, 5, false, device.Put(Values{-0.1f}, 1).data}, mixed,

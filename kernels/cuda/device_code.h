@@ -86,6 +86,19 @@ __device__ T BlockSum(T value, T* room) {
 
 __device__ inline float Sigmoid(float x) { return 1 / (1 + expf(-x)); }
 
+// Unlike `fmaxf`, the comparison keeps a NaN.
+__device__ inline float Softplus(float x) {
+  return (x < 0 ? 0 : x) + log1pf(expf(-fabsf(x)));
+}
+
+// For constexpr functions, which may not call one that is `__device__`.
+struct Exp {
+  template <typename Float>
+  constexpr Float operator()(Float x) const {
+    return expf(x);
+  }
+};
+
 }  // namespace amoeba::cuda
 
 #endif  // AMOEBA_KERNELS_CUDA_DEVICE_CODE_H_

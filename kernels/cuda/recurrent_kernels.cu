@@ -27,7 +27,7 @@ __global__ void __launch_bounds__(kConvolveThreads)
   const int length = CeilDiv(sequence.rows, static_cast<int>(gridDim.z));
   const int end = min(sequence.rows, (slice + 1) * length);
   for (int row = slice * length; row < end; ++row) {
-    float sum = 0;
+    float sum = args.bias != nullptr ? args.bias[col] : 0;
     for (int tap = 0; tap <= past; ++tap) {
       sum = fmaf(RowOf(args.weights, col)[tap], input(row + tap), sum);
     }
@@ -39,8 +39,14 @@ __global__ void __launch_bounds__(kConvolveThreads)
   }
 }
 
-__device__ float Softplus(float x) {
-  return fmaxf(x, 0.0f) + log1pf(expf(-fabsf(x)));
+__global__ void __launch_bounds__(kConvolveThreads)
+    Pool(const __grid_constant__ PoolArgs args) {
+  const int col = static_cast<int>(blockIdx.y) * kConvolveThreads + Thread();
+  if (col >= args.params.out.cols) return;
+  const StateRows sequence = args.sequences[blockIdx.x];
+  PoolColumn(args.params, sequence.first_row, sequence.rows,
+             sequence.first_position, sequence.state.from, sequence.state.to,
+             col, Exp());
 }
 
 template <int kEach>
@@ -53,20 +59,17 @@ __device__ float ColumnDot(const float (&a)[kEach], const float (&b)[kEach]) {
 
 // The columns of a state never meet. Each stays in the registers of a few
 // lanes, `kEach` values to a lane, while the sequence's rows go by.
-template <int kEach>
-__global__ void __launch_bounds__(kDeltaRuleThreads)
+template <int kEach, bool kByKey>
+__global__ void __launch_bounds__(kDeltaRuleThreads, 1)
     DeltaRule(const __grid_constant__ DeltaRuleArgs args) {
   const DeltaRuleParams& params = args.params;
   const StateRows sequence = args.heads[blockIdx.x];
   const int head = static_cast<int>(blockIdx.x) % params.value_heads;
-  const int key_head = params.tiled_heads
-                           ? head % params.key_heads
-                           : head / (params.value_heads / params.key_heads);
+  const bool mamba = params.skips != nullptr;
   const int part = Thread() % kColumnLanes;
   const int col = static_cast<int>(blockIdx.y) * kDeltaRuleColumns +
                   Thread() / kColumnLanes;
   const bool real = col < params.value_dim;
-  const int key_cols = params.key_heads * params.key_dim;
   const int value_col = head * params.value_dim + col;
 
   float state[kEach];
@@ -82,30 +85,39 @@ __global__ void __launch_bounds__(kDeltaRuleThreads)
   for (int row = sequence.first_row; row < sequence.first_row + sequence.rows;
        ++row) {
     const float* mixed = RowOf(args.mixed, row);
-    const float* queries = mixed + key_head * params.key_dim;
+    const float* steps =
+        RowOf(args.time_steps, row) + head * (kByKey ? params.key_dim : 1);
     float query[kEach];
     float key[kEach];
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       const int k = i * kColumnLanes + part;
-      query[i] = k < params.key_dim ? queries[k] : 0;
-      key[i] = k < params.key_dim ? queries[key_cols + k] : 0;
+      const bool used = k < params.key_dim;
+      query[i] = used ? mixed[params.QueryColumn(head) + k] : 0;
+      key[i] = used ? mixed[params.KeyColumn(head) + k] : 0;
+      if (kByKey && used)
+        state[i] *= expf(params.decay_rates[head] * Softplus(steps[k]));
     }
-    const float value = real ? mixed[2 * key_cols + value_col] : 0;
-    const float decay = expf(params.decay_rates[head] *
-                             Softplus(RowOf(args.time_steps, row)[head]));
-    const float strength = Sigmoid(RowOf(args.strengths, row)[head]);
-    const float key_scale = 1 / sqrtf(ColumnDot(key, key) + kDeltaRuleEpsilon);
-    const float query_scale =
-        query_length / sqrtf(ColumnDot(query, query) + kDeltaRuleEpsilon);
-
-    const float recalled = ColumnDot(state, key) * decay * key_scale;
-    const float change = strength * (value - recalled) * key_scale;
+    const float value = real ? mixed[params.ValueColumn(head) + col] : 0;
+    const float step = Softplus(steps[0]);
+    const float decay = kByKey ? 1 : expf(params.decay_rates[head] * step);
+    float change = step * value;
+    float query_scale = 1;
+    if (!mamba) {
+      const float strength = Sigmoid(RowOf(args.strengths, row)[head]);
+      const float key_scale =
+          1 / sqrtf(ColumnDot(key, key) + kDeltaRuleEpsilon);
+      query_scale =
+          query_length / sqrtf(ColumnDot(query, query) + kDeltaRuleEpsilon);
+      const float recalled = ColumnDot(state, key) * decay * key_scale;
+      change = strength * (value - recalled) * key_scale;
+    }
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
       state[i] = fmaf(key[i], change, state[i] * decay);
     }
-    const float result = ColumnDot(state, query) * query_scale;
+    float result = ColumnDot(state, query) * query_scale;
+    if (mamba) result = fmaf(params.skips[head], value, result);
     if (real && part == 0) RowOf(args.out, row)[value_col] = result;
   }
 
@@ -122,12 +134,17 @@ __global__ void __launch_bounds__(kDeltaRuleThreads)
 
 Kernel<ConvolveArgs> ConvolveKernel() { return {Convolve, kConvolveThreads}; }
 
-Kernel<DeltaRuleArgs> DeltaRuleKernel(int key_dim) {
+Kernel<PoolArgs> PoolKernel() { return {Pool, kConvolveThreads}; }
+
+Kernel<DeltaRuleArgs> DeltaRuleKernel(int key_dim, bool steps_by_key) {
   constexpr int kMost = kMaxDeltaRuleKeyDim / kColumnLanes;
   if (key_dim <= kMaxDeltaRuleKeyDim / 2) {
-    return {DeltaRule<kMost / 2>, kDeltaRuleThreads};
+    return {
+        steps_by_key ? DeltaRule<kMost / 2, true> : DeltaRule<kMost / 2, false>,
+        kDeltaRuleThreads};
   }
-  return {DeltaRule<kMost>, kDeltaRuleThreads};
+  return {steps_by_key ? DeltaRule<kMost, true> : DeltaRule<kMost, false>,
+          kDeltaRuleThreads};
 }
 
 }  // namespace amoeba::cuda

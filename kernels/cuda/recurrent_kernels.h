@@ -7,6 +7,7 @@
 #include "base/tensor.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/op_types.h"
+#include "kernels/scalar_steps.h"
 
 namespace amoeba::cuda {
 
@@ -15,6 +16,7 @@ struct StateRows {
   StateUpdate state;
   int32_t first_row;
   int32_t rows;
+  int32_t first_position;
 };
 
 // The grid is [sequence][run of a block's worth of columns][slice of the rows],
@@ -22,10 +24,18 @@ struct StateRows {
 struct ConvolveArgs {
   Tensor<const float> x;
   Tensor<const float> weights;
+  const float* bias;
   Tensor<float> out;
   List<StateRows, 16> sequences;
 };
 Kernel<ConvolveArgs> ConvolveKernel();
+
+// The grid is [sequence][run of a block's worth of the output's columns].
+struct PoolArgs {
+  PoolParams params;
+  List<StateRows, 16> sequences;
+};
+Kernel<PoolArgs> PoolKernel();
 
 inline constexpr int kDeltaRuleColumns = 16;
 inline constexpr int kMaxDeltaRuleKeyDim = 256;
@@ -39,7 +49,7 @@ struct DeltaRuleArgs {
   Tensor<float> out;
   List<StateRows, 64> heads;
 };
-Kernel<DeltaRuleArgs> DeltaRuleKernel(int key_dim);
+Kernel<DeltaRuleArgs> DeltaRuleKernel(int key_dim, bool steps_by_key);
 
 }  // namespace amoeba::cuda
 

@@ -51,6 +51,19 @@ __device__ inline void KeepBestGroups(const RoutingRule& rule, int experts,
   }
 }
 
+// See `RoutingRule::mixer_margin`. The whole warp calls it.
+__device__ inline float MixerWeight(float margin, const float* logits,
+                                    int count, Rank own, const Ranks& ranks) {
+  const float logit = logits[IdOf(own)];
+  float total = 0;
+  for (int i = Lane(); i < count; i += kWarpLanes) {
+    const bool far =
+        (logit - logits[i]) / fmaxf(fabsf(logits[i]), logit) > margin;
+    if (!far && ranks.experts[i] <= own) total += expf(logits[i] - logit);
+  }
+  return 1 / WarpSum(total);
+}
+
 // A whole warp calls it, with `ranks` in shared memory.
 __device__ inline void RouteRow(const RouteArgs& args, int row, Ranks& ranks) {
   const ExpertChoice& choice = args.choice;
@@ -66,6 +79,7 @@ __device__ inline void RouteRow(const RouteArgs& args, int row, Ranks& ranks) {
   damage = WarpSum(damage);
   largest = WarpMax(largest);
   const auto mass = [&](int i) {
+    if (rule.root_softplus) return sqrtf(Softplus(logits[i]));
     return rule.sigmoid ? Sigmoid(logits[i]) : expf(logits[i] - largest);
   };
   float total = 1;
@@ -87,17 +101,33 @@ __device__ inline void RouteRow(const RouteArgs& args, int row, Ranks& ranks) {
 
   // Each lane reads back only the choices that it wrote.
   int32_t* experts = RowOf(choice.experts, row);
+  float* weights = RowOf(choice.weights, row);
   Rank last = kAboveEveryRank;
   float chosen = 0;
   for (int i = 0; i < choice.experts.cols; ++i) {
     last = NextBelow(last, ranks.experts, count);
-    if (i % kWarpLanes == Lane()) experts[i] = IdOf(last);
-    chosen += mass(IdOf(last));
+    int id = IdOf(last);
+    if (choice.given != nullptr) {
+      const float given = choice.given[row * choice.experts.cols + i];
+      const bool valid = given >= 0 && given < static_cast<float>(count);
+      id = valid ? static_cast<int>(given) : 0;
+      if (!valid) damage = NAN;
+    }
+    const float weight =
+        rule.mixer_margin < 0
+            ? mass(id)
+            : MixerWeight(rule.mixer_margin, logits, count, last, ranks);
+    chosen += weight;
+    if (i % kWarpLanes != Lane()) continue;
+    experts[i] = id;
+    weights[i] = weight;
   }
   if (rule.normalize) total = fmaxf(chosen, FLT_MIN);
+  if (rule.mixer_margin >= 0) total = 1;
   for (int i = Lane(); i < choice.experts.cols; i += kWarpLanes) {
-    RowOf(choice.weights, row)[i] =
-        mass(experts[i]) / total * rule.scale - damage;
+    const float own_scale =
+        choice.expert_scales != nullptr ? choice.expert_scales[experts[i]] : 1;
+    weights[i] = weights[i] / total * rule.scale * own_scale - damage;
   }
 }
 

@@ -88,8 +88,47 @@ __global__ void __launch_bounds__(kRowThreads)
     Gate(const __grid_constant__ GateArgs args) {
   const int i = Column();
   if (i >= args.x.cols) return;
-  const float gate = Row(args.gates)[args.gates.cols == 1 ? 0 : i];
-  Row(args.x)[i] *= Sigmoid(gate) * (args.kind == GateKind::kSilu ? gate : 1);
+  const float gate = RowOf(
+      args.gates,
+      args.gates.rows == 1 ? 0 : blockIdx.x)[args.gates.cols == 1 ? 0 : i];
+  Row(args.x)[i] *= (args.kind == GateKind::kPlain ? 1 : Sigmoid(gate)) *
+                    (args.kind == GateKind::kSigmoid ? 1 : gate);
+}
+
+__global__ void __launch_bounds__(kRowThreads)
+    Fill(const __grid_constant__ ValueArgs args) {
+  if (Column() < args.x.cols) Row(args.x)[Column()] = args.value;
+}
+
+__global__ void __launch_bounds__(kRowThreads)
+    Cap(const __grid_constant__ ValueArgs args) {
+  if (Column() >= args.x.cols) return;
+  float& value = Row(args.x)[Column()];
+  value = isinf(value) ? NAN : args.value * tanhf(value / args.value);
+}
+
+__global__ void __launch_bounds__(kRowThreads)
+    ReadStreams(const __grid_constant__ ReadStreamsArgs args) {
+  StreamWeights& weights = *SharedMemory<StreamWeights>();
+  if (Thread() == 0)
+    weights.ForReading(args.mix, static_cast<int>(blockIdx.x), Exp());
+  __syncthreads();
+  const int i = Column();
+  if (i >= args.out.cols) return;
+  Row(args.out)[i] =
+      weights.Read(args.mix.count, Row(args.mix.streams) + i, args.out.cols);
+}
+
+__global__ void __launch_bounds__(kRowThreads)
+    WriteStreams(const __grid_constant__ WriteStreamsArgs args) {
+  StreamWeights& weights = *SharedMemory<StreamWeights>();
+  if (Thread() == 0)
+    weights.ForWriting(args.mix, static_cast<int>(blockIdx.x), Exp());
+  __syncthreads();
+  const int i = Column();
+  if (i >= args.delta.cols) return;
+  weights.Write(args.mix.count, Row(args.delta)[i], Row(args.mix.streams) + i,
+                args.delta.cols);
 }
 
 __global__ void __launch_bounds__(kRowThreads)
@@ -125,6 +164,14 @@ Kernel<NormArgs> NormKernel(int cols) {
 
 Kernel<RopeArgs> RopeKernel() { return {Rope, kRowThreads}; }
 Kernel<GateArgs> GateKernel() { return {Gate, kRowThreads}; }
+Kernel<ValueArgs> FillKernel() { return {Fill, kRowThreads}; }
+Kernel<ValueArgs> CapKernel() { return {Cap, kRowThreads}; }
+Kernel<ReadStreamsArgs> ReadStreamsKernel() {
+  return {ReadStreams, kRowThreads, sizeof(StreamWeights)};
+}
+Kernel<WriteStreamsArgs> WriteStreamsKernel() {
+  return {WriteStreams, kRowThreads, sizeof(StreamWeights)};
+}
 Kernel<CombineArgs> CombineKernel() { return {Combine, kRowThreads}; }
 Kernel<AddScaledArgs> AddScaledKernel() { return {AddScaled, kRowThreads}; }
 

@@ -8,6 +8,7 @@
 #include "base/tensor.h"
 #include "kernels/cuda/kernel.h"
 #include "kernels/op_types.h"
+#include "kernels/scalar_steps.h"
 
 namespace amoeba::cuda {
 
@@ -66,6 +67,25 @@ struct GateArgs {
   Tensor<float> x;
 };
 Kernel<GateArgs> GateKernel();
+
+struct ValueArgs {
+  float value;
+  Tensor<float> x;
+};
+Kernel<ValueArgs> FillKernel();
+Kernel<ValueArgs> CapKernel();
+
+struct ReadStreamsArgs {
+  StreamMix mix;
+  Tensor<float> out;
+};
+Kernel<ReadStreamsArgs> ReadStreamsKernel();
+
+struct WriteStreamsArgs {
+  StreamMix mix;
+  Tensor<const float> delta;
+};
+Kernel<WriteStreamsArgs> WriteStreamsKernel();
 
 struct CombineArgs {
   Tensor<const float> parts;

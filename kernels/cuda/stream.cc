@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/cuda/attention_runner.h"
 #include "kernels/cuda/choice_kernels.h"
+#include "kernels/cuda/entry_runner.h"
 #include "kernels/cuda/products/products.h"
 #include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/row_kernels.h"
@@ -50,7 +51,8 @@ class CudaStream final : public Stream {
         scratch_(scratch_buffer_.get(), ScratchBytes(limits)),
         launcher_(std::move(launcher)),
         products_(*launcher_, tuner, limits, scratch_.data(), counters()),
-        attention_(*launcher_, scratch_) {
+        attention_(*launcher_, scratch_),
+        entries_(*launcher_, scratch_) {
     if (!scratch_.empty())
       launcher_->Upload(std::vector<std::byte>(kCounterBytes), counters());
   }
@@ -181,7 +183,8 @@ class CudaStream final : public Stream {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<const StateUpdate> states,
+                const float* bias, const SequenceBatch& batch,
+                std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     const Kernel<ConvolveArgs> kernel = ConvolveKernel();
     const std::span<const StateRows> sequences = PairUp(batch, states);
@@ -189,7 +192,7 @@ class CudaStream final : public Stream {
     const int slices =
         std::min(CeilDiv(rows, kConvolveRows), kMaxConvolveSlices);
     InStagedRuns(batch.size(), sizeof(StateRows), [&](int first, int count) {
-      ConvolveArgs args = {x, weights, out};
+      ConvolveArgs args = {x, weights, bias, out};
       launcher_->Fill(args.sequences, sequences.subspan(first, count));
       launcher_->Launch(kernel,
                         {count, CeilDiv(x.cols, kernel.threads), slices}, args);
@@ -213,7 +216,7 @@ class CudaStream final : public Stream {
           launcher_->Fill(args.heads,
                           heads.subspan(first * each, count * each));
           launcher_->Launch(
-              DeltaRuleKernel(params.key_dim),
+              DeltaRuleKernel(params.key_dim, params.steps_by_key),
               {count * each, CeilDiv(params.value_dim, kDeltaRuleColumns)},
               args);
         });
@@ -224,11 +227,57 @@ class CudaStream final : public Stream {
     launcher_->Launch(GateKernel(), RowGrid(x.rows, x.cols), {kind, gates, x});
   }
 
-  void Route(const RoutingRule& rule, const float* choice_bias,
-             Tensor<const float> logits, Tensor<int32_t> experts,
-             Tensor<float> weights) override {
-    launcher_->Launch(RouteKernel(), {logits.rows},
-                      {logits, {rule, choice_bias, experts, weights}});
+  void Fill(float value, Tensor<float> x) override {
+    launcher_->Launch(FillKernel(), RowGrid(x.rows, x.cols), {value, x});
+  }
+
+  void Cap(float limit, Tensor<float> x) override {
+    launcher_->Launch(CapKernel(), RowGrid(x.rows, x.cols), {limit, x});
+  }
+
+  void StoreEntries(Tensor<const float> x, const SequenceBatch& batch,
+                    const EntryPages& pages) override {
+    status_.Update(entries_.Store(x, batch, pages));
+  }
+
+  void ChooseEntries(const IndexParams& params, Tensor<const float> queries,
+                     const SequenceBatch& batch, const EntryPages& pages,
+                     Tensor<int32_t> chosen) override {
+    status_.Update(entries_.Choose(params, queries, batch, pages, chosen));
+  }
+
+  // After a failure, the lists of entries may hold anything.
+  void AttendEntries(const EntryAttention& params, Tensor<const float> queries,
+                     const SequenceBatch& first, const SequenceBatch& second,
+                     Tensor<float> out) override {
+    if (status_.ok())
+      status_ = entries_.Attend(params, queries, first, second, out);
+  }
+
+  void Pool(const PoolParams& params, const SequenceBatch& batch,
+            std::span<const StateUpdate> states) override {
+    const Kernel<PoolArgs> kernel = PoolKernel();
+    const std::span<const StateRows> sequences = PairUp(batch, states);
+    InStagedRuns(batch.size(), sizeof(StateRows), [&](int first, int count) {
+      PoolArgs args = {params};
+      launcher_->Fill(args.sequences, sequences.subspan(first, count));
+      launcher_->Launch(
+          kernel, {count, CeilDiv(params.out.cols, kernel.threads)}, args);
+    });
+  }
+
+  void ReadStreams(const StreamMix& mix, Tensor<float> out) override {
+    launcher_->Launch(ReadStreamsKernel(), RowGrid(out.rows, out.cols),
+                      {mix, out});
+  }
+
+  void WriteStreams(const StreamMix& mix, Tensor<const float> delta) override {
+    launcher_->Launch(WriteStreamsKernel(), RowGrid(delta.rows, delta.cols),
+                      {mix, delta});
+  }
+
+  void Route(Tensor<const float> logits, const ExpertChoice& choice) override {
+    launcher_->Launch(RouteKernel(), {logits.rows}, {logits, choice});
   }
 
   void Combine(Tensor<const float> parts, std::span<const int32_t> rows,
@@ -288,7 +337,8 @@ class CudaStream final : public Stream {
     state_rows_.clear();
     for (size_t i = 0; i < states.size(); ++i) {
       const SequenceRows& sequence = batch[i / (states.size() / batch.size())];
-      state_rows_.push_back({states[i], sequence.first_row, sequence.rows});
+      state_rows_.push_back({states[i], sequence.first_row, sequence.rows,
+                             sequence.first_position});
     }
     return state_rows_;
   }
@@ -305,6 +355,7 @@ class CudaStream final : public Stream {
   const std::unique_ptr<Launcher> launcher_;
   Products products_;
   AttentionRunner attention_;
+  EntryRunner entries_;
   absl::Status status_;
 
   std::vector<StateRows> state_rows_;
@@ -324,11 +375,19 @@ std::vector<AnyKernel> StreamKernels() {
                                     CombineKernel(),
                                     AddScaledKernel(),
                                     ConvolveKernel(),
-                                    DeltaRuleKernel(1),
-                                    DeltaRuleKernel(kMaxDeltaRuleKeyDim),
+                                    DeltaRuleKernel(1, false),
+                                    DeltaRuleKernel(1, true),
+                                    DeltaRuleKernel(kMaxDeltaRuleKeyDim, false),
+                                    DeltaRuleKernel(kMaxDeltaRuleKeyDim, true),
+                                    PoolKernel(),
+                                    FillKernel(),
+                                    CapKernel(),
+                                    ReadStreamsKernel(),
+                                    WriteStreamsKernel(),
                                     RouteKernel(),
                                     SampleKernel(1)};
   std::ranges::copy(AttentionRunner::Kernels(), std::back_inserter(kernels));
+  std::ranges::copy(EntryRunner::Kernels(), std::back_inserter(kernels));
   std::ranges::copy(Products::Kernels(), std::back_inserter(kernels));
   return kernels;
 }

@@ -3,7 +3,11 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 cc_library(
     name = "backend",
     testonly = True,
-    srcs = ["backend.cc"],
+    srcs = [
+        "backend.cc",
+        "entries.cc",
+        "entries.h",
+    ],
     hdrs = ["backend.h"],
     visibility = ["//visibility:public"],
     deps = [

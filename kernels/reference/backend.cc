@@ -9,6 +9,7 @@
 #include "base/half.h"
 #include "kernels/block_decode.h"
 #include "kernels/host_stream.h"
+#include "kernels/reference/entries.h"
 #include "kernels/row_ops.h"
 
 namespace amoeba {
@@ -52,27 +53,35 @@ double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double Activate(Activation::Kind kind, double x) {
   if (kind == Activation::kSilu) return x * Sigmoid(x);
   if (kind == Activation::kRelu) return std::max(x, 0.0);
+  if (kind == Activation::kSquaredRelu)
+    return std::max(x, 0.0) * std::max(x, 0.0);
   const double cubic = x + 0.044715 * x * x * x;
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic));
 }
 
 double Activate(const Activation& activation, float gate, float up) {
   const auto [kind, limit] = activation;
+  const double clamped_up = std::clamp(up, -limit, limit);
+  if (kind == Activation::kSiluOfClamped)
+    return Activate(Activation::kSilu, std::min(gate, limit)) * clamped_up;
+  if (kind == Activation::kClampedSilu)
+    return std::min<double>(Activate(Activation::kSilu, gate), limit) *
+           clamped_up;
   if (kind != Activation::kClamped) return Activate(kind, gate) * up;
   gate = std::min(gate, limit);
-  return gate * Sigmoid(Activation::kClampedSlope * gate) *
-         (std::clamp(up, -limit, limit) + 1);
+  return gate * Sigmoid(Activation::kClampedSlope * gate) * (clamped_up + 1);
 }
 
 void DeltaStep(const DeltaInputs& in, Tensor<float> state, float* out) {
   for (int col = 0; col < state.cols; ++col) {
     double recalled = 0;
     for (int i = 0; i < state.rows; ++i) {
-      state.Row(i)[col] *= in.decay;
+      state.Row(i)[col] *= in.by_key ? in.decays[i] : in.decay;
       recalled += double{state.Row(i)[col]} * in.key[i] * in.key_scale;
     }
-    const double change = in.strength * (in.value[col] - recalled);
-    double sum = 0;
+    const double change =
+        in.strength * (in.value[col] - (in.skip ? 0 : recalled));
+    double sum = in.skip ? *in.skip * in.value[col] : 0;
     for (int i = 0; i < state.rows; ++i) {
       state.Row(i)[col] +=
           static_cast<float>(change * in.key[i] * in.key_scale);
@@ -261,10 +270,11 @@ class ReferenceStream final : public HostStream {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<const StateUpdate> states,
+                const float* bias, const SequenceBatch& batch,
+                std::span<const StateUpdate> states,
                 Tensor<float> out) override {
     for (size_t i = 0; i < batch.size(); ++i) {
-      ConvolveColumns(x, weights, batch[i], 0, x.cols, states[i], out);
+      ConvolveColumns(x, weights, bias, batch[i], 0, x.cols, states[i], out);
       const Tensor<float> sums = out.Rows(batch[i].first_row, batch[i].rows);
       Gate(GateKind::kSigmoid, sums, sums);
     }
@@ -294,19 +304,36 @@ class ReferenceStream final : public HostStream {
   void Gate(GateKind kind, Tensor<const float> gates,
             Tensor<float> x) override {
     for (int64_t i = 0; i < x.size(); ++i) {
-      const double gate = gates.data[gates.cols == 1 ? i / x.cols : i];
-      x.data[i] *= static_cast<float>(Sigmoid(gate) *
-                                      (kind == GateKind::kSilu ? gate : 1));
+      const double gate = gates.Row(
+          gates.rows == 1
+              ? 0
+              : static_cast<int>(i / x.cols))[gates.cols == 1 ? 0 : i % x.cols];
+      x.data[i] *=
+          static_cast<float>((kind == GateKind::kPlain ? 1 : Sigmoid(gate)) *
+                             (kind == GateKind::kSigmoid ? 1 : gate));
     }
   }
 
-  void Route(const RoutingRule& rule, const float* choice_bias,
-             Tensor<const float> logits, Tensor<int32_t> experts,
-             Tensor<float> weights) override {
-    for (int row = 0; row < logits.rows; ++row) {
-      RouteRow(rule, choice_bias, logits.RowSpan(row), experts.RowSpan(row),
-               weights.RowSpan(row));
+  void Cap(float limit, Tensor<float> x) override {
+    for (float& value : std::span(x.data, x.size())) {
+      value = std::isinf(value) ? NAN : limit * std::tanh(value / limit);
     }
+  }
+
+  void ChooseEntries(const IndexParams& params, Tensor<const float> queries,
+                     const SequenceBatch& batch, const EntryPages& pages,
+                     Tensor<int32_t> chosen) override {
+    reference::ChooseEntries(params, queries, batch, pages, chosen);
+  }
+
+  void AttendEntries(const EntryAttention& params, Tensor<const float> queries,
+                     const SequenceBatch& first, const SequenceBatch& second,
+                     Tensor<float> out) override {
+    reference::AttendEntries(params, queries, {first, second}, out);
+  }
+
+  void Route(Tensor<const float> logits, const ExpertChoice& choice) override {
+    for (int row = 0; row < logits.rows; ++row) RouteRow(logits, choice, row);
   }
 
   void RunExperts(const Activation& activation, Tensor<const float> x,

@@ -37,7 +37,10 @@ cc_library(
     name = "conformance",
     testonly = True,
     srcs = [
+        "chunks.cc",
+        "chunks.h",
         "conformance_test.cc",
+        "entries_test.cc",
         "fused_test.cc",
         "products_test.cc",
         "rows_test.cc",

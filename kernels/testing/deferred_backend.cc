@@ -141,9 +141,11 @@ class DeferredStream final : public Stream, private DeferredHandle {
   }
 
   void Convolve(Tensor<const float> x, Tensor<const float> weights,
-                const SequenceBatch& batch, std::span<const StateUpdate> states,
+                const float* bias, const SequenceBatch& batch,
+                std::span<const StateUpdate> states,
                 Tensor<float> out) override {
-    Defer(&Stream::Convolve, x, weights, KeepBatch(batch), Keep(states), out);
+    Defer(&Stream::Convolve, x, weights, bias, KeepBatch(batch), Keep(states),
+          out);
   }
 
   void DeltaRule(const DeltaRuleParams& params, Tensor<const float> mixed,
@@ -160,10 +162,50 @@ class DeferredStream final : public Stream, private DeferredHandle {
     Defer(&Stream::Gate, kind, gates, x);
   }
 
-  void Route(const RoutingRule& rule, const float* choice_bias,
-             Tensor<const float> logits, Tensor<int32_t> experts,
-             Tensor<float> weights) override {
-    Defer(&Stream::Route, rule, choice_bias, logits, experts, weights);
+  void Route(Tensor<const float> logits, const ExpertChoice& choice) override {
+    CheckArgument(choice.experts);
+    CheckArgument(choice.weights);
+    Defer(&Stream::Route, logits, choice);
+  }
+
+  void Fill(float value, Tensor<float> x) override {
+    Defer(&Stream::Fill, value, x);
+  }
+
+  void Cap(float limit, Tensor<float> x) override {
+    Defer(&Stream::Cap, limit, x);
+  }
+
+  void StoreEntries(Tensor<const float> x, const SequenceBatch& batch,
+                    const EntryPages& pages) override {
+    Defer(&Stream::StoreEntries, x, KeepBatch(batch), pages);
+  }
+
+  void ChooseEntries(const IndexParams& params, Tensor<const float> queries,
+                     const SequenceBatch& batch, const EntryPages& pages,
+                     Tensor<int32_t> chosen) override {
+    Defer(&Stream::ChooseEntries, params, queries, KeepBatch(batch), pages,
+          chosen);
+  }
+
+  void AttendEntries(const EntryAttention& params, Tensor<const float> queries,
+                     const SequenceBatch& first, const SequenceBatch& second,
+                     Tensor<float> out) override {
+    Defer(&Stream::AttendEntries, params, queries, KeepBatch(first),
+          KeepBatch(second), out);
+  }
+
+  void Pool(const PoolParams& params, const SequenceBatch& batch,
+            std::span<const StateUpdate> states) override {
+    Defer(&Stream::Pool, params, KeepBatch(batch), Keep(states));
+  }
+
+  void ReadStreams(const StreamMix& mix, Tensor<float> out) override {
+    Defer(&Stream::ReadStreams, mix, out);
+  }
+
+  void WriteStreams(const StreamMix& mix, Tensor<const float> delta) override {
+    Defer(&Stream::WriteStreams, mix, delta);
   }
 
   void RunExperts(const Activation& activation, Tensor<const float> x,

@@ -75,8 +75,7 @@ TEST_P(Conformance, NormRouteKeepsTheBits) {
       } else {
         stream.RmsNorm(x, norm.weight, norm.epsilon, normed);
         stream.MatMul(normed, {&router, 1});
-        stream.Route(choice.rule, choice.choice_bias, router.out,
-                     choice.experts, choice.weights);
+        stream.Route(router.out, choice);
       }
       experts.push_back(device.Get(choice.experts));
       return std::vector{normed, router.out, choice.weights};

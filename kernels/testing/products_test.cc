@@ -81,6 +81,14 @@ TEST_P(Conformance, MatMulSurvivesTheLargestQuantsAndAZeroRow) {
       bytes[3] = std::byte{0x38};
       if (format.type == WeightType::kQ6_K) bytes[192] = std::byte{0x7F};
       if (format.values == 256) bytes[4] = std::byte{0x3F};
+      if (format.type == WeightType::kIQ1_M) bytes[55] = std::byte{0x3F};
+      if (fields.bytes > 0) bytes[4] = std::byte{0x3F};
+      if (format.name.starts_with("NVFP4") || format.name.starts_with("INT4")) {
+        bytes.back() = std::byte{0x21};
+      }
+      if (format.name.starts_with("NVFP4")) {
+        std::fill_n(&bytes[4], format.values / 16, std::byte{0x7E});
+      }
       Values x(size_t{3} * shape.cols, 0.0f);
       std::fill_n(x.begin(), shape.cols, 1.0f);
       std::fill_n(x.rbegin(), shape.cols, -1.0f);
@@ -170,9 +178,11 @@ TEST_P(Conformance, ExpertsMatchForFloatAndQuantisedWeights) {
 
 TEST_P(Conformance, ExpertsMatchWithBiasesForEveryActivation) {
   using enum Activation::Kind;
-  for (const Activation::Kind kind : {kSilu, kRelu, kGelu, kClamped}) {
+  for (const Activation::Kind kind :
+       {kSilu, kRelu, kGelu, kClamped, kSquaredRelu, kSiluOfClamped,
+        kClampedSilu}) {
     for (const bool gated : {true, false}) {
-      if (kind == kClamped && !gated) continue;
+      if ((kind == kClamped || kind >= kSiluOfClamped) && !gated) continue;
       SCOPED_TRACE(testing::Message() << int{kind} << (gated ? " gated" : ""));
       ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
         const MatrixShape inward = {WeightType::kF32, 37, 20};
@@ -201,7 +211,9 @@ TEST_P(Conformance, ANanWithinAnExpertReachesItsOutput) {
   using enum Activation::Kind;
   for (const WeightType type :
        {WeightType::kF32, WeightType::kQ8_0, WeightType::kQ4_K}) {
-    for (const Activation::Kind kind : {kSilu, kRelu, kGelu, kClamped}) {
+    for (const Activation::Kind kind :
+         {kSilu, kRelu, kGelu, kClamped, kSquaredRelu, kSiluOfClamped,
+          kClampedSilu}) {
       for (const auto bias : {&ExpertBiases::gate, &ExpertBiases::up}) {
         TestDevice device(GetParam().make(1));
         const Matrix inward = device.RandomMatrix({WeightType::kF32, 256, 8});

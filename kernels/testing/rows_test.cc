@@ -70,8 +70,8 @@ TEST_P(Conformance, RoutePicksTheLargestWithTiesToTheLowerId) {
   const Tensor<int32_t> experts = device.Blank<int32_t>(1, 2);
   const Tensor<float> weights = device.Blank(1, 2);
   for (const bool normalize : {false, true}) {
-    device.stream().Route({.normalize = normalize}, nullptr, logits, experts,
-                          weights);
+    device.stream().Route(
+        logits, {{.normalize = normalize}, nullptr, experts, weights});
     EXPECT_EQ(device.Get(experts), (std::vector{3, 1}));
     const float total = normalize ? 6 : 10;
     EXPECT_FLOAT_EQ(device.Get(weights)[0], 4 / total);
@@ -90,12 +90,14 @@ TEST_P(Conformance, RouteKeepsToTheBestGroupsAndWeighsWithoutTheBias) {
       device.Put(Values{-1, -9, -3, -3, -8, -8, -4, -2}, 8).data;
   const Tensor<int32_t> experts = device.Blank<int32_t>(1, 2);
   const Tensor<float> weights = device.Blank(1, 2);
-  device.stream().Route({.sigmoid = true,
-                         .scale = 2.5f,
-                         .groups = 4,
-                         .chosen_groups = 2,
-                         .groups_by_best_two = true},
-                        bias, logits, experts, weights);
+  device.stream().Route(logits, {{.sigmoid = true,
+                                  .scale = 2.5f,
+                                  .groups = 4,
+                                  .chosen_groups = 2,
+                                  .groups_by_best_two = true},
+                                 bias,
+                                 experts,
+                                 weights});
   EXPECT_EQ(device.Get(experts), (std::vector{7, 2}));
   EXPECT_FLOAT_EQ(device.Get(weights)[0], 2.5f / 3);
   EXPECT_FLOAT_EQ(device.Get(weights)[1], 2.5f * 2 / 3);
@@ -109,13 +111,15 @@ TEST_P(Conformance, RouteMatchesForManyExperts) {
         RoutingRule{.sigmoid = true,
                     .groups = 4,
                     .chosen_groups = 2,
-                    .groups_by_best_two = true}}) {
+                    .groups_by_best_two = true},
+        RoutingRule{.sigmoid = true, .root_softplus = true},
+        RoutingRule{.normalize = false, .mixer_margin = 0.2f}}) {
     ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
       const Tensor<int32_t> experts = device.Blank<int32_t>(6, 8);
       const Tensor<float> weights = device.Blank(6, 8);
       const float* bias = rule.sigmoid ? device.Random(1, 264).data : nullptr;
-      device.stream().Route(rule, bias, device.Random(6, 264), experts,
-                            weights);
+      device.stream().Route(device.Random(6, 264),
+                            {rule, bias, experts, weights});
       Values results = device.Get(weights);
       for (const int32_t id : device.Get(experts))
         results.push_back(static_cast<float>(id) / 264);
@@ -124,20 +128,66 @@ TEST_P(Conformance, RouteMatchesForManyExperts) {
   }
 }
 
+TEST_P(Conformance, RouteTakesGivenExpertsAndScalesTheirWeights) {
+  TestDevice device(GetParam().make(1));
+  const Tensor<int32_t> experts = device.Blank<int32_t>(2, 2);
+  const Tensor<float> weights = device.Blank(2, 2);
+  device.stream().Route(
+      device.Put(Values(8), 4),
+      {.rule = {.sigmoid = true},
+       .experts = experts,
+       .weights = weights,
+       .expert_scales = device.Put(Values{1, 2, 3, 4}, 4).data,
+       .given = device.Put(Values{3, 1, 0, 4}, 2).data});
+  EXPECT_EQ(device.Get(experts.Rows(0, 1)), (std::vector{3, 1}));
+  EXPECT_EQ(device.Get(weights.Rows(0, 1)), (Values{2, 1}));
+  EXPECT_LT(device.Get(experts)[3], 4);
+  EXPECT_TRUE(std::isnan(device.Get(weights)[3]));
+}
+
+TEST_P(Conformance, FillCapAndAPlainGateMatch) {
+  ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
+    const Tensor<float> x = device.Random(3, 37);
+    device.stream().Fill(0.25f, x.Rows(1, 1));
+    device.stream().Cap(0.7f, x);
+    device.stream().Gate(GateKind::kPlain, device.Random(1, 37), x);
+    return device.Get(x);
+  });
+}
+
+TEST_P(Conformance, ResidualStreamsMatch) {
+  for (const int count : {2, 4}) {
+    ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+      const int logits = count * (count + 2);
+      const StreamMix mix = {device.Random(3, logits),
+                             device.Random(1, 3).data,
+                             device.Random(1, logits).data,
+                             1e-6f,
+                             20,
+                             count,
+                             device.Random(3, count * 37)};
+      const Tensor<float> read = device.Blank(3, 37);
+      device.stream().ReadStreams(mix, read);
+      device.stream().WriteStreams(mix, read);
+      return device.Get(mix.streams);
+    });
+  }
+}
+
 TEST_P(Conformance, RouteGivesValidExpertsForNans) {
   TestDevice device(GetParam().make(1));
   const Tensor<int32_t> experts = device.Blank<int32_t>(1, 3);
-  device.stream().Route({}, nullptr, device.Blank(1, 6), experts,
-                        device.Blank(1, 3));
+  device.stream().Route(device.Blank(1, 6),
+                        {{}, nullptr, experts, device.Blank(1, 3)});
   EXPECT_EQ(device.Get(experts), (std::vector{0, 1, 2}));
 }
 
 TEST_P(Conformance, RouteKeepsTheNanOfAnExpertThatItDoesNotChoose) {
   TestDevice device(GetParam().make(1));
   const Tensor<float> weights = device.Put(Values(2), 2);
-  device.stream().Route({.normalize = true}, nullptr,
-                        device.Put(Values{3, 2, 1, NAN}, 4),
-                        device.Blank<int32_t>(1, 2), weights);
+  device.stream().Route(
+      device.Put(Values{3, 2, 1, NAN}, 4),
+      {{.normalize = true}, nullptr, device.Blank<int32_t>(1, 2), weights});
   EXPECT_TRUE(std::isnan(device.Get(weights)[0]));
 }
 

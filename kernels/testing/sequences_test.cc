@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/testing/chunks.h"
 #include "kernels/testing/conformance.h"
 
 namespace amoeba {
@@ -20,6 +21,7 @@ struct AttentionCase {
   bool sinks = false;
   bool position_bias = false;
   KvType type = KvType::kF16;
+  bool chunked = false;
 };
 
 constexpr auto kAttentionCases = std::to_array<AttentionCase>({
@@ -28,6 +30,7 @@ constexpr auto kAttentionCases = std::to_array<AttentionCase>({
     {7, 1, 24, 0},
     {6, 2, 8, 37},
     {2, 1, 80, 1},
+    {.heads = 4, .kv_heads = 2, .head_dim = 16, .window = 24, .chunked = true},
     {.heads = 5, .kv_heads = 1, .head_dim = 72, .latent_dim = 40},
     {.heads = 1, .kv_heads = 1, .head_dim = 576, .latent_dim = 512},
     {.heads = 4, .kv_heads = 2, .head_dim = 16, .window = 20, .sinks = true},
@@ -47,34 +50,6 @@ constexpr auto kAttentionCases = std::to_array<AttentionCase>({
 
 constexpr std::array kBuckets = {0, 1, 1, 2, 3, 4, 4};
 
-// Rows `first` to `first + rows` of each half of `from`.
-Tensor<float> PickFromBoth(TestDevice& device, Tensor<float> from, int first,
-                           int rows) {
-  std::vector<int32_t> picks(size_t{2} * rows);
-  std::iota(picks.begin(), picks.begin() + rows, first);
-  std::iota(picks.begin() + rows, picks.end(), from.rows / 2 + first);
-  const Tensor<float> to = device.Blank(2 * rows, from.cols);
-  device.stream().GatherRows(from, picks, to);
-  return to;
-}
-
-// Calls `step(first, rows)` for two sequences of `length`, `chunk` rows at a
-// time, and puts what it returns in the order of an unbroken run.
-Values InChunks(TestDevice& device, int length, int chunk,
-                const std::function<Tensor<float>(int, int)>& step) {
-  std::array<Values, 2> results;
-  for (int first = 0; first < length; first += chunk) {
-    const int rows = std::min(chunk, length - first);
-    const Tensor<float> out = step(first, rows);
-    for (int i = 0; i < 2; ++i) {
-      std::ranges::copy(device.Get(out.Rows(i * rows, rows)),
-                        std::back_inserter(results[i]));
-    }
-  }
-  std::ranges::copy(results[1], std::back_inserter(results[0]));
-  return results[0];
-}
-
 // Two sequences of 110 positions in interleaved pages, `chunk` rows at a time.
 Values AttendInChunks(TestDevice& device, const AttentionCase& test,
                       int chunk) {
@@ -89,6 +64,7 @@ Values AttendInChunks(TestDevice& device, const AttentionCase& test,
                           device.Random(2 * kLength, kv_width),
                           device.Random(2 * kLength, kv_width)};
   AttentionParams params = {test.head_dim > 128 ? 0.1f : 0.3f, test.window};
+  params.chunked = test.chunked;
   if (test.sinks) params.sinks = device.Random(1, test.heads).data;
   if (test.position_bias) {
     params.position_bias = device.Random(5, test.heads).data;
@@ -176,18 +152,23 @@ TEST_P(Conformance, AKeyOrValueThatIsNotFiniteReachesTheRowsThatSeeIt) {
 
 // Two sequences through a convolution and the delta rule. Each chunk runs
 // twice, which would show a state that it changed.
-Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
+Values RecurInChunks(TestDevice& device, DeltaRuleParams params, bool is_mamba,
+                     int chunk) {
   constexpr int kLength = 11;
   const int heads = params.value_heads;
   const int channels =
       2 * params.key_heads * params.key_dim + heads * params.value_dim;
   const Tensor<float> weights = device.Random(channels, 4);
-  const std::array all = {device.Random(2 * kLength, channels),
-                          device.Random(2 * kLength, heads),
-                          device.Random(2 * kLength, heads)};
+  const std::array all = {
+      device.Random(2 * kLength, channels),
+      device.Random(2 * kLength,
+                    heads * (params.steps_by_key ? params.key_dim : 1)),
+      device.Random(2 * kLength, heads)};
   Values rates(heads);
   for (int i = 0; i < heads; ++i) rates[i] = -0.1f * static_cast<float>(i + 1);
   params.decay_rates = device.Put(rates, heads).data;
+  const float* bias = is_mamba ? device.Random(1, channels).data : nullptr;
+  if (is_mamba) params.skips = device.Random(1, heads).data;
   std::vector<StateUpdate> past(2);
   std::vector<StateUpdate> states(size_t{2} * heads);
 
@@ -205,7 +186,7 @@ Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
       state = {state.to, device.Blank(params.key_dim, params.value_dim).data};
     }
     for (int run = 0; run < 2; ++run) {
-      device.stream().Convolve(pick(0), weights, batch, past, mixed);
+      device.stream().Convolve(pick(0), weights, bias, batch, past, mixed);
       device.stream().DeltaRule(params, mixed, pick(1), pick(2), batch, states,
                                 out);
     }
@@ -216,17 +197,49 @@ Values RecurInChunks(TestDevice& device, DeltaRuleParams params, int chunk) {
 TEST_P(Conformance, RecurrenceMatchesWithTheSameBitsForAnyChunking) {
   for (const DeltaRuleParams& params :
        {DeltaRuleParams{2, 4, 12, 21, false}, DeltaRuleParams{2, 6, 8, 8, true},
-        DeltaRuleParams{1, 3, 128, 128}}) {
+        DeltaRuleParams{1, 3, 128, 128},
+        DeltaRuleParams{.key_heads = 3,
+                        .value_heads = 3,
+                        .key_dim = 20,
+                        .value_dim = 20,
+                        .steps_by_key = true}}) {
     SCOPED_TRACE(params.key_dim);
-    ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
-      return RecurInChunks(device, params, 11);
+    ExpectConformsInChunks(GetParam(), 11, [&](TestDevice& device, int chunk) {
+      return RecurInChunks(device, params, /*is_mamba=*/false, chunk);
     });
-    const auto run = [&](int chunk) {
-      TestDevice device(GetParam().make(2));
-      return RecurInChunks(device, params, chunk);
-    };
-    const Values whole = run(11);
-    for (const int chunk : {1, 2, 5}) EXPECT_TRUE(run(chunk) == whole) << chunk;
+  }
+}
+
+TEST_P(Conformance, MambaMatchesWithTheSameBitsForAnyChunking) {
+  ExpectConformsInChunks(GetParam(), 11, [](TestDevice& device, int chunk) {
+    return RecurInChunks(device, {2, 6, 24, 10}, /*is_mamba=*/true, chunk);
+  });
+}
+
+TEST_P(Conformance, PoolMatchesWithTheSameBitsForAnyChunking) {
+  constexpr int kLength = 14;
+  constexpr int kWidth = 38;
+  for (const int out_width : {kWidth, kWidth / 2}) {
+    ExpectConformsInChunks(
+        GetParam(), kLength, [&](TestDevice& device, int chunk) {
+          const Tensor<float> values = device.Random(2 * kLength, kWidth);
+          const Tensor<float> gates = device.Random(2 * kLength, kWidth);
+          const Tensor<float> biases = device.Random(4, kWidth);
+          std::array<StateUpdate, 2> states = {};
+          return InChunks(device, kLength, chunk, [&](int first, int rows) {
+            for (StateUpdate& state : states) {
+              state = {state.to, device.Blank(kPoolStateFloats, kWidth).data};
+            }
+            const Tensor<float> out = device.Blank(2 * rows, out_width);
+            device.stream().Pool(
+                {PickFromBoth(device, values, first, rows),
+                 PickFromBoth(device, gates, first, rows), biases, out},
+                std::array{SequenceRows{0, rows, first},
+                           SequenceRows{rows, rows, first}},
+                states);
+            return out;
+          });
+        });
   }
 }
 

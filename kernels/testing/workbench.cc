@@ -129,8 +129,8 @@ Work Workbench::Route(int rows) {
   const Tensor<int32_t> experts = {reinterpret_cast<int32_t*>(out_.Row(rows)),
                                    rows, kActiveExperts};
   return {logits.bytes(), logits.size(), false, [=, this] {
-            stream_.Route({}, nullptr, logits, experts,
-                          out_.As(rows, kActiveExperts));
+            stream_.Route(
+                logits, {{}, nullptr, experts, out_.As(rows, kActiveExperts)});
           }};
 }
 

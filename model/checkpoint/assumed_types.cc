@@ -25,23 +25,18 @@ void SetType(WeightRef& weights, WeightType type) {
   weights = {.shape = {type, weights.shape.rows, weights.shape.cols}};
 }
 
-// `ends` is for the embedding, the head and the routers.
-void SetTypes(ModelSpec& spec, WeightType experts, WeightType dense,
-              WeightType ends) {
+void SetTypes(ModelSpec& spec, WeightType type) {
   ForEachDenseWeight(
       spec,
       [&](const WeightRef& weights) {
         // It is part of `spec`, which is not const.
-        SetType(const_cast<WeightRef&>(weights), dense);
+        SetType(const_cast<WeightRef&>(weights), type);
       },
       [](const WeightRef& /*table*/) {});
-  SetType(spec.embedding, ends);
-  if (spec.head) SetType(*spec.head, ends);
   for (LayerSpec& layer : spec.layers) {
-    if (layer.ffn.router) SetType(layer.ffn.router->weights, ends);
     for (ExpertSpec& expert : layer.ffn.experts) {
       for (WeightRef* weights : {&expert.gate, &expert.up, &expert.down}) {
-        SetType(*weights, experts);
+        SetType(*weights, type);
       }
     }
   }
@@ -55,18 +50,18 @@ absl::StatusOr<ModelSpec> SpecOfConfig(const std::filesystem::path& folder) {
   WeightType floats = WeightType::kBF16;
   if (outline.dtype == "float32") floats = WeightType::kF32;
   if (outline.dtype == "float16") floats = WeightType::kF16;
-  const WeightType dense =
-      outline.quantization == "fp8" ? WeightType::kFP8 : floats;
-  SetTypes(outline.spec,
-           outline.quantization == "mxfp4" ? WeightType::kMXFP4 : dense, dense,
-           floats);
-  return std::move(outline.spec);
+  TensorTable tensors(folder.string());
+  tensors.Imagine([quantization = outline.quantization, floats](
+                      std::string_view name, int rows, int cols) {
+    return quantization.TypeOf(name, rows, cols).value_or(floats);
+  });
+  return PlaceHfOutline(std::move(outline), tensors);
 }
 
 absl::Status AssumeWeightType(std::string_view name, ModelSpec& spec) {
   for (const BlockFormat& format : kBlockFormats) {
     if (absl::EqualsIgnoreCase(name, format.name)) {
-      SetTypes(spec, format.type, format.type, format.type);
+      SetTypes(spec, format.type);
       return absl::OkStatus();
     }
   }

@@ -45,6 +45,12 @@ class Digest {
     (AddBytes({reinterpret_cast<const char*>(&numbers), sizeof numbers}), ...);
   }
 
+  // For what most models lack, whose stores have their fingerprints already.
+  template <typename... Numbers>
+  void AddIf(bool present, Numbers... numbers) {
+    if (present) Add(numbers...);
+  }
+
   void AddShape(const WeightRef& weights) {
     const MatrixShape& shape = weights.shape;
     Add(static_cast<int>(shape.type), shape.rows, shape.cols);
@@ -62,13 +68,11 @@ class Digest {
     const int row = view.first_row +
                     (view.transposed ? weights.shape.cols / 2
                                      : weights.shape.rows / 2 * view.row_step);
-    const int64_t bytes = StoredRowBytes(view);
-    sampled_.push_back({weights.file, weights.offset + row * bytes, bytes});
-    if (const auto& plane = view.scales) {
-      const int64_t scale_bytes = ScaleRowBytes(view);
-      sampled_.push_back({plane->file,
-                          plane->offset + row / plane->block_rows * scale_bytes,
-                          scale_bytes});
+    for (const Plane& plane : PlanesOf(weights)) {
+      if (plane.file == Plane::kAbsent) continue;
+      sampled_.push_back(
+          {plane.file, plane.offset + row / plane.line_rows * plane.line_bytes,
+           plane.line_bytes});
     }
   }
 
@@ -121,10 +125,22 @@ void AddRope(const RopeSpec& rope, Digest& digest) {
   for (const float frequency : rope.frequencies) digest.Add(frequency);
 }
 
+void AddTemperature(const QueryTemperature& it, Digest& digest) {
+  digest.AddIf(it.length > 0, it.scale, it.length, it.offset);
+}
+
 // The settings that the shapes of the weights do not show.
 void AddSettings(const AttentionSpec& attention, Digest& digest) {
   digest.Add(attention.head_dim, attention.score_scale, attention.window);
   AddRope(attention.rope, digest);
+  AddTemperature(attention.temperature, digest);
+  digest.AddIf(attention.chunked || attention.output_scale != 1,
+               attention.chunked, attention.output_scale);
+  if (const auto& it = attention.indexer)
+    digest.Add(it->block, it->chosen, it->local_blocks);
+  for (const auto* norm : {&attention.query_norm, &attention.value_norm}) {
+    digest.AddIf(*norm && (*norm)->weight.shape.rows == 0, true);
+  }
   if (!attention.position_bias) return;
   for (const int32_t bucket : attention.position_bias->buckets)
     digest.Add(bucket);
@@ -133,6 +149,23 @@ void AddSettings(const AttentionSpec& attention, Digest& digest) {
 void AddSettings(const LatentAttentionSpec& attention, Digest& digest) {
   digest.Add(attention.score_scale);
   AddRope(attention.rope, digest);
+  AddTemperature(attention.temperature, digest);
+  digest.AddIf(attention.chosen_keys > 0, attention.chosen_keys,
+               attention.indexer && attention.indexer->adjacent_pairs);
+}
+
+void AddSettings(const CompressedAttentionSpec& attention, Digest& digest) {
+  digest.Add(attention.window,
+             attention.indexer ? attention.indexer->chosen : 0);
+  AddRope(attention.rope, digest);
+}
+
+void AddSettings(const KimiDeltaSpec& delta, Digest& digest) {
+  digest.Add(delta.heads);
+}
+
+void AddSettings(const MambaSpec& mamba, Digest& digest) {
+  digest.Add(mamba.groups);
 }
 
 void AddSettings(const DeltaNetSpec& delta, Digest& digest) {
@@ -144,6 +177,10 @@ void AddSettings(const FfnSpec& ffn, Digest& digest) {
   digest.Add(ffn.experts_per_token, static_cast<int>(ffn.activation.kind),
              ffn.activation.limit, rule.sigmoid, rule.normalize, rule.scale,
              rule.groups, rule.chosen_groups, rule.groups_by_best_two);
+  digest.AddIf(rule.root_softplus || rule.mixer_margin >= 0 || ffn.weighs_input,
+               rule.root_softplus, rule.mixer_margin, ffn.weighs_input);
+  if (const auto& it = ffn.shared_activation)
+    digest.Add(static_cast<int>(it->kind), it->limit);
   if (const auto& capacity = ffn.capacity) {
     digest.Add(capacity->tokens, capacity->fraction, capacity->by_score,
                capacity->normalize_before_skipping);
@@ -157,6 +194,8 @@ absl::StatusOr<std::string> Fingerprint(const ModelSpec& spec) {
   digest.Add(spec.max_positions, spec.norm_epsilon, spec.embedding_scale,
              spec.residual_scale, spec.logit_scale);
   if (spec.sinusoid_offset) digest.Add(*spec.sinusoid_offset);
+  digest.AddIf(spec.logit_cap > 0, spec.logit_cap);
+  if (const auto& it = spec.streams) digest.Add(it->iterations, it->epsilon);
   const auto add = [&](const WeightRef& weights) {
     digest.AddWeights(weights);
   };

@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "model/families/common/decoder_names.h"
 #include "model/families/common/ffn.h"
 #include "model/families/common/gguf_keys.h"
@@ -24,9 +26,25 @@
 namespace amoeba {
 namespace {
 
+// KEY.N stands for item N of a list of numbers or flags.
+std::optional<Settings::Value> LookUpItem(const GgufFile& file,
+                                          std::string_view key) {
+  const size_t dot = key.rfind('.');
+  size_t index = 0;
+  if (dot == key.npos || !absl::SimpleAtoi(key.substr(dot + 1), &index))
+    return std::nullopt;
+  if (const auto list = file.Floats(key.substr(0, dot));
+      list.ok() && index < list->size())
+    return double{(*list)[index]};
+  if (const auto list = file.Bools(key.substr(0, dot));
+      list.ok() && index < list->size())
+    return (*list)[index];
+  return std::nullopt;
+}
+
 std::optional<Settings::Value> LookUp(const GgufFile& file,
                                       std::string_view key) {
-  if (!file.Has(key)) return std::nullopt;
+  if (!file.Has(key)) return LookUpItem(file, key);
   if (const auto value = file.Int(key); value.ok()) return *value;
   if (const auto value = file.Float(key); value.ok()) return *value;
   if (const auto value = file.Bool(key); value.ok()) return *value;
@@ -52,6 +70,7 @@ Settings MetadataOf(const GgufFile& file, const TensorTable& tensors,
           [&file, &unread, gating, implies_sigmoid](
               std::string_view key) -> std::optional<Settings::Value> {
             std::erase(unread, key);
+            std::erase(unread, absl::StripSuffix(key, ".0"));
             if (implies_sigmoid && key == gating) return kGgufSigmoid;
             return LookUp(file, key);
           }};
@@ -71,30 +90,38 @@ absl::Status AddPart(const GgufFile& file, int index, int64_t parts,
   return tensors.AddFile(file.path(), file.size(), file.tensors());
 }
 
-absl::Status DivideFrequencies(TensorTable& tensors, ModelSpec& spec) {
-  const auto* first = std::get_if<AttentionSpec>(&spec.layers.front().mixer);
-  if (!tensors.Has(kRopeDivisors) || first == nullptr) return absl::OkStatus();
-  RopeSpec rope = first->rope;
-  const auto pairs = static_cast<int>(rope.frequencies.size());
+absl::Status DivideFrequencies(const Family& family, std::string_view name,
+                               TensorTable& tensors, ModelSpec& spec) {
+  std::vector<RopeSpec*> ropes;
+  for (LayerSpec& layer : spec.layers) {
+    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (attention == nullptr || attention->rope.frequencies.empty()) continue;
+    if (attention->window == 0 || !family.windows_have_own_rope)
+      ropes.push_back(&attention->rope);
+  }
+  if (!tensors.Has(name) || ropes.empty()) return absl::OkStatus();
+  const auto pairs = static_cast<int>(ropes[0]->frequencies.size());
+  // Such a family's converter may fill the table up.
+  const int stored = family.windows_have_own_rope
+                         ? static_cast<int>(std::clamp<uint64_t>(
+                               tensors.Cols(name), pairs, kMaxHeadDim))
+                         : pairs;
   ABSL_ASSIGN_OR_RETURN(const WeightRef divisors,
-                        tensors.TakeTable(kRopeDivisors, 1, pairs));
+                        tensors.TakeTable(name, 1, stored));
   const std::string& path = spec.files[divisors.file];
   ABSL_ASSIGN_OR_RETURN(BinaryReader reader, BinaryReader::Open(path));
   reader.Seek(divisors.offset);
-  for (int pair = 0; pair < pairs; ++pair) {
+  RopeSpec rope = *ropes[0];
+  for (float& frequency : rope.frequencies) {
     ABSL_ASSIGN_OR_RETURN(const float divisor, reader.Read<float>());
     if (divisors.shape.type != WeightType::kF32 || !std::isnormal(divisor) ||
         divisor < 0) {
       return absl::DataLossError(absl::StrCat(
-          path, ": tensor ", kRopeDivisors, " must hold positive F32 numbers"));
+          path, ": tensor ", name, " must hold positive F32 numbers"));
     }
-    rope.frequencies[pair] /= divisor;
+    frequency /= divisor;
   }
-  for (LayerSpec& layer : spec.layers) {
-    if (auto* attention = std::get_if<AttentionSpec>(&layer.mixer)) {
-      attention->rope = rope;
-    }
-  }
+  for (RopeSpec* own : ropes) *own = rope;
   return absl::OkStatus();
 }
 
@@ -179,7 +206,7 @@ absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
   RefuseUnreadKeys(top, family->gguf_architecture, unread);
   ABSL_RETURN_IF_ERROR(top.status());
 
-  tensors.UseMatrixScales();
+  tensors.UseGgufLayout();
   // These serve only to round inputs, keys and values to FP8.
   for (const char* suffix : {".input_scale", ".k_scale", ".v_scale"}) {
     tensors.IgnoreAll("", suffix);
@@ -189,11 +216,13 @@ absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
   if (family->place_gguf != nullptr) {
     family->place_gguf(place, spec);
   } else {
-    PlaceGgufDecoder(place, prediction_layers, spec);
+    PlaceGgufDecoder(place, prediction_layers, spec, family->place_gguf_layer);
   }
   ABSL_RETURN_IF_ERROR(status);
   ABSL_RETURN_IF_ERROR(tensors.CheckNoOverlap());
-  ABSL_RETURN_IF_ERROR(DivideFrequencies(tensors, spec));
+  for (const std::string_view name : kRopeDivisors) {
+    ABSL_RETURN_IF_ERROR(DivideFrequencies(*family, name, tensors, spec));
+  }
   ABSL_RETURN_IF_ERROR(tensors.CheckAllTaken(""));
   return spec;
 }

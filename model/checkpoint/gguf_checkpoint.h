@@ -11,8 +11,10 @@
 
 namespace amoeba {
 
-// Llama 3's stretching of rope is stored as a divisor for each frequency.
-inline constexpr std::string_view kRopeDivisors = "rope_freqs.weight";
+// Llama 3's stretching of rope, and others, are stored as a divisor for each
+// frequency.
+inline constexpr std::string_view kRopeDivisors[] = {
+    "rope_freqs.weight", "rope_factors_short.weight"};
 
 // Describes a GGUF file, or a split one by its first part, leaving out the
 // fingerprint.

@@ -22,7 +22,7 @@ using ::testing::Not;
 
 constexpr uint32_t kQ4_0 = 2;
 constexpr uint32_t kQ4_K = 12;
-constexpr uint32_t kIq2Xs = 17;
+constexpr uint32_t kTq10 = 34;
 constexpr uint32_t kFp8 = 43;
 
 // Starts from a one-layer Mixtral with stacked experts.
@@ -147,10 +147,10 @@ TEST_F(GgufTest, GptOssStopsAfterAToolCall) {
 }
 
 TEST_F(GgufTest, GivesMetadataButNoSpecForAnUnsupportedQuantisation) {
-  tensors_["blk.0.attn_v.weight"].gguf_type = kIq2Xs;
+  tensors_["blk.0.attn_v.weight"].gguf_type = kTq10;
   EXPECT_THAT(
       Error(),
-      HasSubstr("m.gguf: tensor blk.0.attn_v.weight has the type IQ2_XS"));
+      HasSubstr("m.gguf: tensor blk.0.attn_v.weight has the type TQ1_0"));
   EXPECT_TRUE(GgufFile::Open(path_).ok());
 }
 
@@ -210,7 +210,7 @@ TEST_F(GgufTest, NeverAdvisesTheTypeThatItRefuses) {
     EXPECT_EQ(name.starts_with("number"), type > kFp8);
     EXPECT_THAT(error.substr(advice), Not(HasSubstr(" " + name)));
   }
-  EXPECT_EQ(refused, 50 - std::ssize(kBlockFormats));
+  EXPECT_EQ(refused, 50 - (static_cast<int>(WeightType::kNVFP4) + 1));
 }
 
 TEST_F(GgufTest, NamesEachBadTensor) {

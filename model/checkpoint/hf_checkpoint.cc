@@ -1,5 +1,6 @@
 #include "model/checkpoint/hf_checkpoint.h"
 
+#include <algorithm>
 #include <string>
 #include <system_error>
 #include <utility>
@@ -44,9 +45,18 @@ absl::Status CheckSideFiles(const fs::path& folder) {
 }
 
 // transformers obeys these in every family.
-void RefuseGeneralFeatures(Settings& config) {
-  if (config.Has("per_layer_config")) {
-    config.Refuse("per_layer_config", "a config for each layer");
+void RefuseGeneralFeatures(const Family& family, const Json& json,
+                           Settings& config) {
+  for (const char* path :
+       {"/per_layer_config", "/text_config/per_layer_config"}) {
+    const Json::json_pointer layers(path);
+    if (!json.contains(layers)) continue;
+    for (const Json& layer : json[layers]) {
+      for (const auto& [key, value] : layer.items()) {
+        if (std::ranges::count(family.layer_keys, key) > 0) continue;
+        config.Refuse("per_layer_config", "a config for each layer");
+      }
+    }
   }
   if (config.Has("configuration_files")) {
     config.Refuse("configuration_files", "a config in another file");
@@ -61,6 +71,13 @@ void RefuseGeneralFeatures(Settings& config) {
 // `config` reads from `json`.
 void AddDefaults(const Family& family, const fs::path& folder,
                  const Settings& config, Json& json) {
+  // A key's published name wins, as in transformers.
+  Json& text = json.contains("text_config") && json["text_config"].is_object()
+                   ? json["text_config"]
+                   : json;
+  for (const auto& [published, key] : family.key_aliases) {
+    if (text.contains(published)) text[key] = Json(text[published]);
+  }
   Json defaults = Json::parse(family.config_defaults);
   // With that file, transformers takes no end token from the config's class.
   if (Exists(folder / kGenerationConfig)) defaults.erase("eos_token_id");
@@ -94,12 +111,9 @@ absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
 
   HfOutline outline;
   ABSL_ASSIGN_OR_RETURN(outline.family, FamilyOfConfig(config));
-  ABSL_ASSIGN_OR_RETURN(const Quantization quantization,
-                        ReadQuantization(folder, *json));
-  outline.quantization = quantization.method;
-  outline.fp8_block = quantization.fp8_block;
+  ABSL_ASSIGN_OR_RETURN(outline.quantization, ReadQuantization(folder, *json));
   outline.dtype = config.Name("dtype", config.Name("torch_dtype", ""));
-  RefuseGeneralFeatures(config);
+  RefuseGeneralFeatures(*outline.family, *json, config);
   AddDefaults(*outline.family, folder, config, *json);
   outline.prediction_layers =
       config.CountOrZero("num_nextn_predict_layers", kMaxLayers,
@@ -117,7 +131,7 @@ absl::StatusOr<HfOutline> ReadHfOutline(const fs::path& folder) {
 absl::StatusOr<ModelSpec> LoadHfCheckpoint(const fs::path& folder) {
   ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(folder));
   ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
-                        ReadFolderTensors(folder, outline.fp8_block));
+                        ReadFolderTensors(folder, outline.quantization.layout));
   ABSL_ASSIGN_OR_RETURN(ModelSpec spec,
                         PlaceHfOutline(std::move(outline), tensors));
   ABSL_RETURN_IF_ERROR(tensors.CheckCopies());
@@ -134,7 +148,7 @@ absl::StatusOr<ModelSpec> PlaceHfOutline(HfOutline outline,
   if (family.place_hf != nullptr) {
     family.place_hf(place, spec);
   } else {
-    PlaceHfDecoder(place, family.moe_names, outline.prediction_layers, spec);
+    PlaceHfDecoder(place, family, outline.prediction_layers, spec);
   }
   ABSL_RETURN_IF_ERROR(status);
   ABSL_RETURN_IF_ERROR(tensors.CheckNoOverlap());

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "model/families/family.h"
+#include "model/formats/quantization.h"
 #include "model/formats/tensor_table.h"
 #include "model/spec/model_spec.h"
 
@@ -16,8 +17,7 @@ struct HfOutline {
   ModelSpec spec;  // Its weights have rows and columns, but no type or place.
   // What the config says of the weights, or nothing. Their files decide.
   std::string dtype;
-  std::string quantization;
-  ScaleBlock fp8_block;
+  Quantization quantization;
   int prediction_layers = 0;  // Stored after those of `spec`, and not used.
 };
 

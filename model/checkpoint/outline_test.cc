@@ -46,6 +46,16 @@ TEST_F(OutlineTest, HasTheParametersOfItsModel) {
       {"DeepSeek-R1", 671'026'419'200},
       {"DeepSeek-V2-Lite", 15'706'484'224},
       {"DeepSeek-V3", 671'026'419'200},
+      {"DeepSeek-V3.2", 671'877'944'064},
+      {"DeepSeek-V4-Flash", 284'334'567'511},
+      {"GLM-5-FP8", 743'911'218'432},
+      {"Kimi-K2.5", 1'026'408'232'448},
+      {"Llama-4-Scout-17B-16E-Instruct", 107'769'861'120},
+      {"MiMo-V2-Flash", 308'778'780'864},
+      {"MiniMax-M2.5", 228'689'764'864},
+      {"NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", 31'577'940'288},
+      {"Phi-3.5-MoE-instruct", 41'873'153'344},
+      {"gemma-4-26B-A4B", 25'233'141'790},
       {"Llama-2-7b", 6'738'415'616},
       {"Llama-3.1-70B-Instruct", 70'553'706'496},
       {"Llama-3.2-1B-Instruct", 1'235'814'400},
@@ -68,7 +78,6 @@ TEST_F(OutlineTest, HasTheParametersOfItsModel) {
 
 TEST_F(OutlineTest, NamesWhatIsMissingOrWrong) {
   const char* cases[][3] = {
-      {"Phi-3.5-MoE-instruct", "{}", "needs SparseMixer routing and LongRoPE"},
       {"Llama-3_3-Nemotron-Super-49B-v1", "{}",
        "may lack its attention or its FFN (block_configs)"},
       {"DeepSeek-V3", R"({"n_group": 7})", "must divide the 256 experts"},
@@ -90,10 +99,6 @@ TEST_F(OutlineTest, NamesWhatIsMissingOrWrong) {
       {"gpt-oss-20b", R"({"layer_types": ["chunked"]})", "kind \"chunked\""},
       {"gpt-oss-20b", R"({"rope_scaling": null, "rope_parameters": {}})",
        "rope_parameters is empty"},
-      {"Kimi-K2.5", R"({"text_config": {"model_type": "deepseek_v3"}})",
-       "text_config.quantization_config names the quantisation "
-       "\"compressed-tensors\""},
-      {"Qwen3.6-35B-A3B-NVFP4", "{}", "\"modelopt MIXED_PRECISION\""},
       {"Mixtral-8x7B-v0.1", R"({"model_type": "olmoe", "clip_qkv": 8})",
        "clipping queries"},
   };

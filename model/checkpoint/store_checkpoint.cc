@@ -49,16 +49,16 @@ absl::StatusOr<SourceSettings> ReadGgufSettings(const fs::path& path) {
   std::string& metadata = settings.files[kMetadata];
   ABSL_RETURN_IF_ERROR(AppendRange(path, 0, header_bytes, metadata));
 
-  // The one tensor whose values are settings goes after the header.
-  const auto divisors =
-      std::ranges::find(settings.tensors, kRopeDivisors, &StoredTensor::name);
-  if (divisors == settings.tensors.end()) return settings;
-  const auto count = static_cast<int>(ValueCount(divisors->dims).value_or(0));
-  ABSL_ASSIGN_OR_RETURN(const WeightRef values,
-                        table.TakeTable(kRopeDivisors, 1, count));
-  divisors->offset = metadata.size();
-  ABSL_RETURN_IF_ERROR(AppendRange(table.files()[values.file], values.offset,
-                                   values.shape.file_bytes(), metadata));
+  // The tensors whose values are settings go after the header.
+  for (StoredTensor& tensor : settings.tensors) {
+    if (std::ranges::count(kRopeDivisors, tensor.name) == 0) continue;
+    const auto count = static_cast<int>(ValueCount(tensor.dims).value_or(0));
+    ABSL_ASSIGN_OR_RETURN(const WeightRef values,
+                          table.TakeTable(tensor.name, 1, count));
+    tensor.offset = metadata.size();
+    ABSL_RETURN_IF_ERROR(AppendRange(table.files()[values.file], values.offset,
+                                     values.shape.file_bytes(), metadata));
+  }
   return settings;
 }
 
@@ -75,10 +75,10 @@ absl::StatusOr<SourceSettings> ReadFolderSettings(const fs::path& folder) {
 // The source, with weights that lie nowhere.
 absl::StatusOr<ModelSpec> DescribeSource(const fs::path& store,
                                          const StoreManifest& manifest) {
-  const auto list = [&](ScaleBlock block) -> absl::StatusOr<TensorTable> {
+  const auto list = [&](QuantLayout layout) -> absl::StatusOr<TensorTable> {
     std::vector<StoredTensor> tensors = manifest.tensors;
     for (StoredTensor& tensor : tensors) tensor.may_overlap = true;
-    TensorTable table(store.string(), block);
+    TensorTable table(store.string(), layout);
     ABSL_RETURN_IF_ERROR(
         table.AddFile(store / kMetadata, kEndless, std::move(tensors)));
     return table;
@@ -90,7 +90,7 @@ absl::StatusOr<ModelSpec> DescribeSource(const fs::path& store,
     return DescribeGguf(file, tensors);
   }
   ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(store));
-  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, list(outline.fp8_block));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, list(outline.quantization.layout));
   return PlaceHfOutline(std::move(outline), tensors);
 }
 

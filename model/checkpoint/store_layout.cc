@@ -41,6 +41,7 @@ void Quantize(ModelSpec& spec, int bits) {
   std::set<const WeightRef*> routers;
   for (const LayerSpec& layer : spec.layers) {
     if (layer.ffn.router) routers.insert(&layer.ffn.router->weights);
+    if (layer.ffn.fixed_choices) routers.insert(&*layer.ffn.fixed_choices);
     if (layer.ffn.shared_gate) routers.insert(&layer.ffn.shared_gate->weights);
   }
   ForEachDenseWeight(

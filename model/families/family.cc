@@ -12,29 +12,15 @@ namespace amoeba {
 namespace {
 
 constexpr const Family* kFamilies[] = {
-    &kDeci,
-    &kDeepseek,
-    &kDeepseekV2,
-    &kDeepseekV3,
-    &kGlm4Moe,
-    &kGlm4MoeLite,
-    &kGptOss,
-    &kGraniteMoe,
-    &kLlama,
-    &kMiniMaxM2,
-    &kMistral,
-    &kMixtral,
-    &kNllbMoe,
-    &kOlmoe,
-    &kQwen2,
-    &kQwen2Moe,
-    &kQwen3,
-    &kQwen35,
-    &kQwen35Moe,
-    &kQwen3Moe,
-    &kQwen3Next,
-    &kQwen3VlMoe,
-    &kSwitchTransformers,
+    &kDeci,        &kDeepseek,   &kDeepseekV2,   &kDeepseekV3,
+    &kDeepseekV32, &kDeepseekV4, &kGemma4,       &kGlm4Moe,
+    &kGlm4MoeLite, &kGlmMoeDsa,  &kGptOss,       &kGraniteMoe,
+    &kKimiLinear,  &kLlama,      &kLlama4,       &kMiMoV2,
+    &kMiniMaxM2,   &kMiniMaxM3,  &kMistral,      &kMistral4,
+    &kMixtral,     &kNemotronH,  &kNemotronHMoe, &kNllbMoe,
+    &kOlmoe,       &kPhiMoe,     &kQwen2,        &kQwen2Moe,
+    &kQwen3,       &kQwen35,     &kQwen35Moe,    &kQwen3Moe,
+    &kQwen3Next,   &kQwen3VlMoe, &kStep35,       &kSwitchTransformers,
     &kT5,
 };
 
@@ -48,13 +34,13 @@ absl::StatusOr<const Family*> FindFamily(std::string_view Family::* field,
   for (const Family* family : kFamilies) {
     if ((family->*field).empty()) continue;
     if (family->*field == name) return family;
-    known.push_back(family->*field);
+    if (std::ranges::count(known, family->*field) == 0)
+      known.push_back(family->*field);
   }
-  const std::string_view needs =
-      name == "phimoe" ? ": it needs SparseMixer routing and LongRoPE" : "";
-  return absl::UnimplementedError(absl::StrCat(
-      settings.file(), ": the architecture \"", name, "\" is not supported",
-      needs, ". The supported ones are ", absl::StrJoin(known, ", "), "."));
+  return absl::UnimplementedError(
+      absl::StrCat(settings.file(), ": the architecture \"", name,
+                   "\" is not supported. The supported ones are ",
+                   absl::StrJoin(known, ", "), "."));
 }
 
 }  // namespace

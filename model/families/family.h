@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "model/families/common/placer.h"
@@ -17,7 +18,12 @@ struct MoeNames {
   ExpertNames experts;
   std::string_view choice_bias = "mlp.gate.e_score_correction_bias";
   bool may_be_transposed = false;  // The shapes of the stacks then tell.
+  // What the names of the shared expert, and of a dense FFN, start with.
+  std::string_view shared = "mlp.shared_experts.";
+  std::string_view dense = "mlp.";
 };
+
+using LayerPlacer = void (*)(const Placer& place, LayerSpec& layer);
 
 // All that is particular to one family of models.
 //
@@ -33,16 +39,24 @@ struct Family {
   // out, as nested ones often do. The number of a decoder's experts goes under
   // `n_routed_experts`, which yields to its other names.
   std::string_view config_defaults = "{}";
+  // Published names of keys, each with the name that `from_config` reads.
+  std::span<const std::pair<const char*, const char*>> key_aliases = {};
+  // The keys that it reads from `per_layer_config`.
+  std::span<const std::string_view> layer_keys = {};
   ModelSpec (*from_config)(Settings& config);
   // In a Hugging Face folder, if not the usual ones. The published form first.
   std::span<const MoeNames> moe_names = {};
   void (*place_hf)(const Placer& place, ModelSpec& spec) = nullptr;
+  LayerPlacer place_hf_layer = nullptr;  // If only the layers differ.
 
   // Unset if GGUF files of this family go by another's architecture.
   std::string_view gguf_architecture = {};
   // Leaves out the vocabulary, whose size only its tensor states reliably.
   ModelSpec (*from_gguf)(Settings& metadata) = nullptr;
   void (*place_gguf)(const Placer& place, ModelSpec& spec) = nullptr;
+  LayerPlacer place_gguf_layer = nullptr;
+  // Whether a table of divisors for the rope passes over layers with a window.
+  bool windows_have_own_rope = false;
   // Tokens that end a generation, though the metadata does not say so.
   std::span<const std::string_view> gguf_end_tokens = {};
 };
@@ -51,16 +65,28 @@ extern const Family kDeci;
 extern const Family kDeepseek;
 extern const Family kDeepseekV2;
 extern const Family kDeepseekV3;
+extern const Family kDeepseekV32;
+extern const Family kDeepseekV4;
+extern const Family kGemma4;
 extern const Family kGlm4Moe;
 extern const Family kGlm4MoeLite;
+extern const Family kGlmMoeDsa;
 extern const Family kGptOss;
 extern const Family kGraniteMoe;
+extern const Family kKimiLinear;
 extern const Family kLlama;
+extern const Family kLlama4;
+extern const Family kMiMoV2;
 extern const Family kMiniMaxM2;
+extern const Family kMiniMaxM3;
 extern const Family kMistral;
+extern const Family kMistral4;
 extern const Family kMixtral;
+extern const Family kNemotronH;
+extern const Family kNemotronHMoe;
 extern const Family kNllbMoe;
 extern const Family kOlmoe;
+extern const Family kPhiMoe;
 extern const Family kQwen2;
 extern const Family kQwen2Moe;
 extern const Family kQwen3;
@@ -69,6 +95,7 @@ extern const Family kQwen35Moe;
 extern const Family kQwen3Moe;
 extern const Family kQwen3Next;
 extern const Family kQwen3VlMoe;
+extern const Family kStep35;
 extern const Family kSwitchTransformers;
 extern const Family kT5;
 

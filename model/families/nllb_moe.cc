@@ -18,10 +18,6 @@ constexpr std::string_view kDefaults = R"({
     "decoder_layers": 12, "decoder_ffn_dim": 4096,
     "decoder_attention_heads": 16, "num_experts": 128, "eos_token_id": 2})";
 
-NormSpec LayerNorm(int width) {
-  return {.weight = Unplaced(1, width), .bias = Unplaced(1, width)};
-}
-
 std::optional<CapacitySpec> ReadCapacity(Settings& config) {
   const double fraction = config.Number("moe_eval_capacity_token_fraction", 1);
   // No token chooses an expert twice, so there is then room for all.

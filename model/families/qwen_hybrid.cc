@@ -43,8 +43,6 @@ constexpr std::string_view kNextDefaults = R"({
     "num_experts_per_tok": 10, "moe_intermediate_size": 512,
     "shared_expert_intermediate_size": 512, "norm_topk_prob": true})";
 
-constexpr int kMaxTaps = 16;
-
 struct DeltaNetKeys {
   std::string_view key_heads;
   std::string_view value_heads;
@@ -95,21 +93,12 @@ int FullAttentionInterval(Settings& settings) {
 // All norms but the last of a DeltaNet are stored less one, and the decay rates
 // as logarithms. The GGUF converter undoes both.
 void MarkStoredForms(ModelSpec& spec) {
-  const auto mark = [](NormSpec& norm) {
-    norm.weight.transform = WeightRef::Transform::kPlusOne;
-  };
-  mark(spec.final_norm);
+  MarkNormsLessOne(spec);
   for (LayerSpec& layer : spec.layers) {
-    mark(layer.ffn.norm);
     if (auto* net = std::get_if<DeltaNetSpec>(&layer.mixer)) {
-      mark(net->norm);
+      net->norm.weight.transform = WeightRef::Transform::kPlusOne;
       net->decay_rates.transform = WeightRef::Transform::kNegatedExp;
-      continue;
     }
-    AttentionSpec& attention = AttentionOf(layer);
-    mark(attention.norm);
-    if (attention.query_norm) mark(*attention.query_norm);
-    if (attention.key_norm) mark(*attention.key_norm);
   }
 }
 

@@ -49,7 +49,10 @@ cc_library(
 
 cc_library(
     name = "tensor_table",
-    srcs = ["tensor_table.cc"],
+    srcs = [
+        "tensor_parts.cc",
+        "tensor_table.cc",
+    ],
     hdrs = ["tensor_table.h"],
     deps = [
         ":binary_reader",
@@ -83,6 +86,7 @@ cc_library(
     srcs = [
         "folder_tensors.cc",
         "json_settings.cc",
+        "module_list.cc",
         "quantization.cc",
         "safetensors.cc",
         "safetensors.h",
@@ -92,6 +96,7 @@ cc_library(
     hdrs = [
         "folder_tensors.h",
         "json_settings.h",
+        "module_list.h",
         "quantization.h",
     ],
     deps = [
@@ -102,6 +107,7 @@ cc_library(
         "//base:json",
         "@conda//:abseil",
         "@conda//:minizip",
+        "@conda//:re2",
     ],
 )
 

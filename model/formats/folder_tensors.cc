@@ -82,8 +82,8 @@ absl::Status AddShards(const Format& format, const fs::path& folder,
 }  // namespace
 
 absl::StatusOr<TensorTable> ReadFolderTensors(const fs::path& folder,
-                                              ScaleBlock fp8_block) {
-  TensorTable table(folder.string(), fp8_block);
+                                              QuantLayout layout) {
+  TensorTable table(folder.string(), layout);
   for (const Format& format : kFormats) {
     if (Exists(folder / format.single)) {
       ABSL_RETURN_IF_ERROR(

@@ -12,7 +12,7 @@ namespace amoeba {
 // Reads the headers of model.safetensors or else of pytorch_model.bin, or those
 // of the shards that the index of either lists.
 absl::StatusOr<TensorTable> ReadFolderTensors(
-    const std::filesystem::path& folder, ScaleBlock fp8_block);
+    const std::filesystem::path& folder, QuantLayout layout);
 
 }  // namespace amoeba
 

@@ -122,6 +122,24 @@ bool Settings::Flag(std::string_view key, bool fallback) {
   return Get<bool>(key, "true or false", false).value_or(fallback);
 }
 
+bool Settings::IsTrue(std::string_view key, bool fallback) {
+  return Item(key, 0, fallback ? 1 : 0) != 0;
+}
+
+double Settings::Item(std::string_view key, int index, double fallback) {
+  const std::string own = Find(absl::StrCat(key, ".0"))
+                              ? absl::StrCat(key, ".", index)
+                              : std::string(key);
+  if (!Find(own) && Has(key)) Reject(key, absl::StrCat("has no item ", index));
+  const Value value = Find(own).value_or(Null{});
+  if (const auto* flag = std::get_if<bool>(&value)) return *flag ? 1 : 0;
+  return Number(own, fallback);
+}
+
+std::string Settings::Text(std::string_view key) {
+  return Get<std::string>(key, "a string", false).value_or("");
+}
+
 std::string Settings::Name(std::string_view key,
                            std::optional<std::string_view> fallback) {
   constexpr size_t kMaxBytes = 80;

@@ -48,6 +48,12 @@ class Settings {
   double Positive(std::string_view key, std::optional<double> fallback = {});
   double Number(std::string_view key, double fallback);
   bool Flag(std::string_view key, bool fallback);
+  // A flag that may also be a number, as Python would test it.
+  bool IsTrue(std::string_view key, bool fallback);
+  // Item `index` of a list of numbers or flags, or the one for all items.
+  double Item(std::string_view key, int index, double fallback);
+  // Empty if it is absent.
+  std::string Text(std::string_view key);
   // Shortened and escaped, so that it can go into a message.
   std::string Name(std::string_view key,
                    std::optional<std::string_view> fallback = {});

@@ -38,9 +38,11 @@ inline std::optional<uint64_t> ValueCount(const std::vector<uint64_t>& dims) {
 
 // The size of a value, if `type` is usable and has no blocks in a file.
 constexpr std::optional<int> ValueBytes(std::string_view type) {
-  if (type == "F32") return 4;
+  if (type == "I64") return 8;
+  if (type == "F32" || type == "I32") return 4;
   if (type == "F16" || type == "BF16") return 2;
-  if (type == "F8_E4M3" || type == "U8") return 1;
+  if (type == "F8_E4M3" || type == "F8_E8M0" || type == "U8" || type == "I8")
+    return 1;
   return std::nullopt;
 }
 

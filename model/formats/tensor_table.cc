@@ -12,7 +12,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "base/round.h"
 #include "base/weight_type.h"
 #include "model/spec/weight_views.h"
@@ -23,10 +22,10 @@ namespace {
 constexpr size_t kMaxTensors = 1 << 19;
 
 constexpr std::string_view kFloatTypes[] = {"F32", "F16", "BF16"};
-constexpr std::string_view kByteType[] = {"U8"};
+// Those that a file can have.
 constexpr auto kMatrixTypes = [] {
-  std::array<std::string_view, kBlockFormats.size()> names;
-  std::ranges::transform(kBlockFormats, names.begin(), &BlockFormat::name);
+  std::array<std::string_view, static_cast<int>(WeightType::kNVFP4) + 1> names;
+  for (size_t i = 0; i < names.size(); ++i) names[i] = kBlockFormats[i].name;
   return names;
 }();
 
@@ -54,10 +53,13 @@ WeightRef Following(WeightRef weights) {
     return weights;
   }
   WeightView view = *weights.view;
-  weights.offset += view.stored.rows * StoredRowBytes(view);
-  if (view.scales) {
-    view.scales->offset += CeilDiv(view.stored.rows, view.scales->block_rows) *
-                           ScaleRowBytes(view);
+  const auto bytes = [&](const Plane& plane) {
+    return CeilDiv(view.stored.rows, plane.line_rows) * plane.line_bytes;
+  };
+  weights.offset += bytes(PlanesOf(weights)[0]);
+  if (auto& parts = view.parts) {
+    for (Plane* plane : {&parts->scales, &parts->zeros, &parts->factor})
+      plane->offset += bytes(*plane);
   }
   weights.view = std::make_shared<WeightView>(view);
   return weights;
@@ -86,8 +88,8 @@ bool SameBytes(const std::string& path, uint64_t offset,
 
 }  // namespace
 
-TensorTable::TensorTable(std::string checkpoint, ScaleBlock fp8_block)
-    : checkpoint_(std::move(checkpoint)), fp8_block_(fp8_block) {}
+TensorTable::TensorTable(std::string checkpoint, QuantLayout layout)
+    : checkpoint_(std::move(checkpoint)), layout_(layout) {}
 
 absl::Status TensorTable::AddFile(std::string path, int64_t bytes,
                                   std::vector<StoredTensor> tensors) {
@@ -122,8 +124,7 @@ std::vector<StoredTensor> TensorTable::List() const {
 }
 
 bool TensorTable::Has(std::string_view name) const {
-  return entries_.contains(name) ||
-         entries_.contains(absl::StrCat(name, "_blocks"));
+  return entries_.contains(name) || IsInParts(name);
 }
 
 bool TensorTable::HasNameEndingIn(std::string_view suffix) const {
@@ -170,11 +171,14 @@ absl::StatusOr<WeightRef> TensorTable::Take(std::string_view name, int rows,
 
 absl::StatusOr<std::vector<WeightRef>> TensorTable::TakeStack(
     std::string_view name, int count, int rows, int cols, bool transposed) {
-  const bool in_parts = !entries_.contains(name) && Has(name);
-  ABSL_ASSIGN_OR_RETURN(FirstMatrix next,
-                        in_parts
-                            ? TakeFirstMxfp4(name, count, rows, cols)
-                            : TakeFirst(name, count, rows, cols, transposed));
+  if (imagined_) {
+    return std::vector(
+        count, WeightRef{.shape = {imagined_(name, rows, cols), rows, cols}});
+  }
+  ABSL_ASSIGN_OR_RETURN(
+      FirstMatrix next,
+      IsInParts(name) ? TakeFirstInParts(name, count, rows, cols, transposed)
+                      : TakeFirst(name, count, rows, cols, transposed));
   std::vector<WeightRef> stack;
   stack.reserve(count);
   for (int i = 0; i < count; ++i) {
@@ -186,6 +190,7 @@ absl::StatusOr<std::vector<WeightRef>> TensorTable::TakeStack(
 
 absl::StatusOr<WeightRef> TensorTable::TakeTable(std::string_view name,
                                                  int rows, int cols) {
+  if (imagined_) return WeightRef{.shape = {.rows = rows, .cols = cols}};
   ABSL_RETURN_IF_ERROR(Claim(name, kFloatTypes, {rows, cols}).status());
   return Take(name, rows, cols);
 }
@@ -200,86 +205,7 @@ absl::StatusOr<TensorTable::FirstMatrix> TensorTable::TakeFirst(
                      .offset = static_cast<int64_t>(tensor.offset),
                      .shape = {FormatNamed(tensor.type).type, rows, cols}};
   if (tensor.by_columns) std::swap(first.shape.rows, first.shape.cols);
-  if (first.shape.type == WeightType::kFP8) {
-    ABSL_RETURN_IF_ERROR(matrix_scales_ ? AddMatrixScales(*entry, count, first)
-                                        : AddBlockScales(*entry, count, first));
-  }
   return FirstMatrix{first, transposed != tensor.by_columns};
-}
-
-absl::StatusOr<TensorTable::FirstMatrix> TensorTable::TakeFirstMxfp4(
-    std::string_view name, int count, int rows, int cols) {
-  constexpr BlockFormat kFormat = FormatOf(WeightType::kMXFP4);
-  constexpr int kValues = kFormat.values;
-  const int blocks = CeilDiv(cols, kValues);
-  ABSL_ASSIGN_OR_RETURN(const Entry* values,
-                        Claim(absl::StrCat(name, "_blocks"), kByteType,
-                              {count, rows, blocks, kValues / 2}));
-  ABSL_ASSIGN_OR_RETURN(
-      const Entry* scales,
-      Claim(absl::StrCat(name, "_scales"), kByteType, {count, rows, blocks}));
-  if (cols % kValues != 0) return PartialBlock(*values, cols, kFormat);
-  const WeightView view = {
-      .stored = {WeightType::kMXFP4, rows, cols},
-      .scales = {{.file = scales->file,
-                  .offset = static_cast<int64_t>(scales->tensor.offset)}}};
-  return FirstMatrix{{.file = values->file,
-                      .offset = static_cast<int64_t>(values->tensor.offset),
-                      .shape = view.stored,
-                      .view = std::make_shared<WeightView>(view)}};
-}
-
-absl::Status TensorTable::AddBlockScales(const Entry& values, int count,
-                                         WeightRef& first) {
-  const std::string name = values.tensor.name + "_scale_inv";
-  if (!entries_.contains(name)) {
-    return absl::UnimplementedError(absl::StrCat(
-        Describe(values), " has the type F8_E4M3, but there is no ", name,
-        ". Only FP8 with a scale for each block is supported."));
-  }
-  MatrixShape& shape = first.shape;
-  ABSL_ASSIGN_OR_RETURN(const Entry* scales,
-                        Claim(name, kFloatTypes,
-                              {count, CeilDiv(shape.rows, fp8_block_.rows),
-                               CeilDiv(shape.cols, fp8_block_.cols)}));
-  first.view = std::make_shared<WeightView>(WeightView{
-      .stored = shape,
-      .scales = {{.file = scales->file,
-                  .offset = static_cast<int64_t>(scales->tensor.offset),
-                  .type = FormatNamed(scales->tensor.type).type,
-                  .block_rows = fp8_block_.rows,
-                  .block_cols = fp8_block_.cols}}});
-  constexpr int kValues = FormatOf(WeightType::kFP8).values;
-  if (shape.cols % kValues != 0 || fp8_block_.cols % kValues != 0) {
-    shape.type = WeightType::kF16;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status TensorTable::AddMatrixScales(const Entry& values, int count,
-                                          WeightRef& first) {
-  constexpr int kValues = FormatOf(WeightType::kFP8).values;
-  MatrixShape& shape = first.shape;
-  ScalePlane plane = {.file = kUnitScales,
-                      .block_rows = shape.rows,
-                      .block_cols = CeilDiv(shape.cols, kValues) * kValues};
-  const std::string name =
-      absl::StrCat(absl::StripSuffix(values.tensor.name, ".weight"), ".scale");
-  if (entries_.contains(name)) {
-    ABSL_ASSIGN_OR_RETURN(const Entry* scales,
-                          Claim(name, kFloatTypes, {count}));
-    plane.file = scales->file;
-    plane.offset = static_cast<int64_t>(scales->tensor.offset);
-    plane.type = FormatNamed(scales->tensor.type).type;
-  }
-  first.view = std::make_shared<WeightView>(
-      WeightView{.stored = shape, .scales = plane});
-  if (shape.cols % kValues != 0) {
-    // F16 holds every FP8 value, but would round its product with a scale.
-    shape.type =
-        plane.file == kUnitScales ? WeightType::kF16 : WeightType::kF32;
-  }
-  return absl::OkStatus();
 }
 
 absl::StatusOr<const TensorTable::Entry*> TensorTable::Claim(
@@ -311,7 +237,9 @@ absl::StatusOr<const TensorTable::Entry*> TensorTable::Claim(
     if (cols % format.values != 0) {
       return PartialBlock(entry, cols, format);
     }
-    bytes = bytes / format.values * format.bytes;
+    // A file's NVFP4 has no factor.
+    bytes = bytes / format.values *
+            (format.bytes - (format.type == WeightType::kNVFP4 ? 4 : 0));
   }
   const int64_t size = file_bytes_[entry.file];
   if (std::cmp_greater(tensor.offset, size - bytes)) {

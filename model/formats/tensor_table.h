@@ -2,11 +2,13 @@
 #define AMOEBA_MODEL_FORMATS_TENSOR_TABLE_H_
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -17,29 +19,39 @@
 
 namespace amoeba {
 
-// The weights of an FP8 matrix that share a scale.
-struct ScaleBlock {
-  int rows = 128;
-  int cols = 128;
+// What the tensors of quantised matrices do not tell by themselves.
+struct QuantLayout {
+  enum Packing : uint8_t { kByNames, kGptq, kGptqV2, kAwq, kGguf };
+
+  Packing packing = kByNames;
+  // The weights that share a scale, where the number of scales leaves a doubt.
+  int block_rows = 128;
+  int block_cols = 128;
 };
 
 // The tensors of all of a checkpoint's files, by name. It is the only maker of
 // placed `WeightRef`s, and each lies within its file.
 //
-// A name also stands for the tensors that hold a quantised matrix in parts:
-// NAME and NAME_scale_inv for FP8, NAME_blocks and NAME_scales for MXFP4.
+// A name also stands for the tensors that hold a quantised matrix in parts,
+// which tensor_parts.cc lists.
 // Shapes are compared without their dimensions of one.
 class TensorTable {
  public:
   // `checkpoint` names the whole in messages.
-  explicit TensorTable(std::string checkpoint, ScaleBlock fp8_block = {});
+  explicit TensorTable(std::string checkpoint, QuantLayout layout = {});
 
   absl::Status AddFile(std::string path, int64_t bytes,
                        std::vector<StoredTensor> tensors);
 
-  // From now on, FP8 is as in GGUF: MODULE.weight has the values, and
-  // MODULE.scale, unless all are 1, has one scale for each of its matrices.
-  void UseMatrixScales() { matrix_scales_ = true; }
+  // From now on, MODULE.scale, unless all are 1, has a factor for each FP8 or
+  // NVFP4 matrix of MODULE.weight.
+  void UseGgufLayout() { layout_.packing = QuantLayout::kGguf; }
+
+  // For a table without files. It then has no name, but gives any that is
+  // taken, unplaced and with the type that `type_of` says.
+  using TypeOf =
+      std::function<WeightType(std::string_view name, int rows, int cols)>;
+  void Imagine(TypeOf type_of) { imagined_ = std::move(type_of); }
 
   const std::vector<std::string>& files() const { return files_; }
   // All the tensors by name, with offsets as if the files lay end to end.
@@ -63,6 +75,8 @@ class TensorTable {
   // Floats to look up in, such as a norm's weights or a convolution's taps.
   absl::StatusOr<WeightRef> TakeTable(std::string_view name, int rows,
                                       int cols);
+  // A matrix of whole numbers, which are read as F32.
+  absl::StatusOr<WeightRef> TakeIds(std::string_view name, int rows, int cols);
   // Lets all that start with `prefix` and end with `suffix` pass
   // `CheckAllTaken`.
   void IgnoreAll(std::string_view prefix, std::string_view suffix = "");
@@ -92,18 +106,21 @@ class TensorTable {
     bool transposed = false;
   };
 
+  class PartFinder;
+
   absl::StatusOr<FirstMatrix> TakeFirst(std::string_view name, int count,
                                         int rows, int cols, bool transposed);
-  absl::StatusOr<FirstMatrix> TakeFirstMxfp4(std::string_view name, int count,
-                                             int rows, int cols);
-  absl::Status AddBlockScales(const Entry& values, int count, WeightRef& first);
-  absl::Status AddMatrixScales(const Entry& values, int count,
-                               WeightRef& first);
+  // These two are in tensor_parts.cc.
+  bool IsInParts(std::string_view name) const;
+  absl::StatusOr<FirstMatrix> TakeFirstInParts(std::string_view name, int count,
+                                               int rows, int cols,
+                                               bool transposed);
   // Takes `name`, which must have one of `types` and the shape `dims`.
   absl::StatusOr<const Entry*> Claim(std::string_view name,
                                      std::span<const std::string_view> types,
                                      std::initializer_list<int> dims);
 
+  absl::Status ByColumns(const Entry& entry) const;
   absl::Status Missing(std::string_view name) const;
   absl::Status PartialBlock(const Entry& entry, int cols,
                             const BlockFormat& format) const;
@@ -111,8 +128,8 @@ class TensorTable {
   std::string Describe(const Entry& entry) const;
 
   std::string checkpoint_;
-  ScaleBlock fp8_block_;
-  bool matrix_scales_ = false;
+  QuantLayout layout_;
+  TypeOf imagined_;
   std::vector<std::string> files_;
   std::vector<int64_t> file_bytes_;
   absl::flat_hash_map<std::string, Entry> entries_;

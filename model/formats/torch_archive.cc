@@ -161,6 +161,11 @@ class Archive {
 
     const auto axes = std::views::iota(size_t{0}, tensor.dims.size());
     if (!IsDense(pickled, std::views::reverse(axes))) {
+      // Such as the position ids that older models saved.
+      if (tensor.type.starts_with('I')) {
+        tensor.type += ", not contiguous";
+        return tensor;
+      }
       tensor.by_columns = true;
       if (axes.size() != 2 || *value_bytes == 1 || !IsDense(pickled, axes)) {
         return Unsupported("has the non-contiguous tensor " + tensor.name);

@@ -14,12 +14,15 @@ cc_library(
     srcs = [
         "dense_visitor.cc",
         "page_layout.cc",
+        "quant_parts.cc",
     ],
     hdrs = [
         "dense_visitor.h",
         "layer_spec.h",
+        "mixer_spec.h",
         "model_spec.h",
         "page_layout.h",
+        "quant_parts.h",
         "weight_ref.h",
     ],
     deps = [

@@ -4,116 +4,14 @@
 
 #include <cstdint>
 #include <optional>
-#include <variant>
 #include <vector>
 
 #include "base/activation.h"
 #include "base/routing.h"
+#include "model/spec/mixer_spec.h"
 #include "model/spec/weight_ref.h"
 
 namespace amoeba {
-
-// An RMS norm or, with a bias, a layer norm.
-struct NormSpec {
-  WeightRef weight;               // [1, width]
-  std::optional<WeightRef> bias;  // [1, width]
-  std::optional<float> epsilon;   // If it is not the model's.
-};
-
-struct LinearSpec {
-  WeightRef weights;              // [outputs, inputs]
-  std::optional<WeightRef> bias;  // [1, outputs]
-
-  int outputs() const { return weights.shape.rows; }
-};
-
-// Rotates the start of each head, which may be all of it or none.
-struct RopeSpec {
-  // Radians per position for each rotated pair, with any scaling applied.
-  std::vector<float> frequencies;
-  // Pair i is values (2i, 2i + 1) of a head, rather than (i, i + pairs).
-  bool adjacent_pairs = false;
-  float amplitude = 1;  // Multiplies both sine and cosine, for YaRN.
-  // Dynamic NTK scaling: a token that makes its sequence longer than
-  // `dynamic_from`, if set, turns with the base that suits that length.
-  int dynamic_from = 0;
-  float dynamic_factor = 1;
-
-  bool operator==(const RopeSpec&) const = default;
-};
-
-// A learned term of each score, by the distance between key and query.
-struct PositionBiasSpec {
-  WeightRef table;  // [buckets, heads]
-  // For each key position minus query position from -reach to reach. Greater
-  // distances count as the nearer end.
-  std::vector<int32_t> buckets;
-};
-
-struct AttentionSpec {
-  int heads = 0;
-  int kv_heads = 0;
-  int head_dim = 0;
-  float score_scale = 0;
-  int window = 0;  // Keys that a query sees, its own included; 0 is all.
-  RopeSpec rope;
-  NormSpec norm;
-  LinearSpec query;   // [heads * head_dim, hidden]
-  LinearSpec key;     // [kv_heads * head_dim, hidden]
-  LinearSpec value;   // [kv_heads * head_dim, hidden]
-  LinearSpec output;  // [hidden, heads * head_dim]
-  // Before rope. As wide as one head, or as all of them.
-  std::optional<NormSpec> query_norm;
-  std::optional<NormSpec> key_norm;
-  // `query` has twice the rows: after each head come as many values whose
-  // sigmoids multiply that head's result.
-  bool gated = false;
-  std::optional<WeightRef> sinks;  // [1, heads]: the score of an empty key.
-  std::optional<PositionBiasSpec> position_bias;
-};
-
-// Multi-head latent attention. A position stores only its latent vector and its
-// rotated key, which all heads share. Queries are taken into the latent space,
-// and results back out of it.
-struct LatentAttentionSpec {
-  float score_scale = 0;
-  RopeSpec rope;
-  NormSpec norm;
-  // Both or neither.
-  std::optional<LinearSpec> query_down;  // [rank, hidden]
-  std::optional<NormSpec> query_norm;
-  LinearSpec query;   // [heads * (plain + rotated), rank or hidden]
-  LinearSpec latent;  // [latent, hidden]
-  NormSpec latent_norm;
-  LinearSpec rope_key;                 // [rotated, hidden]
-  std::vector<WeightRef> key_heads;    // Each [latent, plain], all of one type.
-  std::vector<WeightRef> value_heads;  // Each [value, latent], likewise.
-  LinearSpec output;                   // [hidden, heads * value]
-
-  int heads() const { return static_cast<int>(key_heads.size()); }
-  int key_dim() const { return latent.outputs() + rope_key.outputs(); }
-};
-
-// Gated DeltaNet, which keeps a state of fixed size in place of keys and
-// values.
-struct DeltaNetSpec {
-  int key_heads = 0;
-  int value_heads = 0;
-  int key_dim = 0;
-  int value_dim = 0;
-  // Value head h has key head h % key_heads, rather than sharing one with its
-  // neighbours.
-  bool tiled_heads = false;
-  NormSpec norm;
-  LinearSpec mixed;       // [channels, hidden]: queries, keys, then values.
-  WeightRef convolution;  // [channels, taps]
-  LinearSpec gate;        // [value_heads * value_dim, hidden]
-  LinearSpec strength;    // [value_heads, hidden]
-  LinearSpec time_step;   // [value_heads, hidden], with its bias.
-  WeightRef decay_rates;  // [1, value_heads], negative.
-  NormSpec output_norm;   // As wide as one head.
-  LinearSpec output;      // [hidden, value_heads * value_dim]
-};
 
 // Computes down(activation(gate(x), up(x))).
 struct ExpertSpec {
@@ -153,13 +51,48 @@ struct FfnSpec {
   std::optional<ExpertSpec> shared;      // Stays in memory.
   // [1, hidden]. Its sigmoid multiplies the shared expert.
   std::optional<LinearSpec> shared_gate;
+  std::optional<Activation> shared_activation;  // If it is another.
+
+  // Norms of the residual that take the place of `norm` for these two.
+  std::optional<NormSpec> router_norm;
+  std::optional<NormSpec> shared_norm;
+  // Of the two results, before they are added.
+  std::optional<NormSpec> routed_post_norm;
+  std::optional<NormSpec> shared_post_norm;
+  std::optional<WeightRef> expert_scales;  // [1, experts], for their weights.
+  // [vocab_size, experts_per_token]: the experts of each token, as a matrix.
+  std::optional<WeightRef> fixed_choices;
+  // The weight of the only chosen expert multiplies its input instead.
+  bool weighs_input = false;
+  // Both or neither: into a narrower space for the experts, and back.
+  std::optional<LinearSpec> latent_down;
+  std::optional<LinearSpec> latent_up;
+
+  // A layer may be only a mixer.
+  bool absent() const { return experts.empty() && !shared; }
+};
+
+// What weighs the streams of a residual that has several: see `StreamMix`.
+struct StreamMixSpec {
+  LinearSpec logits;  // Of all the streams, after a norm without weights.
+  WeightRef biases;   // [1, logits]
+  WeightRef scales;   // [1, kinds of logit]
+};
+
+// How a sublayer's result joins the residual, if it is not simply added.
+struct JoinSpec {
+  std::optional<NormSpec> norm;    // Of the result.
+  std::optional<WeightRef> scale;  // [1, 1], of the new residual.
+  std::optional<StreamMixSpec> streams;
 };
 
 struct LayerSpec {
-  std::variant<AttentionSpec, LatentAttentionSpec, DeltaNetSpec> mixer;
+  MixerSpec mixer;
   // Over the encoder's output. It has the KV heads of `mixer`.
   std::optional<AttentionSpec> cross_attention;
   FfnSpec ffn;
+  JoinSpec after_mixer;
+  JoinSpec after_ffn;
 };
 
 }  // namespace amoeba

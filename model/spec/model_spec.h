@@ -20,6 +20,14 @@ struct EncoderSpec {
   int32_t start_token = 0;  // The decoder's first input.
 };
 
+// A residual of several streams, which all start as the embedding.
+struct StreamsSpec {
+  int count = 0;
+  int iterations = 0;
+  float epsilon = 0;
+  StreamMixSpec last;  // Reads them for the final norm.
+};
+
 struct ModelSpec {
   std::string family;              // For messages only.
   std::vector<std::string> files;  // Paths of the weight files.
@@ -44,6 +52,9 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   NormSpec final_norm;
   std::optional<WeightRef> head;  // [vocab_size, hidden]; absent if tied.
+  std::optional<WeightRef> head_bias;
+  float logit_cap = 0;  // If set, the limit of `Stream::Cap`.
+  std::optional<StreamsSpec> streams;
 
   int encoder_layers() const { return encoder ? encoder->layers : 0; }
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <ranges>
+#include <span>
+#include <utility>
 #include <variant>
 
 namespace amoeba {
@@ -13,45 +15,93 @@ constexpr int kWindowChunkTokens = 512;
 // Each group is a table in every plan, so small ones are padded instead.
 constexpr int kLeastGroupShare = 8;
 
-int64_t KvBytes(const LayerSpec& layer, KvType type) {
-  if (const auto* plain = std::get_if<AttentionSpec>(&layer.mixer)) {
-    return KvPageBytes(plain->kv_heads, plain->head_dim, type);
+// What a mixer keeps for a sequence.
+struct Needs {
+  struct Table {
+    int window;
+    int64_t bytes;
+  };
+
+  void operator()(const AttentionSpec& it) {
+    if (!it.indexer) {
+      tables.push_back(
+          {it.window, KvPageBytes(it.kv_heads, it.head_dim, type)});
+      return;
+    }
+    // The values follow the keys.
+    tables.push_back({0, 2 * EntryPageBytes(it.key.outputs())});
+    AddEntries(it.indexer->key.outputs());
   }
-  if (const auto* latent = std::get_if<LatentAttentionSpec>(&layer.mixer)) {
-    return KeyPageBytes(1, latent->key_dim(), type);
+
+  void operator()(const LatentAttentionSpec& it) {
+    if (it.chosen_keys == 0) {
+      tables.push_back({0, KeyPageBytes(1, it.key_dim(), type)});
+      return;
+    }
+    AddEntries(it.key_dim());
+    if (it.indexer) AddEntries(it.indexer->key.outputs());
   }
-  return 0;
-}
 
-int64_t PieceBytes(int rows, int cols) {
-  return RoundUp(int64_t{sizeof(float)} * rows * cols, 256);
-}
+  void operator()(const CompressedAttentionSpec& it) {
+    tables.push_back({it.window, EntryPageBytes(it.head_dim())});
+    if (it.compressor) AddCompressor(*it.compressor);
+    if (it.indexer) AddCompressor(it.indexer->keys);
+  }
 
-int64_t ConvolutionBytes(const DeltaNetSpec& spec) {
-  return PieceBytes(spec.convolution.shape.rows,
-                    spec.convolution.shape.cols - 1);
-}
+  void operator()(const DeltaNetSpec& it) {
+    AddConvolution(it.convolution);
+    AddPieces(it.value_heads, it.key_dim, it.value_dim);
+  }
 
-int64_t HeadBytes(const DeltaNetSpec& spec) {
-  return PieceBytes(spec.key_dim, spec.value_dim);
-}
+  void operator()(const KimiDeltaSpec& it) {
+    for (const WeightRef& convolution : it.convolutions)
+      AddConvolution(convolution);
+    AddPieces(it.heads, it.head_dim, it.head_dim);
+  }
 
-// Fills in the groups, and returns the size of the largest. Layers with one
+  void operator()(const MambaSpec& it) {
+    AddConvolution(it.convolution);
+    AddPieces(it.heads, it.key_dim, it.value_dim);
+  }
+
+  void AddEntries(int width, int rate = 1) {
+    tables.push_back({0, EntryPageBytes(width, rate)});
+  }
+  void AddCompressor(const CompressorSpec& it) {
+    AddEntries(it.width(), it.rate());
+    AddPieces(1, kPoolStateFloats, it.values.outputs());
+  }
+  void AddConvolution(const WeightRef& weights) {
+    AddPieces(1, weights.shape.rows, weights.shape.cols - 1);
+  }
+  void AddPieces(int count, int rows, int cols) {
+    pieces.insert(pieces.end(), count,
+                  RoundUp(int64_t{sizeof(float)} * rows * cols, 256));
+  }
+
+  KvType type;
+  std::vector<Table> tables = {};
+  std::vector<int64_t> pieces = {};  // Their sizes.
+};
+
+// Fills in the groups, and returns the size of the largest. Tables with one
 // window are cut into groups no larger than the smallest such set, so that all
 // fill their pages about equally.
-int64_t FormGroups(const ModelSpec& spec, PageLayout& layout) {
-  std::map<int, std::vector<int>> by_window;
+int64_t FormGroups(const ModelSpec& spec, std::span<const Needs> needs,
+                   PageLayout& layout) {
+  std::map<int, std::vector<std::pair<PageLayout::Table*, int64_t>>> by_window;
   std::map<int, int64_t> bytes;
   int64_t total = 0;
   for (int i = spec.encoder_layers(); i < std::ssize(spec.layers); ++i) {
-    const int64_t size = KvBytes(spec.layers[i], spec.kv_type);
-    if (size == 0) continue;
-    const auto* plain = std::get_if<AttentionSpec>(&spec.layers[i].mixer);
-    // A source text has one table, for all layers.
-    const int window = plain != nullptr && !spec.encoder ? plain->window : 0;
-    by_window[window].push_back(i);
-    bytes[window] += size;
-    total += size;
+    for (size_t j = 0; j < needs[i].tables.size(); ++j) {
+      auto [window, size] = needs[i].tables[j];
+      if (size == 0) continue;
+      if (spec.encoder)
+        window = 0;  // A source text has one table, for all layers.
+      by_window[window].emplace_back(&layout.layers[i].tables[j], size);
+      bytes[window] += size;
+      total += size;
+    }
   }
   if (total == 0) return 0;
   const int64_t room = std::max(std::ranges::min(std::views::values(bytes)),
@@ -59,15 +109,14 @@ int64_t FormGroups(const ModelSpec& spec, PageLayout& layout) {
 
   layout.groups.clear();
   int64_t largest = 0;
-  for (const auto& [window, layers] : by_window) {
+  for (const auto& [window, tables] : by_window) {
     int64_t used = room;
-    for (const int i : layers) {
-      const int64_t size = KvBytes(spec.layers[i], spec.kv_type);
+    for (const auto& [table, size] : tables) {
       if (used + size > room) {
         layout.groups.push_back({window, spec.kv_type});
         used = 0;
       }
-      layout.layers[i] = {static_cast<int>(layout.groups.size()) - 1, used};
+      *table = {static_cast<int>(layout.groups.size()) - 1, used};
       used += size;
       largest = std::max(largest, used);
     }
@@ -91,15 +140,16 @@ int PageLayout::TokenPages(int tokens) const {
 }
 
 PageLayout::PageLayout(const ModelSpec& spec) : layers(spec.layers.size()) {
-  page_bytes = FormGroups(spec, *this);
-  for (int i = 0; i < std::ssize(layers); ++i) {
-    const LayerSpec& layer = spec.layers[i];
-    page_bytes = std::max(page_bytes, KvBytes(layer, spec.kv_type));
-    if (const auto* delta = std::get_if<DeltaNetSpec>(&layer.mixer)) {
-      page_bytes =
-          std::max({page_bytes, ConvolutionBytes(*delta), HeadBytes(*delta)});
-    }
+  std::vector<Needs> needs(layers.size(), Needs{spec.kv_type});
+  for (size_t i = 0; i < layers.size(); ++i) {
+    std::visit(needs[i], spec.layers[i].mixer);
+    layers[i].tables.resize(needs[i].tables.size());
+    for (const Needs::Table& table : needs[i].tables)
+      page_bytes = std::max(page_bytes, table.bytes);
+    for (const int64_t piece : needs[i].pieces)
+      page_bytes = std::max(page_bytes, piece);
   }
+  page_bytes = std::max(page_bytes, FormGroups(spec, needs, *this));
 
   int64_t used = page_bytes;
   const auto take = [&](int64_t bytes) {
@@ -110,13 +160,9 @@ PageLayout::PageLayout(const ModelSpec& spec) : layers(spec.layers.size()) {
     used += bytes;
     return Piece{state_pages - 1, used - bytes};
   };
-  for (int i = 0; i < std::ssize(layers); ++i) {
-    const auto* delta = std::get_if<DeltaNetSpec>(&spec.layers[i].mixer);
-    if (delta == nullptr) continue;
-    layers[i].convolution = take(ConvolutionBytes(*delta));
-    for (int head = 0; head < delta->value_heads; ++head) {
-      layers[i].heads.push_back(take(HeadBytes(*delta)));
-    }
+  for (size_t i = 0; i < layers.size(); ++i) {
+    for (const int64_t piece : needs[i].pieces)
+      layers[i].pieces.push_back(take(piece));
   }
 }
 

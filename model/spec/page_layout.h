@@ -34,14 +34,18 @@ struct PageLayout {
     int64_t offset = 0;
   };
 
-  struct Layer {
-    // Of its keys and values. An encoder's layers all have offset 0: they
-    // borrow the room that cross-attention fills once they are done.
+  // A run of bytes within each page of a group. An encoder's layers all have
+  // offset 0: they borrow the room that cross-attention fills once they are
+  // done.
+  struct Table {
     int group = 0;
     int64_t offset = 0;
-    // For a recurrent layer.
-    Piece convolution;
-    std::vector<Piece> heads;
+  };
+
+  // In the order of page_layout.cc's `Needs`, which mixers follow.
+  struct Layer {
+    std::vector<Table> tables;
+    std::vector<Piece> pieces;
   };
 
   PageLayout() = default;

@@ -5,27 +5,18 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-
 #include <vector>
+
 #include "base/tensor.h"
+#include "model/spec/quant_parts.h"
 
 namespace amoeba {
-
-// The scales of a matrix whose file keeps them apart from its values.
-struct ScalePlane {
-  int file = 0;
-  int64_t offset = 0;
-  // For FP8, the type of a scale and the size of the block that shares one.
-  WeightType type = WeightType::kF32;
-  int block_rows = 1;
-  int block_cols = 128;
-};
 
 // How to gather a matrix that is not simply a run of bytes in its file. Its
 // values are converted if `WeightRef::shape` has another type than `stored`.
 struct WeightView {
   MatrixShape stored;  // The matrix that starts at `WeightRef::offset`.
-  std::optional<ScalePlane> scales;
+  std::optional<QuantParts> parts;
   // Row r is row `first_row + r * row_step` of the stored matrix, from column
   // `first_col` on. If `transposed`, its type is a plain float, and it is
   // instead column `first_col + r * row_step`, from row `first_row` down.
@@ -41,7 +32,12 @@ struct WeightView {
 // A matrix, or a table of floats such as a norm's weights, which has one row.
 struct WeightRef {
   // Applied to each value of a table as it loads.
-  enum class Transform : uint8_t { kNone, kPlusOne, kNegatedExp };
+  enum class Transform : uint8_t {
+    kNone,
+    kPlusOne,
+    kNegatedExp,
+    kOverRootOfWidth
+  };
 
   int file = 0;  // Index into `ModelSpec::files`.
   int64_t offset = 0;

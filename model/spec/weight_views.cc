@@ -5,8 +5,6 @@
 #include <memory>
 #include <utility>
 
-#include "base/round.h"
-
 namespace amoeba {
 namespace {
 
@@ -56,7 +54,11 @@ WeightRef Transpose(const WeightRef& weights) {
   result.view = std::make_shared<WeightView>(view);
   std::swap(result.shape.rows, result.shape.cols);
   if (FormatOf(result.shape.type).values > 1) {
-    result.shape.type = WeightType::kF16;
+    // Stores fix F16 for the types up to FP8.
+    result.shape.type = view.parts ? view.parts->widened
+                        : result.shape.type <= WeightType::kFP8
+                            ? WeightType::kF16
+                            : WeightType::kF32;
   }
   return result;
 }
@@ -69,20 +71,13 @@ WeightRef EveryNthValue(const WeightRef& table, int first, int step) {
   return SliceRows(Transpose(columns), first, 1);
 }
 
-int64_t StoredRowBytes(const WeightView& view) {
-  const MatrixShape& stored = view.stored;
-  if (!view.scales) return stored.row_bytes();
-  return stored.type == WeightType::kFP8 ? stored.cols : stored.cols / 2;
-}
-
-int64_t ScaleRowBytes(const WeightView& view) {
-  const MatrixShape& stored = view.stored;
-  if (!view.scales) return 0;
-  if (stored.type != WeightType::kFP8) {
-    return stored.cols / FormatOf(stored.type).values;
-  }
-  return int64_t{CeilDiv(stored.cols, view.scales->block_cols)} *
-         FormatOf(view.scales->type).bytes;
+std::array<Plane, 4> PlanesOf(const WeightRef& weights) {
+  const WeightView& view = *weights.view;
+  QuantParts parts = view.parts.value_or(
+      QuantParts{.values = {.line_bytes = view.stored.row_bytes()}});
+  parts.values.file = weights.file;
+  parts.values.offset = weights.offset;
+  return {parts.values, parts.scales, parts.zeros, parts.factor};
 }
 
 }  // namespace amoeba

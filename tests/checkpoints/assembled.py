@@ -6,8 +6,10 @@ published with the models.
 
 import copy
 
+import torch
 import transformers
 from transformers import conversion_mapping
+from transformers.modeling_outputs import CausalLMOutput
 from transformers.models.deepseek_v2.modeling_deepseek_v2 import DeepseekV2Moe
 from transformers.models.llama.modeling_llama import LlamaAttention
 
@@ -52,3 +54,23 @@ for model in (DeciLMForCausalLM, DeepseekForCausalLM):
 conversion_mapping.register_checkpoint_conversion_mapping(
     "deepseek", conversion_mapping.get_checkpoint_conversion_mapping("deepseek_v2")
 )
+
+
+class Step3p5ForCausalLM(transformers.Step3p7PreTrainedModel):
+    """transformers has Step's text model with a head only beside a vision tower."""
+
+    config_class = transformers.Step3p7TextConfig
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.model = transformers.Step3p7TextModel(config)
+        self.lm_head = torch.nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.post_init()
+
+    def forward(self, input_ids):
+        return CausalLMOutput(logits=self.lm_head(self.model(input_ids).last_hidden_state))
+
+
+# The automatic classes leave out Mistral's too, and `register` skips transformers' own configs.
+for text_model in (Step3p5ForCausalLM, transformers.Mistral4ForCausalLM):
+    transformers.MODEL_FOR_CAUSAL_LM_MAPPING._extra_content[text_model.config_class] = text_model

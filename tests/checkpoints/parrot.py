@@ -1,5 +1,7 @@
 """A model that says whatever a request tells it to."""
 
+from pathlib import Path
+
 import safetensors.torch
 import tokenizers
 
@@ -38,6 +40,10 @@ class Parrot:
         return {"logit_bias": biases, "presence_penalty": 2, "temperature": 0}
 
     def serve(self, template):
-        """A server with one of the real templates."""
-        path = SHARED_DATA / "chat_templates" / f"{template}.jinja"
+        """A server with one of the real templates: its name in the shared data, or its path."""
+        path = (
+            template
+            if isinstance(template, Path)
+            else SHARED_DATA / f"chat_templates/{template}.jinja"
+        )
         return serve(self.folder, "--workers", 1, "--threads", 1, "--chat-template", path)

@@ -54,7 +54,7 @@ def store_as_mxfp4(source, folder):
     """Quantises stacks of experts, which are [experts, inputs, outputs] in floats."""
 
     def quantise(name, weights):
-        exponents, nibbles, rounded = _round_to_mxfp4(weights.mT)
+        exponents, nibbles, rounded = round_to_mxfp4(weights.mT)
         blocks = nibbles[..., ::2] | nibbles[..., 1::2] << 4
         return {name + "_blocks": blocks, name + "_scales": exponents[..., 0]}, rounded.mT
 
@@ -64,12 +64,12 @@ def store_as_mxfp4(source, folder):
 
 def mxfp4_gguf_rows(weights):
     """The same rounding along the last axis, as GGUF's bytes. The gguf package lacks the type."""
-    exponents, nibbles, _ = _round_to_mxfp4(torch.as_tensor(weights))
+    exponents, nibbles, _ = round_to_mxfp4(torch.as_tensor(weights))
     blocks = torch.cat([exponents, nibbles[..., :16] | nibbles[..., 16:] << 4], dim=-1)
     return blocks.flatten(-2).numpy()
 
 
-def _round_to_mxfp4(weights):
+def round_to_mxfp4(weights):
     blocks = weights.unflatten(-1, (-1, 32))
     powers = blocks.abs().amax(dim=-1, keepdim=True).log2().floor() - 2
     levels = torch.tensor(FP4_VALUES)

@@ -8,6 +8,7 @@ import transformers
 
 from tests.checkpoints import assembled, encoder_decoders, vocabulary  # noqa: F401
 from tests.checkpoints.kept import kept
+from tests.checkpoints.recent import RECENT, randomise_buffers
 
 COMMON = {
     "vocab_size": len(vocabulary.TOKENS),
@@ -132,6 +133,7 @@ FAMILIES = {
     "qwen3_next": HYBRID | HYBRID_FFNS,
     "qwen3_5_text": HYBRID | THREE_AXES,
     "qwen3_5_moe_text": HYBRID | HYBRID_FFNS | THREE_AXES,
+    **RECENT,
 }
 
 # The deviation of a matrix's outputs for unit inputs, by a part of its name; otherwise 1. The
@@ -167,6 +169,7 @@ def randomise(model, seed):
         else:
             gain = _by_name(GAINS, name, 1)
             weights.data.normal_(0, gain / weights.shape[-1] ** 0.5, generator=generator)
+    randomise_buffers(model, generator)
 
 
 @kept

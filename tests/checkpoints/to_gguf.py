@@ -40,7 +40,7 @@ def write_gguf(
     for key, value in (settings | (keys or {})).items():
         if value is not None:
             adders[type(value)](key, value)
-    _add_vocabulary(writer, model.config)
+    add_vocabulary(writer)
     for name, weights in stored.tensors().items():
         is_float = weights.ndim == 1 or re.search("gate_inp|conv1d|bias", name)
         if mxfp4_experts and name.endswith("_exps.weight"):
@@ -70,7 +70,7 @@ def _add_fp8(writer, name, weights, scaled):
             writer.add_tensor(f"{module}.{module[-1]}_scale", 5 * scales)
 
 
-def _add_vocabulary(writer, config):
+def add_vocabulary(writer):
     special = (vocabulary.BOS, vocabulary.EOS)
     types = [
         gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL
@@ -81,7 +81,7 @@ def _add_vocabulary(writer, config):
     writer.add_token_list(vocabulary.TOKENS)
     writer.add_token_types(types)
     writer.add_token_merges([" ".join(pair) for pair in vocabulary.MERGES])
-    writer.add_bos_token_id(config.bos_token_id)
-    writer.add_eos_token_id(config.eos_token_id)
+    writer.add_bos_token_id(vocabulary.TOKENS.index(vocabulary.BOS))
+    writer.add_eos_token_id(vocabulary.TOKENS.index(vocabulary.EOS))
     writer.add_add_bos_token(False)
     writer.add_chat_template(vocabulary.CHAT_TEMPLATE)

@@ -78,8 +78,8 @@ def strip_manifest(store, **changes):
     """Leaves the fields that the first release wrote."""
     path = store / "amoeba-store.json"
     manifest = json.loads(path.read_text())
-    fields = ["version", "source", "bits", "bytes", "files", "tensors", "seal"]
-    path.write_text(json.dumps({field: manifest[field] for field in fields} | changes))
+    fields = ["source", "bits", "bytes", "files", "tensors", "seal"]
+    path.write_text(json.dumps({field: manifest[field] for field in fields} | {"version": 1} | changes))
 
 
 def test_a_checkpoint_changed_in_place_gets_its_own_answers(model, folder, answers):

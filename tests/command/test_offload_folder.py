@@ -145,9 +145,9 @@ def test_another_models_store_is_never_used_or_overwritten(tiny_moe, whole, answ
 
 
 def test_a_future_store_is_never_used_or_overwritten(tiny_moe, store, answer):
-    (store / "amoeba-store.json").write_text(json.dumps({"version": 2}))
-    assert_is_never_used(store, tiny_moe, answer, "version 2")
-    assert "version 2" in refusal("prepare", tiny_moe, "--offload-dir", store.parent)
+    (store / "amoeba-store.json").write_text(json.dumps({"version": 3}))
+    assert_is_never_used(store, tiny_moe, answer, "version 3")
+    assert "version 3" in refusal("prepare", tiny_moe, "--offload-dir", store.parent)
 
 
 def flip(path, offset):
@@ -222,7 +222,7 @@ def test_flags_that_make_no_sense_are_named(tiny_moe, whole, tmp_path):
             assert "never written" in refusal(verb, tiny_moe, "--offload-dir", folder)
         assert "--offload-dir" in refusal(verb, tiny_moe, "--offload-dir", whole / "lock")
         assert "a store already" in refusal(verb, whole, "--offload-dir", tmp_path, "--quantize", 4)
-        for flags in (["--quantize", 4], ["--offload-dir", tmp_path, "--quantize", 5]):
+        for flags in (["--quantize", 4], ["--offload-dir", tmp_path, "--quantize", 7]):
             result = amoeba(verb, tiny_moe, *flags)
             assert result.returncode == 2 and "--quantize" in result.stderr
     assert contents(tiny_moe) == before

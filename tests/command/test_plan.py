@@ -154,6 +154,10 @@ def test_a_damaged_checkpoint_is_not_taken_for_a_bare_config(config_only):
         ("Qwen3-30B-A3B-FP8", (), ["BF16", "F8_E4M3"], 3 * 2048 * 768 * 132 // 128),
         ("MiniMax-M2.5", (), ["BF16", "F8_E4M3"], 3 * 3072 * 1536 * 132 // 128),
         ("gpt-oss-20b", (), ["BF16", "MXFP4"], 3 * 2880 * 2880 * 17 // 32),
+        ("Kimi-K2.5", (), ["BF16", "INT4_BF16"], 3 * 7168 * 2048 * 18 // 32),
+        ("DeepSeek-V4-Flash", (), ["F32", "BF16", "MXFP4", "F8_E4M3"], 3 * 4096 * 2048 * 17 // 32),
+        ("Qwen3-235B-A22B-NVFP4", (), ["BF16", "NVFP4_256"], 3 * 4096 * 1536 * 148 // 256),
+        ("Qwen3.6-35B-A3B-NVFP4", (), ["BF16", "F8_E4M3", "NVFP4_256"], 3 * 2048 * 512 * 148 // 256),
         # Rows of 1,408 do not fill blocks of 256.
         (
             "DeepSeek-V2-Lite",
@@ -169,6 +173,16 @@ def test_a_config_implies_its_weight_types(name, flags, types, expert_bytes):
     assert result["weight_types"] == types
     # A slot also has room to align each of three matrices to the disk's blocks.
     assert 0 <= host["expert_bytes"] // host["expert_slots"] - expert_bytes <= 3 * 2 * 4096
+
+
+@needs_shared_data
+@pytest.mark.parametrize("folder", sorted(SHARED_DATA.glob("configs/*")), ids=lambda path: path.name)
+def test_every_published_config_is_planned(folder):
+    flags = ("--host-memory", "200GiB", *RATES)
+    if "Nemotron-Super" in folder.name:  # transformers has no class for it either.
+        assert "block_configs" in refusal("plan", folder, *flags)
+    else:
+        assert plan(folder, *flags)["total_parameters"] > 5e8
 
 
 @needs_shared_data

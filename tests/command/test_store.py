@@ -9,7 +9,14 @@ import pytest
 import safetensors.torch
 import torch
 
-from tests.checkpoints import ALL_FAMILIES, FAMILIES, load_reference, make_tiny, write_gguf
+from tests.checkpoints import (
+    ALL_FAMILIES,
+    FAMILIES,
+    WRITTEN_FAMILIES,
+    load_reference,
+    make_tiny,
+    write_gguf,
+)
 from tests.checkpoints.encoder_decoders import write_t5_gguf
 from tests.checkpoints.quantised import store_as_fp8, store_as_mxfp4
 from tests.parity.test_families import LLAMA3, rope
@@ -36,7 +43,7 @@ def test_every_family_from_a_folder(family, tiny, tmp_path):
     check_stores(tiny(family), tmp_path, family not in FAMILIES)
 
 
-@pytest.mark.parametrize("name", [*sorted({*FAMILIES} - {"deci"}), "deci_plain_rope", "t5"])
+@pytest.mark.parametrize("name", [*sorted({*WRITTEN_FAMILIES} - {"deci"}), "deci_plain_rope", "t5"])
 def test_every_family_from_gguf(name, tiny, tmp_path):
     write = write_t5_gguf if name == "t5" else write_gguf
     check_stores(write(tiny(name), tmp_path / "model.gguf"), tmp_path, name == "t5")

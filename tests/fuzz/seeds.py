@@ -14,7 +14,14 @@ import torch
 from safetensors.torch import load_file
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
-from tests.checkpoints import ALL_FAMILIES, FAMILIES, make_tiny, vocabulary, write_gguf
+from tests.checkpoints import (
+    ALL_FAMILIES,
+    FAMILIES,
+    WRITTEN_FAMILIES,
+    make_tiny,
+    vocabulary,
+    write_gguf,
+)
 from tests.checkpoints.quantised import store_as_fp8
 from tests.support.paths import ROOT
 from tests.templates import conversations, random_templates
@@ -74,7 +81,7 @@ def checkpoint_seeds(scratch):
     for family in ALL_FAMILIES:
         folder = make_tiny(family, scratch / family)
         yield "safetensors", sections(headers_of(folder))
-        if family in FAMILIES and family not in ("deci", "deepseek"):
+        if family in WRITTEN_FAMILIES and family not in ("deci", "deepseek"):
             path = write_gguf(folder, scratch / f"{family}.gguf", weight_type="F16")
             yield "gguf", sections(gguf_header(path))
     yield "tokenizer", sections(gguf_header(path) | {"text": TEXT})

@@ -11,7 +11,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from tests.checkpoints import FAMILIES, load_reference, make_tiny, write_gguf
+from tests.checkpoints import FAMILIES, WRITTEN_FAMILIES, load_reference, make_tiny, write_gguf
 from tests.checkpoints.quantised import round_for_fp8_gguf, store_as_fp8
 from tests.checkpoints.tiny import COMMON
 from tests.support.logits import BACKENDS, amoeba_logits, check, reference
@@ -94,6 +94,11 @@ MODELS = {family: (family, {}) for family in FAMILIES} | {
             "mlp_only_layers": [1],
         },
     ),
+    "gemma_dense": ("gemma4_text", {"enable_moe_block": False, "attention_k_eq_v": False}),
+    "nemotron_nano": ("nemotron_h", {"moe_latent_size": None, "hybrid_override_pattern": "M*EM"}),
+    "nemotron_dense": ("nemotron_h", {"hybrid_override_pattern": "M-M*-", "use_conv_bias": False}),
+    "deepseek_v4_last_by_token": ("deepseek_v4", {"num_hash_layers": 3, "hc_mult": 2}),
+    "llama4_maverick": ("llama4_text", {"use_qk_norm": False, "attn_temperature_tuning": False}),
     "qwen3_5_odd_sizes": (
         "qwen3_5_moe_text",
         FUSED | {"linear_key_head_dim": 24, "linear_value_head_dim": 40},
@@ -115,7 +120,7 @@ def test_emulated_cuda(family, tiny):
     "name",
     [
         # GGUF has no keys for dynamic rope.
-        *(family for family in FAMILIES if family != "deci"),
+        *(family for family in WRITTEN_FAMILIES if family != "deci"),
         *["deci_plain_rope", "own_head_dim", "tied", "llama_biases", "deepseek_v2_large"],
         *["glm_air", "qwen3_5_odd_sizes", "rope_linear", "rope_llama3", "rope_yarn"],
     ],

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from tests.checkpoints import FAMILIES, make_tiny, write_gguf
+from tests.checkpoints import FAMILIES, WRITTEN_FAMILIES, make_tiny, write_gguf
 from tests.checkpoints.quantised import store_as_mxfp4
 from tests.support.logits import TOLERANCE, amoeba_logits, reference, typical_error, worst_error
 from tests.support.paths import environment
@@ -46,7 +46,7 @@ def llama_cpp():
     return logits
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", WRITTEN_FAMILIES)
 def test_logits_equal_those_of_llama_cpp(family, llama_cpp, tmp_path):
     folder = make_tiny(family, tmp_path / "model", **OVERRIDES.get(family, {}))
     tokens, exact = reference(folder, IDS)

@@ -47,6 +47,7 @@ def plan(model):
 def test_a_bare_config_has_the_sizes_of_transformers(family, tmp_path):
     # With their defaults alone, these two would not run in transformers either.
     needed = {"deepseek_v2": {"num_experts_per_tok": 6}, "glm4_moe": {"head_dim": 128}}
+    needed["gemma4_text"] = {"hidden_size_per_layer_input": 0}  # Which Amoeba refuses.
     stated = needed.get(family, {})
     transformers.AutoConfig.for_model(family, **stated).save_pretrained(tmp_path)
     whole = plan(tmp_path)
@@ -102,15 +103,16 @@ def test_keys_mean_what_they_mean_to_transformers(name, changes, tiny, tmp_path)
             "config.json",
             {
                 "text_config": {"quantization_config": None},
-                "quantization_config": {"quant_method": "awq"},
+                "quantization_config": {"quant_method": "awq", "version": "gemv"},
             },
-            '"awq"',
+            '"gemv"',
         ),
         ("hadamard_packing.json", {"kind": "hadamard-weight-fold"}, "Hadamard"),
         ("adapter_config.json", {"peft_type": "LORA"}, "adapters"),
-        ("hf_quant_config.json", {"quantization": {"quant_algo": "FP8"}}, '"FP8"'),
-        ("quantize_config.json", {"bits": 4}, '"gptq"'),
-        ("quant_config.json", {"w_bit": 4}, '"awq"'),
+        ("hf_quant_config.json", {"quantization": {"quant_algo": "W4A8_AWQ"}}, '"W4A8_AWQ"'),
+        ("quantize_config.json", {"bits": 4, "group_size": 32, "desc_act": True}, "desc_act"),
+        ("quantize_config.json", {"bits": 8, "sym": False}, "asymmetric 8-bit"),
+        ("quant_config.json", {"w_bit": 3}, "w_bit"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -124,20 +126,6 @@ def test_a_side_file_that_leaves_the_weights_alone_is_accepted(tiny, tmp_path):
     only_kv = {"quantization": {"quant_algo": None, "kv_cache_quant_algo": "FP8"}}
     model = edited(tiny("llama"), tmp_path, only_kv, "hf_quant_config.json")
     assert np.array_equal(logits(model), logits(tiny("llama")))
-
-
-@needs_shared_data
-@pytest.mark.parametrize(
-    "command", [["plan", *PLAN], ["serve", "--grpc-port", 0, "--http-port", 0]], ids=lambda c: c[0]
-)
-def test_a_quantisation_that_is_only_in_a_side_file_is_named(command, tiny, tmp_path):
-    model = shutil.copytree(tiny("qwen3_moe"), tmp_path / "model")
-    for file in (SHARED_DATA / "configs" / "Qwen3-235B-A22B-NVFP4").iterdir():
-        (model / file.name).unlink(missing_ok=True)
-        (model / file.name).symlink_to(file)
-    if command[0] == "plan":
-        (model / "model.safetensors").unlink()
-    assert 'the quantisation "NVFP4"' in refusal(command[0], model, *command[1:])
 
 
 @pytest.mark.parametrize(

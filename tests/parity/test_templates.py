@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
-from tests.support.paths import BIN, SHARED_DATA, needs_shared_data
+from tests.support.paths import BIN, SHARED_DATA, needs_shared_data, writers
 from tests.templates import conversations, random_templates
 
 SNIPPETS = Path(__file__).parent.parent / "templates" / "snippets.txt"
@@ -55,6 +55,16 @@ def differences(sources, variables):
 def test_real_template(path):
     found, _ = differences([path.read_text()], conversations.VARIABLES)
     assert found == []
+
+
+@pytest.mark.parametrize(
+    "name", ["MiniMax-M2", "MiniMax-M3", "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "StepFun3.5-Flash"]
+)
+def test_recent_template(name):
+    path = writers() / "llama.cpp" / "models" / "templates" / f"{name}.jinja"
+    found, rendered = differences([path.read_text()], conversations.VARIABLES)
+    assert found == []
+    assert rendered > 0.3
 
 
 @needs_shared_data

@@ -22,6 +22,7 @@ from tests.support.paths import (
     SHARED_DATA,
     needs_shared_data,
     real_model,
+    writers,
 )
 
 SHARED = SHARED_DATA / "tokenizers"
@@ -117,6 +118,19 @@ def assert_agrees_with_its_file(folder):
 @pytest.mark.parametrize("name", ["gpt2", "granite-3.1-moe", "mixtral-8x7b"])
 def test_public_tokenizer_json(name):
     assert_agrees_with_its_file(SHARED / name)
+
+
+def test_gemma_gguf_gives_the_ids_that_llama_cpp_recorded_from_transformers():
+    path = writers() / "llama.cpp" / "models" / "ggml-vocab-gemma-4.gguf"
+    texts = (
+        path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    )
+    lines = path.with_suffix(".gguf.out").read_text().splitlines()
+    ids = [[int(word) for word in line.split()] for line in lines]
+    assert len(texts) > 40
+    assert [reply["ids"] for reply in ask(path, [{"text": text} for text in texts])] == ids
+    decoded = ask(path, [{"ids": each, "skip": False} for each in ids])
+    assert [reply["text"] for reply in decoded] == texts
 
 
 @needs_shared_data

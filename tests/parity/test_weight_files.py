@@ -100,7 +100,7 @@ def test_floats(dtype, transposed, cut, tmp_path):
 
 def test_missing_or_misshapen_scales_are_named(tmp_path):
     values = torch.zeros(4, 4).to(torch.float8_e4m3fn)
-    save(tmp_path, w=values, w_scale=torch.ones(1))
+    save(tmp_path, w=values, w_factor=torch.ones(1))
     assert "there is no w_scale_inv" in error(tmp_path)
     save(tmp_path, w=values, w_scale_inv=torch.ones(4, 1))
     assert "w_scale_inv has the shape [4, 1]" in error(tmp_path)

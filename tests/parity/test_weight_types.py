@@ -13,6 +13,7 @@ from tests.support.paths import BIN
 BACKENDS = ["reference", "cpu", "cuda"]
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
 TYPES += ["Q4_1", "Q2_K", "Q3_K", "IQ4_NL", "IQ4_XS"]
+TYPES += ["IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 # More than one group of packed rows, the last one partial, and an odd number of the largest blocks.
 ROWS, COLS = 45, 768
 

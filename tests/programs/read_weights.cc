@@ -1,6 +1,7 @@
 // read_weights FOLDER NAME COUNT ROWS COLS: writes a stack of matrices from a
 // folder's weight files to standard output as float32, by way of the reader.
 
+#include <filesystem>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "cache/io/weight_reader.h"
 #include "kernels/block_decode.h"
 #include "model/formats/folder_tensors.h"
+#include "model/formats/quantization.h"
 #include "model/spec/weight_views.h"
 
 ABSL_FLAG(int, block_rows, 128, "Of FP8 weights");
@@ -39,10 +41,15 @@ absl::Status Write(const WeightRef& weights, ModelSpec spec) {
 }
 
 absl::Status Run(const std::vector<char*>& arguments) {
-  ABSL_ASSIGN_OR_RETURN(
-      TensorTable tensors,
-      ReadFolderTensors(arguments.at(1), {absl::GetFlag(FLAGS_block_rows),
-                                          absl::GetFlag(FLAGS_block_cols)}));
+  const std::filesystem::path folder = arguments.at(1);
+  QuantLayout layout = {.block_rows = absl::GetFlag(FLAGS_block_rows),
+                        .block_cols = absl::GetFlag(FLAGS_block_cols)};
+  if (const auto config = ReadJsonFile(folder / "config.json"); config.ok()) {
+    ABSL_ASSIGN_OR_RETURN(const Quantization stated,
+                          ReadQuantization(folder, *config));
+    layout = stated.layout;
+  }
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadFolderTensors(folder, layout));
   const int rows = std::stoi(arguments.at(4));
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<WeightRef> stack,

@@ -61,10 +61,11 @@ json Route(TestDevice& device, const json& in) {
       device.Blank<int32_t>(logits.rows, in["chosen"]);
   const Tensor<float> weights = device.Blank(logits.rows, experts.cols);
   device.stream().Route(
-      {in["sigmoid"], in["normalize"], in["scale"], in["groups"],
-       in["chosen_groups"], in["by_best_two"]},
-      in.contains("bias") ? Put(device, in["bias"]).data : nullptr, logits,
-      experts, weights);
+      logits, {{in["sigmoid"], in["normalize"], in["scale"], in["groups"],
+                in["chosen_groups"], in["by_best_two"]},
+               in.contains("bias") ? Put(device, in["bias"]).data : nullptr,
+               experts,
+               weights});
   return {device.Get(experts), device.Get(weights)};
 }
 
@@ -73,7 +74,7 @@ json Convolve(TestDevice& device, const json& in) {
   const Tensor<float> state = Put(device, in["state"]);
   const Tensor<float> next = device.Blank(state.rows, state.cols);
   const Tensor<float> out = device.Blank(x.rows, x.cols);
-  device.stream().Convolve(x, Put(device, in["weights"]),
+  device.stream().Convolve(x, Put(device, in["weights"]), nullptr,
                            std::array{SequenceRows{0, x.rows}},
                            std::array{StateUpdate{state.data, next.data}}, out);
   return {device.Get(out), device.Get(next)};

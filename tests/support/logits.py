@@ -19,6 +19,8 @@ TOLERANCE = 32 * 2**-11
 # No such error may change a token's experts, so inputs avoid the choices that change in any of
 # these trials, with this much noise on a router's inputs.
 ROUTING_TRIALS, ROUTING_NOISE = 32, 0.008
+# The same for the keys that an indexer chooses, as a share of the size of their scores.
+INDEX_MARGIN = 0.006
 # The same for an encoder-decoder, as the least gap between a router's best logits.
 ROUTING_MARGIN = 0.03
 # Longer than the 128 positions that T5's bias tells apart.
@@ -26,7 +28,8 @@ SOURCE_TOKENS = 150
 
 
 def transformers_logits(model, tokens):
-    if model.config.get_text_config().rope_parameters["rope_type"] != "dynamic":
+    rope = getattr(model.config.get_text_config(), "rope_parameters", {})
+    if rope.get("rope_type") != "dynamic":
         return model(tokens[None]).logits[0]
     # Its frequencies depend on the length of the call, so this takes one token at a time.
     rows, cache = [], None
@@ -42,10 +45,46 @@ def close_choices(router, inputs, *biases):
     inputs = inputs.reshape(TOKENS, -1)
     generator = torch.Generator().manual_seed(0)
     noise = ROUTING_NOISE * torch.randn(ROUTING_TRIALS, 1, inputs.shape[1], generator=generator)
-    outputs = router.forward((inputs + noise).flatten(0, 1), *biases)
-    chosen = next(output for output in outputs if not output.is_floating_point())
-    chosen = chosen.view(ROUTING_TRIALS, TOKENS, -1).sort().values
-    return (chosen != chosen[0]).any(dim=2).any(dim=0)
+    # Gemma's router takes the residual itself.
+    size = inputs.square().mean(dim=1, keepdim=True).sqrt() if hasattr(router, "norm") else 1
+    outputs = router.forward((inputs + noise * size).flatten(0, 1), *biases)
+    # Llama 4's gives no ids, but zeros for the others' weights.
+    chosen = next(
+        (it.sort().values for it in outputs if not it.is_floating_point()), outputs[0] > 0
+    )
+    chosen = chosen.view(ROUTING_TRIALS, TOKENS, -1)
+    close = chosen != chosen[0]
+    if hasattr(router, "router_jitter_noise"):  # SparseMixer's weights jump at a threshold.
+        weights = outputs[1].view(chosen.shape)
+        close |= (weights - weights[0]).abs() > 0.05
+    return close.any(dim=2).any(dim=0)
+
+
+class CloseKeys(torch.overrides.TorchFunctionMode):
+    """Notes the tokens for which an indexer's choice of keys is a close one."""
+
+    def __init__(self, redraw):
+        super().__init__()
+        self.redraw = redraw
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.topk and args[1] < args[0].shape[-1]:
+            scores, count = args
+            best = scores.topk(count + 1).values
+            real = scores.where(scores.abs() < 1e30, torch.nan)
+            size = real.square().nanmean(dim=-1).sqrt()
+            close = (best[..., -2] - best[..., -1] < INDEX_MARGIN * size) & (best[..., -1] > -1e30)
+            self.redraw.logical_or_(close.reshape(-1, TOKENS).any(dim=0))
+        return function(*args, **(kwargs or {}))
+
+    def watch(self, indexer):
+        forward = indexer.forward
+
+        def watched(*args, **options):
+            with self:
+                return forward(*args, **options)
+
+        indexer.forward = watched
 
 
 @functools.cache
@@ -62,8 +101,10 @@ def reference(folder, ids=None):
         redraw.logical_or_(close_choices(router, *inputs))
 
     for name, module in model.named_modules():
-        if name.endswith((".gate", ".router")):
+        if name.endswith((".gate", ".router")) and not hasattr(module, "tid2eid"):
             module.register_forward_pre_hook(note_close_choices)
+        elif name.endswith(".indexer"):
+            CloseKeys(redraw).watch(module)
     generator = torch.Generator().manual_seed(0)
     tokens = torch.zeros(TOKENS, dtype=torch.long)
     while redraw.any():

@@ -31,6 +31,12 @@ def environment(name):
     return Path(subprocess.check_output([ROOT / "tools" / "env.sh", name], text=True).strip())
 
 
+@functools.cache
+def writers():
+    """The folder of tools/writers.sh, which is filled if need be."""
+    return Path(subprocess.check_output([ROOT / "tools" / "writers.sh"], text=True).strip())
+
+
 def examples(page):
     """The language and the code of each example on a page of the manual."""
     return re.findall(r"```(sh|python)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)

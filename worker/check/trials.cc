@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "model/spec/dense_visitor.h"
 
 namespace amoeba {
 namespace {
@@ -44,6 +45,8 @@ Values RowOps(Bench& bench) {
   stream.GatherRows(from, std::array{3, 1}, x);
   stream.CopyColumns(from.Rows(0, 2), 5, x, 20, 9);
   stream.Gate(GateKind::kSilu, from.Rows(2, 2), x);
+  stream.Cap(2, x);
+  stream.Fill(0.25f, x.As(1, 3));
   stream.AddScaled(from.Rows(0, 2), 0.5f, x);
   stream.Combine(from, std::array{2, 0, -1, 3}, from.As(2, 2), 0.5f, x);
   return bench.Get(x);
@@ -75,7 +78,7 @@ Values Route(const FfnSpec& ffn, Bench& bench) {
   const float* bias = ffn.choice_bias ? bench.Random(1, experts).data : nullptr;
   const Tensor<int32_t> ids = bench.Zeros<int32_t>(1, ffn.experts_per_token);
   const Tensor<float> weights = bench.Zeros(1, ids.cols);
-  bench.stream().Route(ffn.routing, bias, logits, ids, weights);
+  bench.stream().Route(logits, {ffn.routing, bias, ids, weights});
   Values values = bench.Get(weights);
   for (const int32_t id : bench.Get(ids)) AddChoice(id, values);
   return values;
@@ -146,9 +149,58 @@ Values Attention(KvPages kv, Bench& bench) {
   return bench.Get(out);
 }
 
-Values Recurrence(const DeltaNetSpec& spec, Bench& bench) {
+// Chooses two of five blocks, whose scores lie far apart, and attends to them
+// and to a window.
+Values Entries(int head_dim, Bench& bench) {
+  constexpr int kRows = 10;
+  constexpr int kHeads = 2;
+  const std::array table = {0};
+  const std::array all = {SequenceRows{0, kRows, 0, table}};
+  const std::array last = {SequenceRows{0, 1, kRows - 1, table}};
+  const auto store = [&](Tensor<const float> x) {
+    const EntryPages pages = {
+        bench.Zeros<std::byte>(1, EntryPageBytes(x.cols)).data, 0, x.cols};
+    bench.stream().StoreEntries(x, all, pages);
+    return pages;
+  };
+  const EntryPages index =
+      store(bench.Put<float>({1, 0, 7, 2, 3, 1, 0, 9, 4, 4}, 1));
+  const EntryPages keys = store(bench.Random(kRows, head_dim));
+  const Tensor<float> ones = bench.Put<float>({1, 1}, kHeads);
+  const Tensor<int32_t> chosen = bench.Zeros<int32_t>(1, 2);
+  const Tensor<float> out = bench.Zeros(1, kHeads * head_dim);
+  bench.stream().ChooseEntries({.block = 2, .weights = ones}, ones, last, index,
+                               chosen);
+  bench.stream().AttendEntries(
+      {0.1f,
+       ones.data,
+       1,
+       head_dim,
+       head_dim,
+       {{keys, keys, 3}, {keys, keys, 0, chosen, 1, 2}}},
+      bench.Random(1, out.cols), last, last, out);
+  return bench.Get(out);
+}
+
+Values PoolAndStreams(Bench& bench) {
+  const Tensor<float> streams = bench.Random(3, 4 * 8);
+  const Tensor<float> logits = bench.Random(3, 24);
+  const Tensor<float> pooled = bench.Zeros(3, 8);
+  const StreamMix mix = {logits, logits.Row(1), logits.Row(2), kEpsilon, 3,
+                         4,      streams};
+  bench.stream().Pool(
+      {streams.As(3, 16), logits.As(3, 16), logits.As(2, 16), pooled},
+      std::array{SequenceRows{0, 3}},
+      std::array{StateUpdate{nullptr, bench.Zeros(kPoolStateFloats, 16).data}});
+  bench.stream().WriteStreams(mix, pooled);
+  bench.stream().ReadStreams(mix, pooled);
+  return bench.Get(pooled);
+}
+
+// `spec` has one head, and no pointers.
+Values Recurrence(DeltaRuleParams spec, bool skips, Bench& bench) {
   constexpr int kRows = 3;
-  const int taps = spec.convolution.shape.cols;
+  constexpr int kTaps = 4;
   const Tensor<float> x =
       bench.Random(kRows, 2 * spec.key_dim + spec.value_dim);
   const Tensor<float> mixed = bench.Zeros(kRows, x.cols);
@@ -158,13 +210,14 @@ Values Recurrence(const DeltaNetSpec& spec, Bench& bench) {
     return std::array{StateUpdate{bench.Random(rows, cols).data,
                                   bench.Zeros(rows, cols).data}};
   };
-  const Tensor<float> weights = bench.Random(x.cols, taps);
-  bench.stream().Convolve(x, weights, batch, states(taps, x.cols), mixed);
-  const float* decay_rate = bench.Put<float>({-0.5f}, 1).data;
+  const Tensor<float> weights = bench.Random(x.cols, kTaps);
+  bench.stream().Convolve(x, weights, x.data, batch, states(kTaps, x.cols),
+                          mixed);
+  spec.decay_rates = bench.Put<float>({-0.5f}, 1).data;
+  if (skips) spec.skips = x.data;
   bench.stream().DeltaRule(
-      {1, 1, spec.key_dim, spec.value_dim, false, decay_rate}, mixed,
-      x.As(kRows, 1), weights.As(kRows, 1), batch,
-      states(spec.key_dim, spec.value_dim), out);
+      spec, mixed, x.As(kRows, spec.steps_by_key ? spec.key_dim : 1),
+      weights.As(kRows, 1), batch, states(spec.key_dim, spec.value_dim), out);
   return bench.Get(out);
 }
 
@@ -244,31 +297,38 @@ class TrialList {
   std::set<std::string> names_;
 };
 
-// Adds the trials of a mixer.
+// Adds the trials of a mixer, but for its products.
 struct MixerTrials {
   void operator()(const AttentionSpec& it) const {
-    AddProducts({&it.query.weights, &it.key.weights, &it.value.weights,
-                 &it.output.weights});
-    list.AddAttention(it.head_dim, 0, kv_type);
+    it.indexer ? AddEntries(it.head_dim)
+               : list.AddAttention(it.head_dim, 0, kv_type);
   }
-
   void operator()(const LatentAttentionSpec& it) const {
-    AddProducts({&it.query.weights, &it.latent.weights, &it.rope_key.weights,
-                 it.key_heads.data(), it.value_heads.data(),
-                 &it.output.weights});
-    if (it.query_down) AddProducts({&it.query_down->weights});
-    list.AddAttention(it.key_dim(), it.latent.outputs(), kv_type);
+    it.chosen_keys > 0
+        ? AddEntries(it.key_dim())
+        : list.AddAttention(it.key_dim(), it.latent.outputs(), kv_type);
   }
-
+  void operator()(const CompressedAttentionSpec& it) const {
+    AddEntries(it.head_dim());
+    list.Add("Pool, ReadStreams or WriteStreams", PoolAndStreams);
+  }
   void operator()(const DeltaNetSpec& it) const {
-    AddProducts({&it.mixed.weights, &it.gate.weights, &it.strength.weights,
-                 &it.time_step.weights, &it.output.weights});
-    list.Add("Convolve or DeltaRule", Recurrence, std::cref(it));
+    AddRecurrence({1, 1, it.key_dim, it.value_dim}, false);
+  }
+  void operator()(const KimiDeltaSpec& it) const {
+    AddRecurrence(
+        {1, 1, it.head_dim, it.head_dim, false, nullptr, /*steps_by_key=*/true},
+        false);
+  }
+  void operator()(const MambaSpec& it) const {
+    AddRecurrence({1, 1, it.key_dim, it.value_dim}, true);
   }
 
-  void AddProducts(std::initializer_list<const WeightRef*> matrices) const {
-    for (const WeightRef* weights : matrices)
-      list.AddTyped("MatMul", MatMul, *weights);
+  void AddEntries(int head_dim) const {
+    list.Add("StoreEntries, ChooseEntries or AttendEntries", Entries, head_dim);
+  }
+  void AddRecurrence(const DeltaRuleParams& params, bool skips) const {
+    list.Add("Convolve or DeltaRule", Recurrence, params, skips);
   }
 
   TrialList& list;
@@ -280,13 +340,18 @@ struct MixerTrials {
 std::vector<Trial> TrialsFor(const ModelSpec& spec) {
   TrialList list;
   list.Add("RmsNorm or LayerNorm", Norms);
-  list.Add("GatherRows, CopyColumns, Gate, AddScaled or Combine", RowOps);
+  list.Add("GatherRows, CopyColumns, Gate, Cap, Fill, AddScaled or Combine",
+           RowOps);
   list.Add("a replayed graph", Replay);
   list.Add("Sample", Sample);
   list.AddTyped("Embed", Embed, spec.embedding);
   list.AddTyped("MatMul", MatMul, spec.head ? *spec.head : spec.embedding);
   const MixerTrials mixers = {list, spec.kv_type};
   for (const LayerSpec& layer : spec.layers) {
+    const auto add_product = [&](const WeightRef& weights) {
+      list.AddTyped("MatMul", MatMul, weights);
+    };
+    ForEachMixerMatrix(layer, add_product);
     std::visit(mixers, layer.mixer);
     if (layer.cross_attention) mixers(*layer.cross_attention);
     const FfnSpec& ffn = layer.ffn;
@@ -294,7 +359,10 @@ std::vector<Trial> TrialsFor(const ModelSpec& spec) {
       list.Add("Route", Route, std::cref(ffn));
       list.AddTyped("NormRoute", NormRoute, ffn.router->weights);
     }
-    if (ffn.shared_gate) mixers.AddProducts({&ffn.shared_gate->weights});
+    for (const auto* linear :
+         {&ffn.shared_gate, &ffn.latent_down, &ffn.latent_up}) {
+      if (*linear) add_product((*linear)->weights);
+    }
     if (ffn.shared) list.AddExperts(*ffn.shared, ffn.activation, true);
     for (const ExpertSpec& expert : ffn.experts)
       list.AddExperts(expert, ffn.activation, true);

@@ -14,8 +14,9 @@ cc_library(
         "miss_balance.cc",
         "mixers.cc",
         "positions.cc",
+        "residual.cc",
         "split_misses.cc",
-    ],
+    ] + glob(["mixers/*.cc"]),
     hdrs = [
         "capacity.h",
         "device_routing.h",
@@ -28,6 +29,7 @@ cc_library(
         "miss_balance.h",
         "mixers.h",
         "positions.h",
+        "residual.h",
         "split_misses.h",
     ],
     visibility = ["//worker:__pkg__"],

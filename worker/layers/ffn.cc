@@ -59,6 +59,7 @@ absl::Status Ffn::Finish(const StepContext& context) {
 absl::Status Ffn::Run(int rows, bool goes_on, const SequenceBatch& sequences,
                       std::span<const int32_t> rank_rows,
                       const StepContext& context) {
+  if (spec().absent()) return absl::OkStatus();
   if (spec().experts.empty()) {
     if (rows > 0) ops_.NormResidual("FFN", spec().norm, rows);
     RunShared(rows);
@@ -70,8 +71,7 @@ absl::Status Ffn::Run(int rows, bool goes_on, const SequenceBatch& sequences,
   }
   if (spec().shared && rows > 0) {
     stream_.AddScaled(buffers_.attended.As(rows, ops_.model.hidden),
-                      ops_.model.residual_scale,
-                      buffers_.residual.Rows(0, rows));
+                      ops_.model.residual_scale, ops_.sums.Rows(0, rows));
   }
   return absl::OkStatus();
 }
@@ -81,7 +81,11 @@ void Ffn::RunShared(int rows) {
   const ExpertSpec& expert = *spec().shared;
   const DenseWeights& weights = ops_.weights;
   const std::span<const int32_t> all = std::span(all_rows_).first(rows);
-  const Tensor<float> normed = buffers_.normed.Rows(0, rows);
+  Tensor<float> normed = buffers_.normed.Rows(0, rows);
+  if (spec().shared_norm) {
+    normed = buffers_.wide.As(rows, normed.cols);
+    ops_.Norm(*spec().shared_norm, buffers_.residual.Rows(0, rows), normed);
+  }
   const Tensor<float> out = buffers_.attended.As(rows, normed.cols);
   const ExpertGroup group = {
       {expert.has_gate() ? weights.matrix(expert.gate) : Matrix{},
@@ -89,7 +93,9 @@ void Ffn::RunShared(int rows) {
       all,
       all,
       weights.biases(expert)};
-  stream_.RunExperts(spec().activation, normed, {&group, 1}, out);
+  stream_.RunExperts(spec().shared_activation.value_or(spec().activation),
+                     normed, {&group, 1}, out);
+  if (spec().shared_post_norm) ops_.Norm(*spec().shared_post_norm, out, out);
   if (spec().shared_gate) {
     stream_.Gate(GateKind::kSigmoid,
                  ops_.Apply(*spec().shared_gate, normed, buffers_.narrow), out);
@@ -124,16 +130,13 @@ absl::Status Ffn::RunOnDevice(int rows, std::span<const int32_t> rank_rows,
                               const StepContext& context) {
   const Tensor<int32_t> ids = routing_->Choices(ops_.layer, rows);
   const auto run_resident = [&](const std::optional<WeightedSum>& sum) {
-    stream_.RunChosenExperts(spec().activation, buffers_.normed.Rows(0, rows),
-                             routing_->Bank(ops_.layer), ids, buffers_.parts,
-                             sum);
+    stream_.RunChosenExperts(spec().activation, inputs().Rows(0, rows),
+                             routing_->Bank(ops_.layer), ids, parts(), sum);
     RunShared(rows);
   };
   Route(rows, ids);
   if (unheard_) {
-    run_resident(WeightedSum{buffers_.expert_weights.As(rows, ids.cols),
-                             ops_.model.residual_scale,
-                             buffers_.residual.Rows(0, rows)});
+    AddRouted(rows, run_resident);
     return absl::OkStatus();
   }
 
@@ -152,12 +155,36 @@ absl::Status Ffn::RunOnDevice(int rows, std::span<const int32_t> rank_rows,
   return absl::OkStatus();
 }
 
-void Ffn::CombineParts(int rows) {
+Tensor<float> Ffn::inputs() const {
+  const bool own = spec().latent_down || spec().weighs_input;
+  return own ? buffers_.expert_inputs.As(buffers_.normed.rows, parts().cols)
+             : buffers_.normed;
+}
+
+Tensor<float> Ffn::parts() const {
+  return buffers_.parts.As(buffers_.parts.rows,
+                           spec().experts[0].down.shape.rows);
+}
+
+void Ffn::AddRouted(int rows, absl::FunctionRef<void(const WeightedSum&)> add) {
   const Tensor<float> weights =
       buffers_.expert_weights.As(rows, spec().experts_per_token);
-  stream_.Combine(buffers_.parts, dispatch_.own_parts().first(weights.size()),
-                  weights, ops_.model.residual_scale,
-                  buffers_.residual.Rows(0, rows));
+  if (!spec().latent_up && !spec().routed_post_norm) {
+    return add({weights, ops_.model.residual_scale, ops_.sums.Rows(0, rows)});
+  }
+  const Tensor<float> sums = buffers_.expert_sums.As(rows, parts().cols);
+  stream_.Fill(0, sums);
+  add({weights, 1, sums});
+  if (spec().latent_up) return ops_.AddToResidual(*spec().latent_up, sums);
+  ops_.Norm(*spec().routed_post_norm, sums, sums);
+  stream_.AddScaled(sums, ops_.model.residual_scale, ops_.sums.Rows(0, rows));
+}
+
+void Ffn::CombineParts(int rows) {
+  AddRouted(rows, [&](const WeightedSum& sum) {
+    stream_.Combine(parts(), dispatch_.own_parts().first(sum.weights.size()),
+                    sum.weights, sum.scale, sum.x);
+  });
 }
 
 std::vector<std::vector<int32_t>> Ffn::TakeExpertRows() {
@@ -177,12 +204,18 @@ void Ffn::Route(int rows, Tensor<int32_t> ids) {
   if (spec().router) {
     ops_.Route(spec(), buffers_.normed.Rows(0, rows), ids.Rows(0, rows));
     ops_.ObserveStart("FFN", rows);
+    const Tensor<float> normed = buffers_.normed.Rows(0, rows);
+    if (spec().latent_down) ops_.Apply(*spec().latent_down, normed, inputs());
+    if (spec().weighs_input) {
+      const Tensor<float> weights = buffers_.expert_weights.As(rows, 1);
+      stream_.CopyColumns(normed, 0, inputs().Rows(0, rows), 0, normed.cols);
+      stream_.Gate(GateKind::kPlain, weights, inputs().Rows(0, rows));
+      stream_.Fill(1, weights);
+    }
   } else {
     ops_.NormResidual("FFN", spec().norm, rows);
     fill(ids.Rows(0, rows), 0);
-    ones_.assign(rows, 1.0f);
-    stream_.Upload(std::as_bytes(std::span(ones_)),
-                   buffers_.expert_weights.data);
+    stream_.Fill(1, buffers_.expert_weights.As(rows, 1));
   }
 }
 
@@ -262,13 +295,13 @@ void Ffn::NoteDemands(int layer) {
 
 void Ffn::PackRows() {
   for (int rank = 0; const Dispatch::Peer& peer : dispatch_.peers()) {
-    const Tensor<float> outgoing = buffers_.parts.Rows(
+    const Tensor<float> outgoing = parts().Rows(
         peer.parts_in.first, static_cast<int>(peer.rows_out.size()));
     if (outgoing.rows > 0) {
-      stream_.GatherRows(buffers_.normed, peer.rows_out, outgoing);
+      stream_.GatherRows(inputs(), peer.rows_out, outgoing);
     }
     AddTransfer(rank, outgoing, sends_);
-    AddTransfer(rank++, Slice(buffers_.normed, peer.rows_in), receives_);
+    AddTransfer(rank++, Slice(inputs(), peer.rows_in), receives_);
   }
 }
 
@@ -287,19 +320,17 @@ absl::Status Ffn::RunExperts(const StepContext& context) {
     for (const auto& [expert, weights] : wave) {
       groups_.emplace_back(group_of(expert)).weights = weights;
     }
-    stream_.RunExperts(spec().activation, buffers_.normed, groups_,
-                       buffers_.parts);
+    stream_.RunExperts(spec().activation, inputs(), groups_, parts());
     return stream_.Record();
   };
   if (split_ == nullptr) return cache_.Run(run_wave);
-  return split_->Run(ops_.layer, buffers_.normed, buffers_.parts, group_of,
-                     run_wave);
+  return split_->Run(ops_.layer, inputs(), parts(), group_of, run_wave);
 }
 
 absl::Status Ffn::TradeParts(const StepContext& context) {
   for (int rank = 0; const Dispatch::Peer& peer : dispatch_.peers()) {
-    AddTransfer(rank, Slice(buffers_.parts, peer.parts_out), sends_);
-    AddTransfer(rank++, Slice(buffers_.parts, peer.parts_in), receives_);
+    AddTransfer(rank, Slice(parts(), peer.parts_out), sends_);
+    AddTransfer(rank++, Slice(parts(), peer.parts_in), receives_);
   }
   return Exchange(context);
 }

@@ -65,7 +65,7 @@ class Ffn {
                            const StepContext& context);
   // Leaves its result in `Activations::attended`.
   void RunShared(int rows);
-  // Norms this rank's rows, and fills their `ids` and expert weights.
+  // Norms this rank's rows, and fills their `ids`, expert weights and `inputs`.
   void Route(int rows, Tensor<int32_t> ids);
   // Corrects them both for the experts' capacity.
   absl::Status SkipOverflow(const SequenceBatch& sequences,
@@ -79,6 +79,11 @@ class Ffn {
                               const StepContext& context);
   // Makes `demands_` of the dispatch, and counts them.
   void NoteDemands(int layer);
+  // The experts' inputs, of all ranks, and their results.
+  Tensor<float> inputs() const;
+  Tensor<float> parts() const;
+  // `add` adds the experts' weighted results as its argument says.
+  void AddRouted(int rows, absl::FunctionRef<void(const WeightedSum&)> add);
   void CombineParts(int rows);
   void PackRows();
   absl::Status RunExperts(const StepContext& context);
@@ -103,7 +108,6 @@ class Ffn {
   Dispatch dispatch_;
   std::vector<int32_t> host_ids_;
   std::vector<int32_t> all_rows_;  // 0, 1, 2 and so on.
-  std::vector<float> ones_;
   std::vector<ExpertDemand> demands_;
   std::vector<ExpertGroup> groups_;
   std::vector<Transfer> sends_;

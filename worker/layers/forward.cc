@@ -6,6 +6,7 @@ namespace amoeba {
 
 Forward::Forward(LayerOps ops, std::byte* kv_pool, ExpertCache& cache)
     : ops_(std::move(ops)),
+      residual_(ops_),
       positions_(ops_),
       mixers_(ops_, positions_, kv_pool),
       ffn_(ops_, cache),
@@ -51,7 +52,7 @@ absl::Status Forward::RunLayers(int first, int end,
                                 const StepContext& context) {
   const ModelSpec& model = ops_.model;
   const Activations& buffers = ops_.buffers;
-  int rows = batch_.rows();
+  const int rows = batch_.rows();
   if (rows > 0) {
     const Tensor<float> embedded = buffers.residual.Rows(0, rows);
     ops_.stream.Embed(ops_.weights.matrix(model.embedding), batch_.tokens,
@@ -59,29 +60,26 @@ absl::Status Forward::RunLayers(int first, int end,
     positions_.Start(batch_.sequences());
     positions_.AddSinusoids(embedded);
   }
+  residual_.Start(batch_.tokens);
   // Once the last layer's state is stored, only rows that need logits matter.
   const auto drops_rows = [&](int layer) {
     return layer == std::ssize(model.layers) - 1 &&
            std::ssize(batch_.logit_rows) < rows;
   };
   for (ops_.layer = first; ops_.layer < end; ++ops_.layer) {
+    const LayerSpec& layer = model.layers[ops_.layer];
+    residual_.Open(layer.after_mixer);
     if (rows > 0) mixers_.Run(batch_);
-    if (drops_rows(ops_.layer)) {
-      rows = static_cast<int>(batch_.logit_rows.size());
-      if (rows > 0) {
-        ops_.stream.GatherRows(buffers.residual, batch_.logit_rows,
-                               buffers.normed.Rows(0, rows));
-        // Swapping the buffers would spoil the graphs of later steps.
-        ops_.stream.CopyColumns(buffers.normed.Rows(0, rows), 0,
-                                buffers.residual.Rows(0, rows), 0,
-                                model.hidden);
-      }
-    }
+    residual_.Close(layer.after_mixer);
+    if (drops_rows(ops_.layer)) residual_.Keep(batch_.logit_rows);
     const bool goes_on = ops_.layer + 1 < end && !drops_rows(ops_.layer + 1);
-    ABSL_RETURN_IF_ERROR(
-        ffn_.Run(rows, goes_on, batch_.sequences(), rank_rows, context));
+    residual_.Open(layer.after_ffn);
+    ABSL_RETURN_IF_ERROR(ffn_.Run(residual_.rows(), goes_on, batch_.sequences(),
+                                  rank_rows, context));
+    residual_.Close(layer.after_ffn);
     ABSL_RETURN_IF_ERROR(context.on_progress());
   }
+  residual_.Finish();
   ops_.layer = -1;
   return absl::OkStatus();
 }

@@ -15,6 +15,7 @@
 #include "worker/layers/layer_ops.h"
 #include "worker/layers/mixers.h"
 #include "worker/layers/positions.h"
+#include "worker/layers/residual.h"
 #include "worker/step_batch.h"
 #include "worker/step_context.h"
 
@@ -43,6 +44,7 @@ class Forward {
                          const StepContext& context);
 
   LayerOps ops_;
+  Residual residual_;
   Positions positions_;
   Mixers mixers_;
   Ffn ffn_;

@@ -46,7 +46,8 @@ absl::Status Head::Flush(std::vector<SampledToken>& samples) {
       ops_.buffers.normed.Rows(static_cast<int>(samples.size()), rows),
       std::array{Projection{
           ops_.weights.matrix(model.head ? *model.head : model.embedding),
-          logits}});
+          logits, ops_.weights.table(model.head_bias)}});
+  if (model.logit_cap > 0) stream.Cap(model.logit_cap, logits);
   ops_.Observe("logits", logits);
   for (int i = 0; i < rows; ++i) {
     if (logits_[i].empty()) continue;

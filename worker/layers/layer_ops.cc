@@ -19,7 +19,7 @@ void LayerOps::Norm(const NormSpec& norm, Tensor<const float> x,
     stream.LayerNorm(x.WithCols(width), weights.table(norm.weight),
                      weights.table(norm.bias), epsilon, out.WithCols(width));
   } else {
-    stream.RmsNorm(x.WithCols(width), weights.table(norm.weight), epsilon,
+    stream.RmsNorm(x.WithCols(width), NormWeights(norm), epsilon,
                    out.WithCols(width));
   }
 }
@@ -47,15 +47,24 @@ void LayerOps::Route(const FfnSpec& ffn, Tensor<float> normed,
   const Tensor<float> residual = buffers.residual.Rows(0, ids.rows);
   const Projection router =
       Project(*ffn.router, ids.rows, buffers.router_logits);
-  const ExpertChoice choice = {ffn.routing, weights.table(ffn.choice_bias), ids,
-                               buffers.expert_weights.As(ids.rows, ids.cols)};
-  if (const std::optional<RmsWeights> rms = AsRms(ffn.norm)) {
-    return stream.NormRoute(residual, *rms, normed, router, choice);
+  ExpertChoice choice = {ffn.routing, weights.table(ffn.choice_bias), ids,
+                         buffers.expert_weights.As(ids.rows, ids.cols),
+                         weights.table(ffn.expert_scales)};
+  if (ffn.fixed_choices) {
+    const Tensor<float> given = buffers.narrow.As(ids.rows, ids.cols);
+    stream.Embed(weights.matrix(*ffn.fixed_choices), tokens.first(ids.rows), 1,
+                 given);
+    choice.given = given.data;
   }
-  Norm(ffn.norm, residual, normed);
-  stream.MatMul(normed, {&router, 1});
-  stream.Route(choice.rule, choice.choice_bias, router.out, ids,
-               choice.weights);
+  const NormSpec& norm = ffn.router_norm ? *ffn.router_norm : ffn.norm;
+  if (const std::optional<RmsWeights> rms = AsRms(norm)) {
+    stream.NormRoute(residual, *rms, normed, router, choice);
+  } else {
+    Norm(norm, residual, normed);
+    stream.MatMul(normed, {&router, 1});
+    stream.Route(router.out, choice);
+  }
+  if (ffn.router_norm) Norm(ffn.norm, residual, normed);
 }
 
 void LayerOps::ObserveStart(std::string_view name, int rows) const {
@@ -64,9 +73,14 @@ void LayerOps::ObserveStart(std::string_view name, int rows) const {
   Observe(absl::StrCat(name, " norm"), buffers.normed.Rows(0, rows));
 }
 
+const float* LayerOps::NormWeights(const NormSpec& norm) const {
+  return norm.weight.shape.rows > 0 ? weights.table(norm.weight)
+                                    : buffers.ones.data;
+}
+
 std::optional<RmsWeights> LayerOps::AsRms(const NormSpec& norm) const {
   if (norm.bias) return std::nullopt;
-  return RmsWeights{weights.table(norm.weight),
+  return RmsWeights{NormWeights(norm),
                     norm.epsilon.value_or(model.norm_epsilon)};
 }
 
@@ -83,10 +97,10 @@ Tensor<float> LayerOps::Apply(const LinearSpec& linear, Tensor<const float> x,
   return projection.out;
 }
 
-void LayerOps::AddToResidual(const LinearSpec& output,
-                             Tensor<const float> x) const {
+void LayerOps::AddToResidual(const LinearSpec& output, Tensor<const float> x,
+                             float scale) const {
   stream.MatMulAdd(x, Project(output, x.rows, buffers.normed),
-                   model.residual_scale, buffers.residual.Rows(0, x.rows));
+                   scale * model.residual_scale, sums.Rows(0, x.rows));
 }
 
 }  // namespace amoeba

@@ -38,6 +38,7 @@ struct LayerOps {
              Tensor<int32_t> ids) const;
   // Shows the observer what `NormResidual` would.
   void ObserveStart(std::string_view name, int rows) const;
+  const float* NormWeights(const NormSpec& norm) const;
   // Unset for a layer norm.
   std::optional<RmsWeights> AsRms(const NormSpec& norm) const;
 
@@ -47,7 +48,8 @@ struct LayerOps {
   Tensor<float> Apply(const LinearSpec& linear, Tensor<const float> x,
                       Tensor<float> buffer) const;
   // Ends a sublayer.
-  void AddToResidual(const LinearSpec& output, Tensor<const float> x) const;
+  void AddToResidual(const LinearSpec& output, Tensor<const float> x,
+                     float scale = 1) const;
 
   const ModelSpec& model;
   const DenseWeights& weights;
@@ -55,6 +57,9 @@ struct LayerOps {
   Stream& stream;
   Observer observer;  // May be empty.
   int layer = -1;     // The one that is running.
+  // What a sublayer adds its result to: the residual, unless residual.h says.
+  Tensor<float> sums = buffers.residual;
+  std::span<const int32_t> tokens = {};  // Of the residual's rows.
 };
 
 }  // namespace amoeba

@@ -1,6 +1,7 @@
 #ifndef AMOEBA_WORKER_LAYERS_POSITIONS_H_
 #define AMOEBA_WORKER_LAYERS_POSITIONS_H_
 
+#include <span>
 #include <vector>
 
 #include "worker/layers/layer_ops.h"
@@ -20,19 +21,39 @@ class Positions {
   // Adds the model's sinusoids, if it has any, to the embeddings `x`.
   void AddSinusoids(Tensor<float> x);
 
+  // Another angle than that of a row's own position.
+  struct Turning {
+    int shift = 0;  // Added to the position.
+    bool backwards = false;
+
+    bool operator==(const Turning&) const = default;
+  };
   // The `turns` of `Stream::Rope` for the batch's `rows` rows, which last until
-  // another rope is asked for. A rope that rotates nothing has no columns.
-  Tensor<const float> Turns(const RopeSpec& rope, int rows);
+  // others are asked for. A rope that rotates nothing has no columns.
+  Tensor<const float> Turns(const RopeSpec& rope, int rows, Turning turning);
+  Tensor<const float> Turns(const RopeSpec& rope, int rows) {
+    return Turns(rope, rows, Turning());
+  }
+
+  // Applies any temperature to `queries`. It spoils `Activations::narrow`.
+  void Sharpen(const QueryTemperature& temperature, Tensor<float> queries);
 
  private:
-  // Fills each row of `to` by `fill(position, row)`.
+  struct Angles {
+    const RopeSpec* rope;
+    Turning turning;
+    std::vector<float> turns;
+  };
+
+  // Makes each row by `fill(position, row)`.
   template <typename Fill>
-  void Upload(Tensor<float> to, const Fill& fill);
+  std::vector<float> Compute(Tensor<const float> shape, const Fill& fill) const;
+  void Upload(std::span<const float> values, Tensor<float> to) const;
 
   const LayerOps& ops_;
   SequenceBatch batch_;
-  const RopeSpec* uploaded_ = nullptr;  // The rope in `Activations::turns`.
-  std::vector<float> host_;
+  std::vector<Angles> computed_;  // For this batch.
+  int uploaded_ = -1;             // Those in `Activations::turns`.
 };
 
 }  // namespace amoeba

@@ -32,6 +32,16 @@ double MeanKeys(int first, int rows, int window) {
   return sum / rows;
 }
 
+double StateValues(const LayerSpec& layer) {
+  if (const auto* it = std::get_if<DeltaNetSpec>(&layer.mixer))
+    return 1.0 * it->value_heads * it->key_dim * it->value_dim;
+  if (const auto* it = std::get_if<KimiDeltaSpec>(&layer.mixer))
+    return 1.0 * it->heads * it->head_dim * it->head_dim;
+  if (const auto* it = std::get_if<MambaSpec>(&layer.mixer))
+    return 1.0 * it->heads * it->key_dim * it->value_dim;
+  return 0;
+}
+
 // Adds up the work of one step on the workers that others wait for.
 class Step {
  public:
@@ -105,16 +115,16 @@ class Step {
                                        &weights == &cross->value.weights);
       if (!of_source) Multiply(weights, rows);
     });
-    if (const auto* it = std::get_if<DeltaNetSpec>(&layer.mixer)) {
-      // Each row decays the state, probes it, updates it and reads it.
-      const double state = 1.0 * it->value_heads * it->key_dim * it->value_dim;
-      compute_ +=
-          Seconds(sizeof(float) * state, 4 * rows * state, rates_.attention);
-      return;
-    }
+    // Each row decays a state, probes it, updates it and reads it.
+    const double state = StateValues(layer);
     const AttentionShape shape(layer);
-    compute_ += Seconds(keys * shape.bytes(),
-                        rows * keys * shape.multiply_adds(), rates_.attention);
+    const double indexed = keys / shape.rate;
+    keys = shape.KeysRead(keys);
+    compute_ += Seconds(sizeof(float) * state + keys * shape.bytes() +
+                            indexed * 2 * shape.index_dim,
+                        rows * (4 * state + keys * shape.multiply_adds() +
+                                indexed * shape.index_heads * shape.index_dim),
+                        rates_.attention);
   }
 
   void Ffn(const LayerSpec& layer, int rows) {
@@ -177,12 +187,40 @@ AttentionShape::AttentionShape(const LayerSpec& layer) {
     kv_heads = plain->kv_heads;
     head_dim = plain->head_dim;
     window = plain->window;
+    if (const auto& index = plain->indexer) {
+      chosen = index->chosen * index->block;
+      index_heads = index->heads();
+      index_dim = index->key.outputs();
+    }
   } else if (const auto* it = std::get_if<LatentAttentionSpec>(&layer.mixer)) {
     heads = it->heads();
     kv_heads = 1;
     head_dim = it->key_dim();
     latent_dim = it->latent.outputs();
+    chosen = it->chosen_keys;
+    if (it->indexer) {
+      index_heads = it->indexer->weights.outputs();
+      index_dim = it->indexer->key.outputs();
+    }
+  } else if (const auto* pooled =
+                 std::get_if<CompressedAttentionSpec>(&layer.mixer)) {
+    heads = pooled->heads;
+    kv_heads = 1;
+    head_dim = latent_dim = pooled->head_dim();
+    (pooled->compressor ? recent : window) = pooled->window;
+    if (pooled->compressor) rate = pooled->compressor->rate();
+    if (const auto& index = pooled->indexer) {
+      chosen = index->chosen;
+      index_heads = index->weights.outputs();
+      index_dim = index->keys.width();
+    }
   }
+}
+
+double AttentionShape::KeysRead(double positions) const {
+  const double keys = positions / rate;
+  return std::min<double>(positions, recent) +
+         (chosen > 0 ? std::min<double>(keys, chosen) : keys);
 }
 
 double AttentionShape::bytes() const {

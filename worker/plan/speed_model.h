@@ -61,12 +61,20 @@ struct AttentionShape {
 
   double bytes() const;
   double multiply_adds() const;
+  // By a query that has so many positions in sight.
+  double KeysRead(double positions) const;
 
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
   int latent_dim = 0;  // As in `KvPages`.
   int window = 0;
+  // For sparse attention.
+  int rate = 1;    // The positions of a key.
+  int recent = 0;  // Positions that also have keys of their own.
+  int chosen = 0;  // The most keys that a query takes, if there is a limit.
+  int index_heads = 0;
+  int index_dim = 0;
 };
 
 // Until the first token of the answer.

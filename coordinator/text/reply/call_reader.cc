@@ -6,6 +6,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
+#include "coordinator/text/reply/cursor.h"
+#include "coordinator/text/reply/gemma_calls.h"
+#include "coordinator/text/reply/nested_calls.h"
 #include "coordinator/text/reply/xml_calls.h"
 
 namespace amoeba {
@@ -30,11 +33,10 @@ std::optional<std::string> Unquote(std::string_view json) {
 // Reads calls with JSON arguments off the front of a text. These are passed on
 // as they were written, so that numbers keep their digits. After a rule has
 // returned false, the scanner is of no more use.
-class CallScanner {
+class CallScanner : public Cursor {
  public:
-  explicit CallScanner(std::string_view text) : text_(text) {}
+  using Cursor::Cursor;
 
-  size_t bytes_left() const { return text_.size(); }
   std::vector<ToolCall>& calls() { return calls_; }
 
   bool Hermes() {
@@ -93,31 +95,6 @@ class CallScanner {
   }
 
  private:
-  bool IsNext(std::string_view word) const {
-    return absl::StripLeadingAsciiWhitespace(text_).starts_with(word);
-  }
-
-  // Passes `word` and the white space before it, if it comes next.
-  bool Skip(std::string_view word) {
-    const std::string_view next = absl::StripLeadingAsciiWhitespace(text_);
-    if (!next.starts_with(word)) return false;
-    text_ = next.substr(word.size());
-    return true;
-  }
-
-  bool Close(std::string_view marker) {
-    return Skip(marker) || absl::StripLeadingAsciiWhitespace(text_).empty();
-  }
-
-  // Passes the next `word`, and returns what was before it.
-  std::optional<std::string_view> Until(std::string_view word) {
-    const size_t at = text_.find(word);
-    if (at == std::string_view::npos) return std::nullopt;
-    const std::string_view before = text_.substr(0, at);
-    text_.remove_prefix(at + word.size());
-    return before;
-  }
-
   // Passes and returns the string, or the text in balanced brackets, that comes
   // next. Empty if there is none.
   std::string_view JsonValue() {
@@ -182,7 +159,6 @@ class CallScanner {
     return true;
   }
 
-  std::string_view text_;
   std::vector<ToolCall> calls_;
 };
 
@@ -223,6 +199,14 @@ CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
       openers_ = {"<minimax:tool_call>"};
       closers_ = {"</minimax:tool_call>"};
       break;
+    case CallSyntax::kNested:
+      openers_ = {kNestedOpen};
+      closers_ = {kNestedClose};
+      break;
+    case CallSyntax::kGemma:
+      openers_ = {kGemmaOpen};
+      closers_ = {kGemmaClose};
+      break;
     case CallSyntax::kNone:
     case CallSyntax::kHarmony:
       break;
@@ -248,6 +232,8 @@ std::optional<bool> CallReader::MayBeBlock(std::string_view text) const {
 
 std::optional<CallReader::Block> CallReader::Read(std::string_view text,
                                                   bool is_all) const {
+  if (syntax_ == CallSyntax::kGemma) return ReadGemmaCall(text);
+  if (syntax_ == CallSyntax::kNested) return ReadNestedCalls(tools_json_, text);
   if (syntax_ == CallSyntax::kQwenXml || syntax_ == CallSyntax::kGlm ||
       syntax_ == CallSyntax::kDeepSeekMarkup ||
       syntax_ == CallSyntax::kMiniMax) {

@@ -14,6 +14,8 @@ ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
       {"<｜tool▁calls▁begin｜>", CallSyntax::kDeepSeek},
       {"<|tool_calls_section_begin|>", CallSyntax::kKimi},
       {"<minimax:tool_call>", CallSyntax::kMiniMax},
+      {"]<]minimax[>[", CallSyntax::kNested},
+      {"<|tool_call>", CallSyntax::kGemma},
       {"[TOOL_CALLS]", CallSyntax::kMistral},
       {"<|tool_call|>", CallSyntax::kGranite},
       {"<function=", CallSyntax::kQwenXml},
@@ -33,6 +35,12 @@ ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
   if (has("[/THINK]")) {
     format.reasoning_open = "[THINK]";
     format.reasoning_close = "[/THINK]";
+  } else if (has("<channel|>")) {
+    format.reasoning_open = "<|channel>thought";
+    format.reasoning_close = "<channel|>";
+  } else if (has("</mm:think>")) {
+    format.reasoning_open = "<mm:think>";
+    format.reasoning_close = "</mm:think>";
   } else if (has("<think>") || has("</think>")) {
     format.reasoning_open = "<think>";
     format.reasoning_close = "</think>";

@@ -17,6 +17,8 @@ enum class CallSyntax {
   kDeepSeekMarkup,
   kKimi,
   kMiniMax,
+  kNested,  // MiniMax-M3's.
+  kGemma,
   kHarmony,  // Has its own way of marking reasoning, too.
 };
 

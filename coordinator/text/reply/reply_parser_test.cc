@@ -558,6 +558,11 @@ TEST(ReplyParserTest, LosesNothingOfRandomReplies) {
        "call_end|>"},
       {"<minimax:tool_call>", "</minimax:tool_call>",
        "<invoke name=\"@\"></invoke>"},
+      {"<|channel>thought", "<channel|>", "<|tool_call>", "<tool_call|>",
+       "call:f{a:<|\"|>@<|\"|>}", "<|\"|>"},
+      {"<mm:think>", "</mm:think>", "]<]minimax[>[<tool_call>",
+       "]<]minimax[>[</tool_call>",
+       "]<]minimax[>[<invoke name=\"@\">]<]minimax[>[</invoke>"},
       {"<|start|>assistant", "<|channel|>analysis", "<|message|>", "<|end|>",
        " to=functions.f<|message|>", R"({"a": "@"}<|call|>)"},
   };

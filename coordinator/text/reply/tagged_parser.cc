@@ -56,12 +56,18 @@ bool TaggedParser::Step(Reply& reply) {
     case State::kStart: {
       const std::optional<bool> opened = SkipTag(format_.reasoning_open, reply);
       if (!opened) return false;
-      state_ = State::kAnswerStart;
       if (*opened || prompt_opens_reasoning_) {
         state_ = State::kReasoning;
         reasoning_.NoteMarkup();
         content_.NoteMarkup();
+        return true;
       }
+      // MiniMax-M3 declines to reason by writing only the closing tag.
+      const std::optional<bool> closed =
+          SkipTag(format_.reasoning_close, reply);
+      if (!closed) return false;
+      if (*closed) content_.NoteMarkup();
+      state_ = State::kAnswerStart;
       return true;
     }
     case State::kReasoning:

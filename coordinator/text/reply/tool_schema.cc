@@ -103,9 +103,10 @@ class Checker {
       : root_(root), arguments_(arguments), only_types_(only_types) {}
 
   // Whether an object of `schema` may have this member. Nothing if the schema
-  // does not speak of it.
+  // does not speak of it. With `below`, the value lies within the member.
   std::optional<bool> MemberFits(const Json& schema, std::string_view key,
-                                 const Json& value, int depth = 0) {
+                                 const Json& value, int depth = 0,
+                                 ToolSchema::Path below = {}) {
     if (!schema.is_object() || !Spend(depth)) return std::nullopt;
     std::optional<bool> verdict;
     const auto add = [&](std::optional<bool> fits) {
@@ -113,8 +114,12 @@ class Checker {
     };
     const auto add_rule = [&](const Json* rule) {
       // A member that is forbidden has no type to go by.
-      if (rule != nullptr && *rule != false) add(Fits(*rule, value, depth + 1));
+      if (rule == nullptr || *rule == false) return;
+      add(below.empty() ? Fits(*rule, value, depth + 1)
+                        : MemberFits(*rule, below.front(), value, depth + 1,
+                                     below.subspan(1)));
     };
+    if (key.empty()) add_rule(Member(&schema, "items"));
     add_rule(Member(Member(&schema, "properties"), key));
     if (const Json* patterns = Member(&schema, "patternProperties")) {
       for (const auto& [pattern, rule] : patterns->items()) {
@@ -123,12 +128,13 @@ class Checker {
     }
     if (!verdict) add_rule(Member(&schema, "additionalProperties"));
     for (const Json* part : PartsInForce(schema, depth)) {
-      add(MemberFits(*part, key, value, depth + 1));
+      add(MemberFits(*part, key, value, depth + 1, below));
     }
     for (const char* keyword : {"anyOf", "oneOf"}) {
       std::optional<bool> any;
       for (const Json* branch : LiveBranches(List(schema, keyword), depth)) {
-        if (const auto fits = MemberFits(*branch, key, value, depth + 1)) {
+        if (const auto fits =
+                MemberFits(*branch, key, value, depth + 1, below)) {
           any = *fits || any.value_or(false);
         }
       }
@@ -236,7 +242,7 @@ class Checker {
                                         int depth) {
     std::vector<const Json*> live;
     for (const Json& branch : branches) {
-      if (IsLive(branch, depth)) live.push_back(&branch);
+      if (arguments_.empty() || IsLive(branch, depth)) live.push_back(&branch);
     }
     if (live.empty()) {
       for (const Json& branch : branches) live.push_back(&branch);
@@ -361,6 +367,31 @@ std::string ToolSchema::ToJson(std::span<const RawArgument> arguments) const {
                     ": ", Choose(parameters_.get(), all, argument).json);
   }
   return absl::StrCat("{", members, "}");
+}
+
+bool ToolSchema::Allows(Path path, const Json& value, bool only_types) const {
+  return parameters_ == nullptr ||
+         Checker(*parameters_, {}, only_types)
+                 .MemberFits(*parameters_, path.front(), value, 0,
+                             path.subspan(1)) != false;
+}
+
+bool ToolSchema::AllowsArray(Path path) const {
+  return Allows(path, Json::array(), /*only_types=*/true);
+}
+
+std::string ToolSchema::LeafToJson(Path path, std::string_view text) const {
+  std::vector<Reading> readings = ReadingsOf({.text = text});
+  if (text.empty()) {
+    readings.push_back({"[]", Json::array()});
+    readings.push_back({"{}", Json::object()});
+  }
+  for (const bool only_types : {false, true}) {
+    for (const Reading& reading : readings) {
+      if (Allows(path, reading.value, only_types)) return reading.json;
+    }
+  }
+  return readings.front().json;
 }
 
 }  // namespace amoeba

@@ -33,7 +33,18 @@ class ToolSchema {
   // its text can be read as one. Numbers keep their digits.
   std::string ToJson(std::span<const RawArgument> arguments) const;
 
+  // A path leads from the arguments to a value within them. Its steps are keys,
+  // or empty for an element of an array.
+  using Path = std::span<const std::string_view>;
+
+  bool AllowsArray(Path path) const;
+
+  // Like `ToJson`, for one value. No text may also be an empty array or object.
+  std::string LeafToJson(Path path, std::string_view text) const;
+
  private:
+  bool Allows(Path path, const nlohmann::json& value, bool only_types) const;
+
   std::unique_ptr<const nlohmann::json> parameters_;
 };
 

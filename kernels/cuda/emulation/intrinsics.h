@@ -50,6 +50,8 @@ inline int32_t __float2int_rn(float x) {
       std::lrint(std::clamp<double>(x, INT32_MIN, INT32_MAX)));
 }
 
+inline int __popc(uint32_t x) { return std::popcount(x); }
+
 inline int32_t __dp4a(int32_t a, int32_t b, int32_t sum) {
   for (int shift = 0; shift < 32; shift += 8) {
     sum += static_cast<int8_t>(a >> shift) * static_cast<int8_t>(b >> shift);

@@ -13,12 +13,15 @@ cuda_kernels(
     hdrs = [
         "activation.h",
         "chunk_product.h",
+        "codebook_decoders.h",
         "decoders.h",
         "inputs.h",
+        "joined_decoders.h",
         "kernels.h",
         "warp_task.h",
     ],
     deps = [
+        "//kernels:block_decode",
         "//kernels:packing",
         "//kernels/cuda:kernels",
     ],

@@ -31,6 +31,9 @@ __device__ inline float CpuExp(float x) {
 
 __device__ inline float Activate(const Activation& activation, float x) {
   if (activation.kind == Activation::kRelu) return x <= 0 ? 0 : x;
+  if (activation.kind == Activation::kSquaredRelu) return x <= 0 ? 0 : x * x;
+  if (activation.kind == Activation::kSiluOfClamped && x > activation.limit)
+    x = activation.limit;
   float logit = x;
   if (activation.kind == Activation::kClamped) {
     x = x > activation.limit ? activation.limit : x;
@@ -47,7 +50,12 @@ __device__ inline float Gated(const Activation& activation, float gate,
   if (activation.kind == Activation::kClamped) {
     up = Within(up, -activation.limit, activation.limit) + 1;
   }
-  return Activate(activation, gate) * up;
+  gate = Activate(activation, gate);
+  if (activation.kind >= Activation::kSiluOfClamped) {
+    up = Within(up, -activation.limit, activation.limit);
+    gate = gate > activation.limit ? activation.limit : gate;
+  }
+  return gate * up;
 }
 
 }  // namespace amoeba::cuda

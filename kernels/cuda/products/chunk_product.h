@@ -10,8 +10,10 @@
 #include <type_traits>
 
 #include "kernels/cuda/device_code.h"
+#include "kernels/cuda/products/codebook_decoders.h"
 #include "kernels/cuda/products/decoders.h"
 #include "kernels/cuda/products/inputs.h"
+#include "kernels/cuda/products/joined_decoders.h"
 #include "kernels/cuda/products/kernels.h"
 
 namespace amoeba::cuda {
@@ -43,10 +45,11 @@ class QuantChunk {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       int index = (at.chunk * (16 / kHeld) + part) * kBlocks + block;
-      if (kBlocks > 1) index = min(index, at.cols / kBlockValues<kType> - 1);
+      if (kBlocks > 1) index = min(index, at.cols / kPartValues<kType> - 1);
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        Decode({at.panel, index, {RowPair(), row, Quarter()}}, block, row);
+        Decode(PackedBlock<kType>(at.panel, index, {RowPair(), row, Quarter()}),
+               block, row);
       }
     }
   }
@@ -62,23 +65,30 @@ class QuantChunk {
         &inputs[first_input + 2 * Quarter() + 1].scales};
     constexpr int32_t kStart = kSumBias / Inputs::kLanesPerSum;
 #pragma unroll
-    for (int block = 0; block < kBlocks; ++block) {
+    for (int run = 0; run < kBlocks * kFactors; ++run) {  // Of one factor.
+      const int block = run / kFactors;
       int32_t sums[4] = {kStart, kStart, kStart, kStart};
       int32_t minimum_sums[4] = {kStart, kStart, kStart, kStart};
+      if constexpr (kFactors == 2) {
+        Dot<Inputs, 1>(quants_, input, run, sums);
+      } else {
 #pragma unroll
-      for (int g = block * kGroups; g < (block + 1) * kGroups; g += 2) {
-        AddTwoGroups<Inputs>(g, input, sums, minimum_sums);
+        for (int g = block * kGroups; g < (block + 1) * kGroups; g += 2) {
+          AddTwoGroups<Inputs>(g, input, sums, minimum_sums);
+        }
       }
       float minimums[4];
 #pragma unroll
       for (int i = 0; i < 4; i += Inputs::kSumStep) {
-        float sum = factors_[block][i / 2] * ToFloat<Inputs>(sums[i]);
+        float sum = Factor(run, i / 2) * ToFloat<Inputs>(sums[i]);
         if constexpr (Type::kHasMinimums) {
           // In short blocks `Minimum` is 1, so both rows have the same sum.
           minimums[i] = kBlocks > 1 && i >= 2
                             ? minimums[i % 2]
                             : ToFloat<Inputs>(minimum_sums[i]);
-          sum = fmaf(minimum_factors_[block][i / 2], minimums[i], sum);
+          sum = fmaf(kKeepsHalves ? HalfOf(half_scales_[block][i / 2], 1)
+                                  : minimum_factors_[block][i / 2],
+                     minimums[i], sum);
         }
         shares.of[i] =
             fmaf(scales[i % 2]->of[part_ * kBlocks + block], sum, shares.of[i]);
@@ -89,7 +99,11 @@ class QuantChunk {
 
  private:
   using Type = Decoder<kType>;
-  static constexpr int kGroups = kBlockValues<kType> / 16;  // Of a block.
+  // A block here is a part, if its type has those.
+  static constexpr int kGroups = kPartValues<kType> / 16;
+  static constexpr int kFactors = Type::kFactors;
+  // Q4_1 and Q5_1 have too many factors to hold them as floats.
+  static constexpr bool kKeepsHalves = Type::kHasMinimums && kGroups == 2;
   static constexpr int kBlocks = kHeld / kGroups;
   // Conversions are slow, and short blocks need many. Their sums are under
   // 2^22, so starting them at the bits of 1.5 * 2^23 leaves only a subtraction.
@@ -102,11 +116,24 @@ class QuantChunk {
                          : __int_as_float(sum) - 0x1.8p23f;
   }
 
+  // The parts of a block share its factor, and so a register.
+  __device__ float Factor(int run, int row) const {
+    if (kKeepsHalves) return HalfOf(half_scales_[run / kFactors][row], 0);
+    constexpr int kParts = kBlockValues<kType> / kPartValues<kType>;
+    const float factor = factors_[run / kFactors / kParts * kParts][row];
+    return kFactors == 2 ? factor * HalfOf(half_scales_[run / 2][row], run % 2)
+                         : factor;
+  }
+
   __device__ void Decode(PackedBlock<kType> from, int block, int row) {
     // As on the CPU, where such factors would be slow.
     const float factor = Type::Factor(from);
     factors_[block][row] =
         Type::kMayBeSubnormal && factor < FLT_MIN ? 0 : factor;
+    if constexpr (kFactors == 2)
+      half_scales_[block][row] = Type::HalfScales(from);
+    if constexpr (kKeepsHalves)
+      half_scales_[block][row] = from.HalfBits(0) | from.HalfBits(1) << 16;
     if constexpr (Type::kHasMinimums) {
       minimum_factors_[block][row] = Type::MinimumFactor(from);
     }
@@ -161,6 +188,7 @@ class QuantChunk {
   int32_t scales_[kHeld][2];
   uint32_t minimums_[kHeld][2];
   float factors_[kBlocks][2];
+  uint32_t half_scales_[kBlocks][2];
   float minimum_factors_[kBlocks][2];
 };
 

@@ -20,6 +20,11 @@ namespace amoeba::cuda {
 // NOLINTBEGIN(google-readability-casting)
 template <WeightType kType>
 inline constexpr int kBlockValues = FormatOf(kType).values;
+// A block is cut into parts of the length of its inputs' blocks.
+template <WeightType kType>
+inline constexpr int kPartValues = Int8BlockValues(kType) > 0
+                                       ? Int8BlockValues(kType)
+                                       : kBlockValues<kType>;
 template <WeightType kType>
 inline constexpr InputForm kFormOf = FormOf(kType);
 // NOLINTEND(google-readability-casting)
@@ -32,21 +37,24 @@ struct LanePlace {
   int quarter;
 };
 
-// A lane's view of one row of one block of a panel. It loads each field
+// A lane's view of one row of one part of a panel. It loads each field
 // together with that of the row's even or odd neighbour, so a lane that decodes
 // both loads it once, and a warp's load covers consecutive bytes.
 template <WeightType kType>
 class PackedBlock {
  public:
-  __device__ PackedBlock(const std::byte* panel, int block,
+  // `part` counts from the start of the row.
+  __device__ PackedBlock(const std::byte* panel, uint32_t part,
                          const LanePlace& place)
       : panel_(panel),
-        block_(block),
+        block_(part / kParts),
+        part_(static_cast<int>(part % kParts)),
         pair_(place.pair),
         odd_(place.odd),
         quarter_(place.quarter) {}
 
   __device__ int quarter() const { return quarter_; }
+  __device__ int part() const { return part_; }
 
   __device__ uint32_t Word(int i) const {
     return Own(Load<uint2>(4 * i, pair_));
@@ -69,6 +77,7 @@ class PackedBlock {
   static constexpr uint32_t kPanelBlockBytes =
       kPanelRows * FormatOf(kType).bytes;
   static constexpr int kWords = FieldsOf(kType).words;
+  static constexpr int kParts = kBlockValues<kType> / kPartValues<kType>;
 
   // `offset` counts the bytes of one row. It is added last, so that it becomes
   // part of the instruction.
@@ -85,6 +94,7 @@ class PackedBlock {
 
   const std::byte* panel_;
   uint32_t block_;
+  int part_;
   int pair_;
   int odd_;
   int quarter_;
@@ -128,6 +138,8 @@ struct QuantDecoder {
   static constexpr int kScaleGroups = 0;
   static constexpr bool kHasMinimums = false;
   static constexpr bool kMayBeSubnormal = false;  // Its `Factor`.
+  // If it is 2, `HalfScales` has a further factor for each of the two groups.
+  static constexpr int kFactors = 1;
 
   static __device__ float Factor(Block b) { return b.Half(0); }
   static __device__ int Scale(Block /*b*/, int /*g*/) { return 1; }
@@ -198,15 +210,18 @@ struct Decoder<WeightType::kIQ4_XS> : QuantDecoder<WeightType::kIQ4_XS> {
   }
 };
 
-// The quants are twice the E2M1 values, so the factor is half of 2^(byte -
-// 127).
+// Twice the E2M1 values.
+__device__ inline uint32_t Fp4Quants(uint32_t word, int high) {
+  return LookUp({0x03020100, 0x0C080604, 0xFDFEFF00, 0xF4F8FAFC}, word, high);
+}
+
+// The factor is half of 2^(byte - 127).
 template <>
 struct Decoder<WeightType::kMXFP4> : QuantDecoder<WeightType::kMXFP4> {
   static constexpr bool kMayBeSubnormal = true;
 
   static __device__ uint32_t Quants(Block b, int g) {
-    return LookUp({0x03020100, 0x0C080604, 0xFDFEFF00, 0xF4F8FAFC},
-                  b.OwnWord(0), g);
+    return Fp4Quants(b.OwnWord(0), g);
   }
   static __device__ float Factor(Block b) {
     const uint32_t exponent = b.Byte();
@@ -296,6 +311,11 @@ struct Decoder<WeightType::kQ6_K> : QuantDecoder<WeightType::kQ6_K> {
     return static_cast<int8_t>(ByteOf(b.Word(48 + g / 4), g % 4));
   }
 };
+
+// Half g of a word.
+__device__ inline float HalfOf(uint32_t halves, int g) {
+  return HalfToFloat(static_cast<uint16_t>(halves >> 16 * g));
+}
 
 // For the types that meet float inputs, a weight is `FloatFactor` times
 // `FloatValue`. That is the lane's quarter of group g of the block, where a

@@ -2,7 +2,9 @@
 #include <cstdint>
 
 #include "kernels/cuda/device_code.h"
+#include "kernels/cuda/products/codebook_decoders.h"
 #include "kernels/cuda/products/decoders.h"
+#include "kernels/cuda/products/joined_decoders.h"
 #include "kernels/cuda/products/kernels.h"
 
 namespace amoeba::cuda {
@@ -14,20 +16,22 @@ constexpr int kThreads = 256;
 // change the bits.
 template <WeightType kType>
 __device__ float Weight(const std::byte* panel, int row, int col) {
-  const int index = col % kBlockValues<kType>;
+  const int index = col % kPartValues<kType>;
   if constexpr (!IsInt8(kFormOf<kType>)) {
-    const PackedBlock<kType> block(panel, col / kBlockValues<kType>,
+    const PackedBlock<kType> block(panel, col / kPartValues<kType>,
                                    {row / 2, row % 2, index % 4});
     return FloatFactor(block) * FloatValue(block, index / 4);
   } else {
     using Type = Decoder<kType>;
-    const PackedBlock<kType> block(panel, col / kBlockValues<kType>,
+    const PackedBlock<kType> block(panel, col / kPartValues<kType>,
                                    {row / 2, row % 2, index / 4 % 4});
     const int g = index / 16;
     const auto quant =
         static_cast<int8_t>(ByteOf(Type::Quants(block, g), index % 4));
-    float weight =
-        Type::Factor(block) * static_cast<float>(Type::Scale(block, g) * quant);
+    float weight = Type::Factor(block);
+    if constexpr (Type::kFactors == 2)
+      weight *= HalfOf(Type::HalfScales(block), g);
+    weight *= static_cast<float>(Type::Scale(block, g) * quant);
     if constexpr (Type::kHasMinimums) {
       weight += Type::MinimumFactor(block) *
                 static_cast<float>(Type::Minimum(block, g));

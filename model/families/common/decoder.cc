@@ -29,13 +29,8 @@ void AddAttention(Settings& settings, const AttentionKeys& keys,
   const std::vector<int> kv_heads = settings.Counts(
       keys.kv_heads, static_cast<int>(spec.layers.size()), kMaxHeads, heads);
   for (size_t i = 0; i < spec.layers.size(); ++i) {
-    if (heads % kv_heads[i] != 0) {
-      settings.Reject(keys.kv_heads,
-                      absl::StrCat("is ", kv_heads[i], ", but must divide the ",
-                                   heads, " attention heads"));
-    }
-    spec.layers[i].mixer =
-        PlainAttention(spec.hidden, heads, kv_heads[i], head_dim);
+    spec.layers[i].mixer = CheckedAttention(
+        settings, keys.kv_heads, spec.hidden, heads, kv_heads[i], head_dim);
   }
 }
 
@@ -57,14 +52,18 @@ ModelSpec FrameFromConfig(Settings& config, double default_epsilon) {
     config.Refuse("hidden_act",
                   absl::StrCat("the activation \"", activation, "\""));
   }
-  if (!config.Flag("is_causal", true)) config.Refuse("is_causal", kLookAhead);
   if (config.Flag("use_bidirectional_attention", false)) {
     config.Refuse("use_bidirectional_attention", kLookAhead);
   }
-  // transformers' cache obeys these two in every family.
+  // transformers' cache obeys this in every family.
   if (config.IsSet("attention_chunk_size")) {
     config.Refuse("attention_chunk_size", "attention within chunks");
   }
+  return BareFrameFromConfig(config, default_epsilon);
+}
+
+ModelSpec BareFrameFromConfig(Settings& config, double default_epsilon) {
+  if (!config.Flag("is_causal", true)) config.Refuse("is_causal", kLookAhead);
   if (config.IsSet("num_kv_shared_layers")) {
     config.Refuse("num_kv_shared_layers", "sharing keys between layers");
   }
@@ -122,9 +121,9 @@ ModelSpec DecoderFromGguf(Settings& metadata, bool adjacent_pairs) {
     metadata.Refuse("attention.value_length",
                     "a value length other than the key length");
   }
-  for (const char* key :
-       {"attention.sliding_window_pattern", "attention.rope_pattern"}) {
-    if (metadata.IsSet(key)) metadata.Refuse(key, "a pattern of layers");
+  if (const char* key = "attention.sliding_window_pattern";
+      metadata.IsSet(key)) {
+    metadata.Refuse(key, "a pattern of layers");
   }
   if (metadata.IsSet("rope.scaling.yarn_log_multiplier")) {
     metadata.Refuse("rope.scaling.yarn_log_multiplier", "this variant of rope");
@@ -144,6 +143,41 @@ ModelSpec DecoderFromGguf(Settings& metadata, bool adjacent_pairs) {
     }
   }
   return spec;
+}
+
+void ExpectName(Settings& config, std::string_view key, std::string_view name) {
+  if (const std::string stated = config.Name(key, name); stated != name) {
+    config.Refuse(key,
+                  absl::StrCat("\"", stated, "\" in place of \"", name, "\""));
+  }
+}
+
+AttentionSpec CheckedAttention(Settings& settings, std::string_view kv_key,
+                               int hidden, int heads, int kv_heads,
+                               int head_dim) {
+  if (heads % kv_heads != 0) {
+    settings.Reject(
+        kv_key, absl::StrCat("is ", kv_heads, ", but must divide the ", heads,
+                             " attention heads"));
+  }
+  return PlainAttention(hidden, heads, kv_heads, head_dim);
+}
+
+int CountOfLayer(Settings& settings, std::string_view key, int layer, int max) {
+  return settings.Count(settings.Has(absl::StrCat(key, ".0"))
+                            ? absl::StrCat(key, ".", layer)
+                            : std::string(key),
+                        max);
+}
+
+std::string LayerKey(const Settings& config, int layer, std::string_view key,
+                     std::string_view otherwise) {
+  // transformers pads the numbers to one length.
+  for (const char* zeros : {"", "0", "00"}) {
+    std::string own = absl::StrCat("per_layer_config.", zeros, layer, ".", key);
+    if (config.Has(own)) return own;
+  }
+  return std::string(otherwise);
 }
 
 void AddAttentionBiases(ModelSpec& spec, bool output_too) {

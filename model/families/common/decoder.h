@@ -3,9 +3,10 @@
 #ifndef AMOEBA_MODEL_FAMILIES_COMMON_DECODER_H_
 #define AMOEBA_MODEL_FAMILIES_COMMON_DECODER_H_
 
+#include <optional>
+#include <string>
 #include <string_view>
 
-#include <optional>
 #include "absl/functional/function_ref.h"
 #include "model/families/common/parts.h"
 #include "model/formats/settings.h"
@@ -32,6 +33,20 @@ ModelSpec DecoderFromGguf(Settings& metadata, bool adjacent_pairs);
 // The same with layers that are empty.
 ModelSpec FrameFromConfig(Settings& config, double default_epsilon = 1e-6);
 ModelSpec FrameFromGguf(Settings& metadata);
+// For a family that reads its own activation and any size of chunks.
+ModelSpec BareFrameFromConfig(Settings& config, double default_epsilon = 1e-6);
+// Refuses any other value of `key`.
+void ExpectName(Settings& config, std::string_view key, std::string_view name);
+
+// For a family whose layers differ. `kv_key` is named if the heads do not fit.
+AttentionSpec CheckedAttention(Settings& settings, std::string_view kv_key,
+                               int hidden, int heads, int kv_heads,
+                               int head_dim);
+// From 1 to `max`: item `layer` of a list, or the one number for all.
+int CountOfLayer(Settings& settings, std::string_view key, int layer, int max);
+// `key` as `per_layer_config` has it for a layer, or else `otherwise`.
+std::string LayerKey(const Settings& config, int layer, std::string_view key,
+                     std::string_view otherwise);
 
 // Each changes every layer of `spec`, all of which must have plain attention.
 void AddAttentionBiases(ModelSpec& spec, bool output_too);

@@ -2,8 +2,6 @@
 #ifndef AMOEBA_MODEL_FAMILIES_COMMON_DECODER_NAMES_H_
 #define AMOEBA_MODEL_FAMILIES_COMMON_DECODER_NAMES_H_
 
-#include <span>
-
 #include "model/families/common/placer.h"
 #include "model/families/family.h"
 #include "model/spec/model_spec.h"
@@ -15,12 +13,18 @@ namespace amoeba {
 //
 // Fails if any other tensor of a layer is left. Those of vision towers and the
 // like lie outside the layers.
-void PlaceHfDecoder(const Placer& place, std::span<const MoeNames> moe_names,
+void PlaceHfDecoder(const Placer& place, const Family& family,
                     int prediction_layers, ModelSpec& spec);
 // Also adds to the outline the biases and norms that only their tensors tell
 // of.
 void PlaceGgufDecoder(const Placer& place, int prediction_layers,
-                      ModelSpec& spec);
+                      ModelSpec& spec, LayerPlacer own_layers = nullptr);
+
+// For a family that names only the other parts of its layers in its own way.
+void PlaceHfAttention(const Placer& layer, AttentionSpec& attention);
+void PlaceGgufAttention(const Placer& layer, AttentionSpec& attention);
+// All but its norm.
+void PlaceGgufFfn(const Placer& layer, FfnSpec& ffn);
 
 }  // namespace amoeba
 

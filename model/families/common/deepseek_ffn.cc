@@ -45,11 +45,11 @@ void SetDeepseekFfns(Settings& config, const DeepseekDefaults& defaults,
   AddSharedExperts(config, "n_shared_experts", routed);
   const int first = config.CountOrZero("first_k_dense_replace", kMaxLayers,
                                        defaults.dense_layers);
-  const int step = config.Count("moe_layer_freq", kMaxLayers, 1);
+  const int step = config.Has("moe_layer_freq.0")
+                       ? 1
+                       : config.Count("moe_layer_freq", kMaxLayers, 1);
   const auto is_routed = [&](int i) {
-    const std::string listed = absl::StrCat("mlp_layer_types.", i);
-    return config.Has(listed) ? config.Name(listed) == "sparse"
-                              : i >= first && i % step == 0;
+    return IsListedSparse(config, i, i >= first && i % step == 0);
   };
   SetFfns(config, routed, is_routed, "intermediate_size", spec);
 }

@@ -50,11 +50,13 @@ FfnSpec RoutedFfnFromGguf(Settings& metadata, int hidden,
   ffn.routing = routing;
   if (metadata.IsSet("expert_gating_func")) {
     const int gating = metadata.Count("expert_gating_func", kMaxExperts);
-    if (gating > kGgufSigmoid) {
+    if (gating > kGgufSigmoid &&
+        !(routing.root_softplus && gating == kGgufRootSoftplus)) {
       metadata.Refuse("expert_gating_func",
                       "routing other than by softmax or sigmoid");
     }
-    ffn.routing.sigmoid = gating == kGgufSigmoid;
+    ffn.routing.sigmoid = gating >= kGgufSigmoid;
+    ffn.routing.root_softplus = gating == kGgufRootSoftplus;
   }
   // The second is the name that Ollama's converter gives it.
   ffn.routing.normalize =
@@ -102,6 +104,19 @@ void AddSharedExperts(Settings& settings, std::string_view count_key,
   const MatrixShape up = ffn.experts.front().up.shape;
   const int count = settings.CountOrZero(count_key, kMaxWidth / up.rows);
   if (count > 0) ffn.shared = GatedExpert(up.cols, count * up.rows);
+}
+
+void AddBiasedSigmoids(FfnSpec& ffn) {
+  ffn.routing.sigmoid = ffn.routing.groups_by_best_two = true;
+  ffn.choice_bias = Unplaced(1, static_cast<int>(ffn.experts.size()));
+}
+
+bool IsListedSparse(Settings& config, int layer, bool fallback) {
+  const std::string listed = absl::StrCat("mlp_layer_types.", layer);
+  if (config.Has(listed)) return config.Name(listed) == "sparse";
+  return config.Has("moe_layer_freq.0")
+             ? config.Item("moe_layer_freq", layer, 0) != 0
+             : fallback;
 }
 
 void AddGatedSharedExpert(int hidden, int width, FfnSpec& ffn) {

@@ -13,6 +13,7 @@ namespace amoeba {
 
 // The value of GGUF's `expert_gating_func` for sigmoids. Softmax is 1.
 inline constexpr int64_t kGgufSigmoid = 2;
+inline constexpr int64_t kGgufRootSoftplus = 4;
 
 // A lone expert, as wide as `intermediate_size`.
 FfnSpec DenseFfn(Settings& config, int hidden, bool bias = false);
@@ -32,7 +33,12 @@ void AddGroups(Settings& settings, std::string_view groups_key,
 // Adds one that is as wide as `count` of the routed ones, if that is any.
 void AddSharedExperts(Settings& settings, std::string_view count_key,
                       FfnSpec& ffn);
+// Routes by sigmoids plus a bias for each expert.
+void AddBiasedSigmoids(FfnSpec& ffn);
 void AddGatedSharedExpert(int hidden, int width, FfnSpec& ffn);
+
+// Whether a list in the config gives `layer` experts.
+bool IsListedSparse(Settings& config, int layer, bool fallback);
 
 void SetFfns(const FfnSpec& ffn, ModelSpec& spec);
 // Gives `routed` to the layers for which `is_routed` holds, and to the others a

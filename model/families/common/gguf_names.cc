@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <variant>
 
@@ -38,6 +39,12 @@ void PlaceMixer(const Placer& layer, AttentionSpec& attention) {
   }
   layer.Attention(kNames, attention);
   layer.Table("attn_sinks.weight", attention.sinks);
+  layer.Linear("attn_gate", attention.head_gate);
+  if (!attention.indexer) return;
+  layer.Linear("indexer.q_proj", attention.indexer->query);
+  layer.Linear("indexer.k_proj", attention.indexer->key);
+  layer.Norm("indexer.q_norm", attention.indexer->query_norm);
+  layer.Norm("indexer.k_norm", attention.indexer->key_norm);
 }
 
 void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
@@ -53,6 +60,29 @@ void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
                          .value_heads = "attn_v_b",
                          .output = "attn_output"},
                         attention);
+  if (attention.chosen_keys == 0) return;
+  if (!attention.indexer) return layer.Ignore("indexer.");
+  layer.Linear("indexer.attn_q_b", attention.indexer->query);
+  layer.Linear("indexer.attn_k", attention.indexer->key);
+  layer.Norm("indexer.k_norm", attention.indexer->key_norm);
+  layer.Linear("indexer.proj", attention.indexer->weights);
+}
+
+void PlaceMixer(const Placer& layer, KimiDeltaSpec& net) {
+  layer.Norm("attn_norm", net.norm);
+  for (int i = 0; const std::string part : {"q", "k", "v"}) {
+    layer.Linear("attn_" + part, net.projections[i]);
+    layer.Table("ssm_conv1d_" + part + ".weight", net.convolutions[i++]);
+  }
+  layer.Linear("ssm_beta", net.strength);
+  layer.Linear("ssm_f_a", net.time_step_down);
+  layer.Matrix("ssm_f_b.weight", net.time_step.weights);
+  layer.Table("ssm_dt.bias", net.time_step.bias);
+  layer.Linear("ssm_g_a", net.gate_down);
+  layer.Linear("ssm_g_b", net.gate);
+  layer.Table("ssm_a", net.decay_rates);
+  layer.Norm("ssm_norm", net.output_norm);
+  layer.Linear("attn_output", net.output);
 }
 
 void PlaceMixer(const Placer& layer, DeltaNetSpec& net) {
@@ -81,10 +111,27 @@ void PlaceMixer(const Placer& layer, DeltaNetSpec& net) {
   layer.Linear("ssm_out", net.output);
 }
 
-void PlaceFfn(const Placer& layer, FfnSpec& ffn) {
-  layer.Norm(layer.Has("post_attention_norm.weight") ? "post_attention_norm"
+void PlaceLayer(const Placer& place, LayerSpec& layer) {
+  std::visit(
+      [&](auto& mixer) {
+        // The families of the other mixers place their own.
+        if constexpr (requires { PlaceMixer(place, mixer); })
+          PlaceMixer(place, mixer);
+      },
+      layer.mixer);
+  place.Norm(place.Has("post_attention_norm.weight") ? "post_attention_norm"
                                                      : "ffn_norm",
-             ffn.norm);
+             layer.ffn.norm);
+  PlaceGgufFfn(place, layer.ffn);
+}
+
+}  // namespace
+
+void PlaceGgufAttention(const Placer& layer, AttentionSpec& attention) {
+  PlaceMixer(layer, attention);
+}
+
+void PlaceGgufFfn(const Placer& layer, FfnSpec& ffn) {
   if (!ffn.router) {
     ExpertSpec& dense = ffn.shared ? *ffn.shared : ffn.experts.front();
     if (layer.Has("ffn_up.bias")) AddBiases(dense);
@@ -110,17 +157,15 @@ void PlaceFfn(const Placer& layer, FfnSpec& ffn) {
   layer.Linear("ffn_gate_inp_shexp", ffn.shared_gate);
 }
 
-}  // namespace
-
 void PlaceGgufDecoder(const Placer& place, int prediction_layers,
-                      ModelSpec& spec) {
+                      ModelSpec& spec, LayerPlacer own_layers) {
+  if (place.Has("output.bias")) spec.head_bias = Unplaced(1, spec.vocab_size);
   place.Vocabulary("token_embd.weight", "output.weight", spec);
   place.Norm("output_norm", spec.final_norm);
   int index = 0;
   for (LayerSpec& layer : spec.layers) {
-    const Placer in = place.Under("blk.", index++);
-    std::visit([&](auto& mixer) { PlaceMixer(in, mixer); }, layer.mixer);
-    PlaceFfn(in, layer.ffn);
+    (own_layers != nullptr ? own_layers : PlaceLayer)(
+        place.Under("blk.", index++), layer);
   }
   for (int i = 0; i < prediction_layers; ++i) {
     place.Under("blk.", index + i).Ignore("");

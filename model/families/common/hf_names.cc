@@ -30,7 +30,18 @@ void PlaceMixer(const Placer& layer, AttentionSpec& attention) {
                    .query_norm = "self_attn.q_norm",
                    .key_norm = "self_attn.k_norm"},
                   attention);
-  layer.Table("self_attn.sinks", attention.sinks);
+  const Placer place = layer.Under("self_attn.");
+  place.Table(
+      place.Has("attention_sink_bias") ? "attention_sink_bias" : "sinks",
+      attention.sinks);
+  place.Linear("g_proj", attention.head_gate);
+  if (!attention.indexer) return;
+  const Placer index =
+      place.Under(place.Has("indexer.q_proj.weight") ? "indexer." : "index_");
+  index.Linear("q_proj", attention.indexer->query);
+  index.Linear("k_proj", attention.indexer->key);
+  index.Norm("q_norm", attention.indexer->query_norm);
+  index.Norm("k_norm", attention.indexer->key_norm);
 }
 
 void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
@@ -44,6 +55,31 @@ void PlaceMixer(const Placer& layer, LatentAttentionSpec& attention) {
                          .heads = "self_attn.kv_b_proj",
                          .output = "self_attn.o_proj"},
                         attention);
+  if (attention.chosen_keys == 0) return;
+  const Placer index = layer.Under("self_attn.indexer.");
+  if (!attention.indexer) return index.Ignore("");
+  index.Linear("wq_b", attention.indexer->query);
+  index.Linear("wk", attention.indexer->key);
+  index.Norm("k_norm", attention.indexer->key_norm);
+  index.Linear("weights_proj", attention.indexer->weights);
+}
+
+void PlaceMixer(const Placer& layer, KimiDeltaSpec& net) {
+  layer.Norm("input_layernorm", net.norm);
+  const Placer place = layer.Under("self_attn.");
+  for (int i = 0; const std::string part : {"q", "k", "v"}) {
+    place.Linear(part + "_proj", net.projections[i]);
+    place.Table(part + "_conv1d.weight", net.convolutions[i++]);
+  }
+  place.Linear("b_proj", net.strength);
+  place.Linear("f_a_proj", net.time_step_down);
+  place.Matrix("f_b_proj.weight", net.time_step.weights);
+  place.Table("dt_bias", net.time_step.bias);
+  place.Linear("g_a_proj", net.gate_down);
+  place.Linear("g_b_proj", net.gate);
+  place.Table("A_log", net.decay_rates);
+  place.Norm("o_norm", net.output_norm);
+  place.Linear("o_proj", net.output);
 }
 
 void PlaceMixer(const Placer& layer, DeltaNetSpec& net) {
@@ -76,17 +112,24 @@ const MoeNames& StoredNames(const Placer& layer,
   return own.empty() ? kUsualMoeNames[0] : own.front();
 }
 
+void PlaceMlp(const Placer& mlp, ExpertSpec& expert) {
+  const bool fused = mlp.Has("gate_up_proj.weight");
+  mlp.Experts({.gate = fused ? "gate_up_proj" : "gate_proj",
+               .up = fused ? "gate_up_proj" : "up_proj",
+               .down = "down_proj"},
+              {&expert, 1});
+}
+
 void PlaceFfn(const Placer& layer, std::span<const MoeNames> moe_names,
               FfnSpec& ffn) {
-  constexpr ExpertNames kMlp = {
-      .gate = "gate_proj", .up = "up_proj", .down = "down_proj"};
   layer.Norm("post_attention_layernorm", ffn.norm);
-  const Placer mlp = layer.Under("mlp.");
+  const MoeNames& names = StoredNames(layer, moe_names);
   if (!ffn.router) {
-    mlp.Experts(kMlp, {ffn.shared ? &*ffn.shared : ffn.experts.data(), 1});
+    PlaceMlp(
+        layer.Under(layer.Has("mlp.down_proj.weight") ? "mlp." : names.dense),
+        ffn.shared ? *ffn.shared : ffn.experts.front());
     return;
   }
-  const MoeNames& names = StoredNames(layer, moe_names);
   layer.Linear(names.router, ffn.router);
   ExpertNames experts = names.experts;
   if (names.may_be_transposed) {
@@ -95,10 +138,22 @@ void PlaceFfn(const Placer& layer, std::span<const MoeNames> moe_names,
   layer.Experts(experts, ffn.experts);
   layer.Table(names.choice_bias, ffn.choice_bias);
   if (!ffn.shared) return;
-  // The first is Qwen's name, and the second DeepSeek's.
-  mlp.Under(ffn.shared_gate ? "shared_expert." : "shared_experts.")
-      .Experts(kMlp, {&*ffn.shared, 1});
-  mlp.Linear("shared_expert_gate", ffn.shared_gate);
+  // Only Qwen's has a gate.
+  PlaceMlp(layer.Under(ffn.shared_gate ? "mlp.shared_expert." : names.shared),
+           *ffn.shared);
+  layer.Linear("mlp.shared_expert_gate", ffn.shared_gate);
+}
+
+void PlaceLayer(const Placer& place, std::span<const MoeNames> moe_names,
+                LayerSpec& layer) {
+  std::visit(
+      [&](auto& mixer) {
+        // The families of the other mixers place their own.
+        if constexpr (requires { PlaceMixer(place, mixer); })
+          PlaceMixer(place, mixer);
+      },
+      layer.mixer);
+  PlaceFfn(place, moe_names, layer.ffn);
 }
 
 // A model that also takes images keeps its decoder under one of the later ones.
@@ -113,7 +168,11 @@ std::string FindRoot(const Placer& place) {
 
 }  // namespace
 
-void PlaceHfDecoder(const Placer& place, std::span<const MoeNames> moe_names,
+void PlaceHfAttention(const Placer& layer, AttentionSpec& attention) {
+  PlaceMixer(layer, attention);
+}
+
+void PlaceHfDecoder(const Placer& place, const Family& family,
                     int prediction_layers, ModelSpec& spec) {
   const std::string root = FindRoot(place);
   place.Vocabulary(root + "embed_tokens.weight",
@@ -128,8 +187,8 @@ void PlaceHfDecoder(const Placer& place, std::span<const MoeNames> moe_names,
   int index = 0;
   for (LayerSpec& layer : spec.layers) {
     const Placer in = layers.Under("", index++);
-    std::visit([&](auto& mixer) { PlaceMixer(in, mixer); }, layer.mixer);
-    PlaceFfn(in, moe_names, layer.ffn);
+    family.place_hf_layer != nullptr ? family.place_hf_layer(in, layer)
+                                     : PlaceLayer(in, family.moe_names, layer);
     // Old checkpoints store these, but transformers computes its own.
     if (in.Has(kFrequencies)) in.Ignore(kFrequencies);
   }

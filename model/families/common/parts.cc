@@ -7,6 +7,12 @@ namespace amoeba {
 
 NormSpec RmsNorm(int width) { return {.weight = Unplaced(1, width)}; }
 
+NormSpec UnweightedNorm(int width) { return {.weight = Unplaced(0, width)}; }
+
+NormSpec LayerNorm(int width) {
+  return {Unplaced(1, width), Unplaced(1, width)};
+}
+
 LinearSpec Linear(int outputs, int inputs, bool bias) {
   LinearSpec linear = {.weights = Unplaced(outputs, inputs)};
   if (bias) AddBias(linear);
@@ -42,6 +48,24 @@ void AddBiases(ExpertSpec& expert) {
   expert.up_bias = Unplaced(1, expert.up.shape.rows);
   if (expert.has_gate()) expert.gate_bias = expert.up_bias;
   expert.down_bias = Unplaced(1, expert.down.shape.rows);
+}
+
+void MarkNormsLessOne(ModelSpec& spec) {
+  const auto mark = [](NormSpec& norm) {
+    norm.weight.transform = WeightRef::Transform::kPlusOne;
+  };
+  mark(spec.final_norm);
+  for (LayerSpec& layer : spec.layers) {
+    mark(layer.ffn.norm);
+    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (attention == nullptr) continue;
+    mark(attention->norm);
+    if (attention->query_norm) mark(*attention->query_norm);
+    if (attention->key_norm) mark(*attention->key_norm);
+    if (!attention->indexer) continue;
+    mark(attention->indexer->query_norm);
+    mark(attention->indexer->key_norm);
+  }
 }
 
 void AddEosTokens(std::span<const int64_t> tokens, ModelSpec& spec) {

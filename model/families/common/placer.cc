@@ -39,6 +39,14 @@ bool Placer::Has(std::string_view name) const {
   return tensors_->Has(FullName(name));
 }
 
+std::string_view Placer::Either(
+    std::initializer_list<std::string_view> modules) const {
+  for (const std::string_view module : modules) {
+    if (Has(WeightOf(module))) return module;
+  }
+  return *modules.begin();
+}
+
 void Placer::Ignore(std::string_view part) const {
   tensors_->IgnoreAll(FullName(part));
 }
@@ -62,6 +70,11 @@ void Placer::Table(std::string_view name,
   if (table) Table(name, *table);
 }
 
+void Placer::Ids(std::string_view name, WeightRef& matrix) const {
+  Keep(tensors_->TakeIds(FullName(name), matrix.shape.rows, matrix.shape.cols),
+       matrix);
+}
+
 void Placer::Vocabulary(std::string_view embedding, std::string_view head,
                         ModelSpec& spec) const {
   if (tensors_->AreTied(FullName(embedding), FullName(head))) {
@@ -72,6 +85,8 @@ void Placer::Vocabulary(std::string_view embedding, std::string_view head,
   } else if (Has(head) && !spec.head) {
     embedding = head;  // Some writers keep the other name of a tied pair.
   }
+  Table(absl::StrCat(absl::StripSuffix(head, "weight"), "bias"),
+        spec.head_bias);
   Matrix(embedding, spec.embedding);
   if (spec.head) Matrix(head, *spec.head);
   for (const std::string_view name : {embedding, head}) {
@@ -84,6 +99,7 @@ void Placer::Copy(std::string_view name, std::string_view original) const {
 }
 
 void Placer::Norm(std::string_view name, NormSpec& norm) const {
+  if (norm.weight.shape.rows == 0) return;
   Table(WeightOf(name), norm.weight);
   Table(absl::StrCat(name, ".bias"), norm.bias);
 }
@@ -93,6 +109,7 @@ void Placer::Norm(std::string_view name, std::optional<NormSpec>& norm) const {
 }
 
 void Placer::Linear(std::string_view name, LinearSpec& linear) const {
+  if (linear.outputs() == 0) return;
   Matrix(WeightOf(name), linear.weights);
   Table(absl::StrCat(name, ".bias"), linear.bias);
 }
@@ -119,7 +136,8 @@ void Placer::Attention(const AttentionNames& names,
 
 void Placer::FusedProjections(const AttentionNames& names,
                               AttentionSpec& attention) const {
-  const int rows = attention.query.outputs() + 2 * attention.key.outputs();
+  const int rows = attention.query.outputs() + attention.key.outputs() +
+                   attention.value.outputs();
   LinearSpec all = amoeba::Linear(rows, attention.query.weights.shape.cols,
                                   Has(absl::StrCat(names.fused, ".bias")));
   Linear(names.fused, all);
@@ -128,6 +146,7 @@ void Placer::FusedProjections(const AttentionNames& names,
                                    std::pair(names.key, &attention.key),
                                    std::pair(names.value, &attention.value)}) {
     const int outputs = part->outputs();
+    if (outputs == 0) continue;
     part->weights = SliceRows(all.weights, first, outputs);
     if (all.bias) {
       part->bias = all.bias;
@@ -230,13 +249,16 @@ bool Placer::AreTransposed(const ExpertNames& names,
          has_cols(names.down, expert.down.shape.rows);
 }
 
-void Placer::Joined(std::string_view name, WeightRef& first,
-                    WeightRef& second) const {
-  const int rows = first.shape.rows;
-  WeightRef both = Unplaced(rows + second.shape.rows, first.shape.cols);
-  Matrix(WeightOf(name), both);
-  first = SliceRows(both, 0, rows);
-  second = SliceRows(both, rows, second.shape.rows);
+void Placer::Joined(std::string_view name,
+                    std::span<WeightRef* const> parts) const {
+  WeightRef all = Unplaced(0, parts[0]->shape.cols);
+  for (const WeightRef* part : parts) all.shape.rows += part->shape.rows;
+  Matrix(WeightOf(name), all);
+  int first = 0;
+  for (WeightRef* part : parts) {
+    *part = SliceRows(all, first, part->shape.rows);
+    first += part->shape.rows;
+  }
 }
 
 void Placer::MixedAndGate(std::string_view name, DeltaNetSpec& net) const {

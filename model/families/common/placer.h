@@ -1,13 +1,14 @@
 #ifndef AMOEBA_MODEL_FAMILIES_COMMON_PLACER_H_
 #define AMOEBA_MODEL_FAMILIES_COMMON_PLACER_H_
 
+#include <array>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include <initializer_list>
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "model/formats/tensor_table.h"
@@ -71,6 +72,9 @@ class Placer {
   Placer Under(std::string_view part, int index) const;
 
   bool Has(std::string_view name) const;
+  // The first of `modules` that has a weight, or else the first of all.
+  std::string_view Either(
+      std::initializer_list<std::string_view> modules) const;
   // Lets all that starts with `part` pass `CheckAllTaken`.
   void Ignore(std::string_view part) const;
   // Fails if a tensor under the prefix has been neither placed nor ignored.
@@ -80,6 +84,7 @@ class Placer {
   void Matrix(std::string_view name, WeightRef& matrix) const;
   void Table(std::string_view name, WeightRef& table) const;
   void Table(std::string_view name, std::optional<WeightRef>& table) const;
+  void Ids(std::string_view name, WeightRef& matrix) const;
   // A stored head is used even if the outline ties it, as transformers does.
   // Fails if either module has another tensor, such as a bias or a scale.
   void Vocabulary(std::string_view embedding, std::string_view head,
@@ -93,8 +98,12 @@ class Placer {
   void Norm(std::string_view name, std::optional<NormSpec>& norm) const;
   void Linear(std::string_view name, LinearSpec& linear) const;
   void Linear(std::string_view name, std::optional<LinearSpec>& linear) const;
-  // The rows of `second` follow those of `first`.
-  void Joined(std::string_view name, WeightRef& first, WeightRef& second) const;
+  // The rows of each part follow those of the one before it.
+  void Joined(std::string_view name, std::span<WeightRef* const> parts) const;
+  void Joined(std::string_view name, WeightRef& first,
+              WeightRef& second) const {
+    Joined(name, std::array{&first, &second});
+  }
   // The projections of Qwen3-Next, which go by key heads: queries, keys, values
   // and gates in one module, and strengths and time steps in another.
   void MixedAndGate(std::string_view name, DeltaNetSpec& net) const;

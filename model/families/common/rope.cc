@@ -101,8 +101,7 @@ std::string RopeSection(const Settings& config) {
   return config.Has("rope_scaling") ? "rope_scaling." : "rope_parameters.";
 }
 
-std::string KindKey(const Settings& config) {
-  const std::string section = RopeSection(config);
+std::string KindKey(const Settings& config, const std::string& section) {
   return section + (config.Has(section + "rope_type") ? "rope_type" : "type");
 }
 
@@ -112,9 +111,20 @@ double YarnAmplitude(double factor, double weight) {
   return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1;
 }
 
+RopeSpec PlainRope(Settings& settings, std::string_view theta_key,
+                   double default_theta, int rotated) {
+  return Linear(ReadTheta(settings, theta_key, default_theta), rotated, 1);
+}
+
+std::string RopeSectionOf(const Settings& config, std::string_view kind,
+                          std::string_view otherwise) {
+  const std::string own = absl::StrCat("rope_parameters.", kind);
+  return config.Has(own) ? own + "." : std::string(otherwise);
+}
+
 double MagnitudeFromConfig(Settings& config) {
   const std::string section = RopeSection(config);
-  if (config.Name(KindKey(config), "default") == "default" ||
+  if (config.Name(KindKey(config, section), "default") == "default" ||
       !config.IsSet(section + "mscale_all_dim")) {
     return 1;
   }
@@ -124,10 +134,11 @@ double MagnitudeFromConfig(Settings& config) {
 
 RopeSpec RopeFromConfig(Settings& config, int head_dim,
                         const RopeDefaults& defaults, int& max_positions) {
-  const std::string section = RopeSection(config);
+  const bool own = !defaults.section.empty();
+  const std::string section = own ? defaults.section : RopeSection(config);
   // The key within the section if it is there, and otherwise `other`.
   const auto key_or = [&](const char* key, const std::string& other) {
-    return config.Has(section + key) ? section + key : other;
+    return own || config.Has(section + key) ? section + key : other;
   };
 
   const std::string partial =
@@ -150,9 +161,16 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim,
   }
   const double theta =
       ReadTheta(config, key_or("rope_theta", "rope_theta"), defaults.theta);
-  const std::string kind_key = KindKey(config);
+  const std::string kind_key = KindKey(config, section);
   const std::string kind = config.Name(kind_key, "default");
   if (kind == "default") return Linear(theta, rotated, 1);
+  if (kind == "proportional") {
+    RopeSpec rope =
+        Linear(theta, head_dim, config.Positive(section + "factor", 1));
+    std::fill(rope.frequencies.begin() + rotated / 2, rope.frequencies.end(),
+              0.0f);
+    return rope;
+  }
   if (kind == "linear") {
     return Linear(theta, rotated, config.Positive(section + "factor"));
   }
@@ -195,7 +213,8 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim,
                  .slow_turns = config.Positive(section + "beta_slow", 1),
                  .fast_turns = config.Positive(section + "beta_fast", 32)},
                 config.Flag(section + "truncate", true),
-                config.Positive(section + "attention_factor", amplitude),
+                config.Positive(section + "attention_factor",
+                                defaults.yarn_amplitude.value_or(amplitude)),
                 max_positions);
   }
   config.Refuse(kind_key, absl::StrCat("the rope kind \"", kind, "\""));
@@ -203,7 +222,7 @@ RopeSpec RopeFromConfig(Settings& config, int head_dim,
 }
 
 RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
-                      bool default_truncate) {
+                      bool default_truncate, std::string_view theta_key) {
   const int rotated =
       metadata.Count("rope.dimension_count", head_dim, head_dim);
   if (rotated % 2 != 0) {
@@ -217,7 +236,7 @@ RopeSpec RopeFromGguf(Settings& metadata, int head_dim, int& max_positions,
     }
   }
 
-  const double theta = ReadTheta(metadata, "rope.freq_base", 10000);
+  const double theta = ReadTheta(metadata, theta_key, 10000);
   double factor = 1;
   for (const char* key : {"rope.scale_linear", "rope.scaling.factor"}) {
     if (metadata.IsSet(key)) factor = metadata.Positive(key);
