@@ -85,10 +85,19 @@ cc_library(
 
 cc_library(
     name = "block_encode",
-    srcs = ["block_encode.cc"],
-    hdrs = ["block_encode.h"],
+    srcs = [
+        "block_encode.cc",
+        "block_fit.cc",
+        "codebook_fit.cc",
+        "fit_lanes.h",
+    ],
+    hdrs = [
+        "block_encode.h",
+        "block_fit.h",
+    ],
     visibility = ["//cache:__subpackages__"],
     deps = [
+        ":block_decode",
         "//base:tensor",
         "@conda//:glog",
     ],
@@ -103,6 +112,16 @@ cc_library(
         "//kernels:__subpackages__",
         "//tests:__subpackages__",
         "//worker:__subpackages__",
+    ],
+    deps = ["//base:tensor"],
+)
+
+cc_library(
+    name = "scalar_activation",
+    hdrs = ["scalar_activation.h"],
+    visibility = [
+        "//kernels:__subpackages__",
+        "//worker/layers:__pkg__",
     ],
     deps = ["//base:tensor"],
 )

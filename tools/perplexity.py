@@ -42,7 +42,7 @@ def run_amoeba(options: argparse.Namespace, chunks: list[list[int]]) -> float:
     bos = json.loads(subprocess.check_output([AMOEBA, "tokenize", options.model], input=b""))
     prompts = [bos + chunk[len(bos) :] for chunk in chunks]
     flags = ["--threads", options.threads, "--max-seq-length", 2 * CHUNK_TOKENS]
-    with Server(options.model, *flags) as server:
+    with Server(options.store or options.model, *flags) as server:
         scored = server.generate(prompts, max_new_tokens=0, prompt_logprobs=True)
     tokens = [token for chunk in scored for token in chunk.prompt_logprobs[CHUNK_TOKENS // 2 :]]
     return math.exp(-statistics.fmean(token.logprob for token in tokens))
@@ -54,6 +54,7 @@ def main() -> None:
     parser.add_argument("text", type=Path, help=f"a text of at least {2 * CHUNK_TOKENS} tokens")
     parser.add_argument("peer", type=Path, help="the llama-perplexity program")
     parser.add_argument("--chunks", type=int, default=4, help=f"of {CHUNK_TOKENS} tokens, at most")
+    parser.add_argument("--store", type=Path, help="of the same model, for Amoeba to run instead")
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     try:

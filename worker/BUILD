@@ -22,6 +22,7 @@ cc_library(
     deps = [
         "//base:thread_pool",
         "//cache/io:weight_reader",
+        "//cache/store:importance_file",
         "//cache/trace",
         "//kernels:backend",
         "//kernels:block_decode",

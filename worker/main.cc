@@ -44,6 +44,7 @@ struct Flags {
   std::string coordinator;
   std::string tls_ca;
   std::string trace;
+  std::string importance;
   std::string offload_dir;
   std::string host_memory = "0.8";
   std::string kv_type = "f16";
@@ -135,6 +136,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                "Read an expert only once a layer needs it");
   app.add_option("--trace-routing", flags.trace,
                  "A file for the experts that each step chooses");
+  app.add_option("--importance", flags.importance)
+      ->group("");  // For `prepare`.
   app.add_option("--offload-dir", flags.offload_dir,
                  "A folder for what this worker keeps on disk")
       ->check(CLI::ExistingDirectory);
@@ -244,6 +247,12 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
     ABSL_ASSIGN_OR_RETURN(TraceWriter trace,
                           TraceWriter::Open(flags.trace, spec));
     device.worker.trace = std::make_shared<TraceWriter>(std::move(trace));
+  }
+  if (!flags.importance.empty()) {
+    if (hello.backend != "cpu")
+      return absl::InvalidArgumentError("--importance needs --device cpu");
+    ABSL_ASSIGN_OR_RETURN(device.worker.importance,
+                          ImportanceFile::Open(flags.importance, spec));
   }
   device.worker.offload_dir = flags.offload_dir;
   device.worker.open_reader = [&model](const ModelSpec& /*spec*/,

@@ -3,7 +3,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "cache/store/importance_file.h"
 #include "cache/trace/trace.h"
+#include "kernels/backend.h"
 #include "model/protocol/placement.h"
 #include "worker/transport/transport.h"
 
@@ -17,6 +19,8 @@ struct StepContext {
   // Called after each piece of work. An error ends the step.
   absl::FunctionRef<absl::Status()> on_progress;
   TraceWriter* trace = nullptr;  // Gets the routing of all ranks, if set.
+  const ImportanceFile* importance = nullptr;  // If set, experts add to it.
+  Backend* backend = nullptr;                  // Set with it.
 };
 
 }  // namespace amoeba

@@ -274,8 +274,9 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
     ABSL_RETURN_IF_ERROR(mover_->Run(plan, on_progress, result));
   }
   TraceWriter* trace = options_.trace.get();
-  absl::StatusOr<std::vector<SampledToken>> samples = runner_->Run(
-      plan, {rank_, *placement_, communicator_.get(), on_progress, trace});
+  absl::StatusOr<std::vector<SampledToken>> samples =
+      runner_->Run(plan, {rank_, *placement_, communicator_.get(), on_progress,
+                          trace, options_.importance.get(), backend_.get()});
   if (trace != nullptr) trace->EndStep();
   if (warm_start_) warm_start_->AfterStep();
   ABSL_ASSIGN_OR_RETURN(result.samples, std::move(samples));

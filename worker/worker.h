@@ -50,7 +50,8 @@ class Worker {
     std::shared_ptr<Backend> miss_backend;
     // If set, the back end must agree with this one before the worker loads.
     std::shared_ptr<Backend> judge;
-    std::shared_ptr<TraceWriter> trace;  // If set, gets every step.
+    std::shared_ptr<TraceWriter> trace;          // If set, gets every step.
+    std::shared_ptr<ImportanceFile> importance;  // Likewise, but only on a CPU.
     // An existing folder for what the worker keeps on disk, or empty. Other
     // workers and other models may share it.
     std::filesystem::path offload_dir;

@@ -31,6 +31,7 @@ cc_library(
         "stamped_model.h",
     ],
     deps = [
+        ":importance_file",
         ":store_reader",
         "//base:checksum",
         "//base:file",
@@ -73,6 +74,7 @@ cc_library(
     srcs = ["store_writer.cc"],
     hdrs = ["store_writer.h"],
     deps = [
+        ":importance_file",
         ":stamped_model",
         ":store_matcher",
         ":store_reader",
@@ -82,5 +84,16 @@ cc_library(
         "//model/formats:small_files",
         "@conda//:abseil",
         "@conda//:glog",
+    ],
+)
+
+cc_library(
+    name = "importance_file",
+    srcs = ["importance_file.cc"],
+    hdrs = ["importance_file.h"],
+    deps = [
+        "//base:output_file",
+        "//model/spec:model_spec",
+        "@conda//:abseil",
     ],
 )

@@ -5,9 +5,11 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "cache/store/importance_file.h"
 #include "cache/store/store_reader.h"
 #include "kernels/block_decode.h"
 #include "kernels/block_encode.h"
+#include "kernels/block_fit.h"
 #include "model/checkpoint/store_layout.h"
 
 namespace amoeba {
@@ -40,10 +42,17 @@ absl::Status ForEachIndex(
 absl::StatusOr<uint64_t> ConvertMatrix(WeightReader& reader,
                                        const WeightRef& from,
                                        std::span<std::byte> staging,
-                                       WeightType type, Checksum sum,
-                                       MatrixSink sink) {
+                                       WeightType type,
+                                       std::span<const float> importance,
+                                       Checksum sum, MatrixSink sink) {
   absl::Status status;
   std::vector<float> values(from.shape.cols);
+  const std::vector<float> weights = ColumnWeights(importance, from.shape.cols);
+  const auto encode = [&](std::byte* row) {
+    return type == WeightType::kQ8_0 || type == WeightType::kQ4_0
+               ? EncodeBlocks(type, values, row)
+               : FitBlocks(type, values, weights, row);
+  };
   std::vector<std::byte> blocks;
   const int64_t row_bytes = MatrixShape{type, 1, from.shape.cols}.row_bytes();
   ABSL_RETURN_IF_ERROR(reader.Read(
@@ -53,7 +62,7 @@ absl::StatusOr<uint64_t> ConvertMatrix(WeightReader& reader,
           blocks.resize(piece.rows * row_bytes);
           for (int row = 0; row < piece.rows && status.ok(); ++row) {
             DecodeBlocks(piece.type, bytes + row * piece.row_bytes(), values);
-            if (!EncodeBlocks(type, values, &blocks[row * row_bytes])) {
+            if (!encode(&blocks[row * row_bytes])) {
               status = absl::InvalidArgumentError(absl::StrCat(
                   "row ", first_row + row, " of the source's matrix at byte ",
                   from.offset, " has a value that ", FormatOf(type).name,
@@ -73,7 +82,8 @@ absl::StatusOr<uint64_t> ConvertMatrix(WeightReader& reader,
 absl::StatusOr<std::vector<uint64_t>> SumSource(const ModelSpec& source,
                                                 WeightReader& reader,
                                                 const StoreOptions& options) {
-  const ModelSpec stored = LayOutStore(source, options.bits, {});
+  const ModelSpec stored =
+      LayOutStore(source, options.bits, /*fitted=*/false, {});
   const std::vector<const WeightRef*> from = WeightsInOrder(source);
   const std::vector<const WeightRef*> to = WeightsInOrder(stored);
   std::vector<uint64_t> sums(from.size());
@@ -83,7 +93,7 @@ absl::StatusOr<std::vector<uint64_t>> SumSource(const ModelSpec& source,
       [&](size_t i, std::span<std::byte> staging) -> absl::Status {
         ABSL_ASSIGN_OR_RETURN(
             sums[i], ConvertMatrix(reader, *from[i], staging, to[i]->shape.type,
-                                   BeginStoreSum(stored), discard));
+                                   {}, BeginStoreSum(stored), discard));
         return absl::OkStatus();
       }));
   return sums;

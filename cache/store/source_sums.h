@@ -18,7 +18,7 @@
 namespace amoeba {
 
 struct StoreOptions {
-  int bits = 0;  // 8 or 4; 0 keeps the source's types.
+  int bits = 0;  // 0 keeps the source's types.
   int threads = 1;
   // Gets the share that is done of each pass.
   std::function<void(float)> on_progress = [](float) {};
@@ -36,14 +36,17 @@ using MatrixSink =
     absl::FunctionRef<absl::Status(int64_t offset, std::span<const std::byte>)>;
 
 // Gives `from` to `sink` in blocks of `type`, and returns their checksum, which
-// starts as `sum`.
+// starts as `sum`. `importance` is empty, or the matrix's in an
+// `ImportanceFile`.
 absl::StatusOr<uint64_t> ConvertMatrix(WeightReader& reader,
                                        const WeightRef& from,
                                        std::span<std::byte> staging,
-                                       WeightType type, Checksum sum,
-                                       MatrixSink sink);
+                                       WeightType type,
+                                       std::span<const float> importance,
+                                       Checksum sum, MatrixSink sink);
 
-// The checksums that the store of `source` would have. Reads every weight.
+// The checksums that a store of `source` would have, if it is not fitted. Reads
+// every weight.
 absl::StatusOr<std::vector<uint64_t>> SumSource(const ModelSpec& source,
                                                 WeightReader& reader,
                                                 const StoreOptions& options);

@@ -21,7 +21,8 @@ StoreMatcher::StoreMatcher(const StampedModel& source, fs::path offload_dir,
       name_(StoreName(source.id().fingerprint, options.bits)) {}
 
 absl::StatusOr<fs::path> StoreMatcher::SecondPlace() {
-  ABSL_ASSIGN_OR_RETURN(const std::string digest, SourceDigest());
+  ABSL_ASSIGN_OR_RETURN(const std::string digest,
+                        SourceDigest(IsFitted(options_.bits)));
   return offload_dir_ / absl::StrCat(name_, ".", digest);
 }
 
@@ -87,19 +88,24 @@ absl::StatusOr<std::optional<bool>> StoreMatcher::IsOfSource(
     const Store& store) {
   const StoreManifest& manifest = store.manifest;
   if (manifest.stamp == source_.id().stamp) return std::optional(true);
-  const std::string stored = manifest.digest.empty()
+  const std::string stored = manifest.fitted ? manifest.source_digest
+                             : manifest.digest.empty()
                                  ? DigestOfStore(store.path).value_or("")
                                  : manifest.digest;
   if (stored.empty()) return std::optional<bool>();
-  ABSL_ASSIGN_OR_RETURN(const std::string digest, SourceDigest());
+  ABSL_ASSIGN_OR_RETURN(const std::string digest,
+                        SourceDigest(manifest.fitted));
   return std::optional(stored == digest);
 }
 
-absl::StatusOr<std::string> StoreMatcher::SourceDigest() {
-  if (digest_.empty()) {
-    ABSL_ASSIGN_OR_RETURN(digest_, source_.Digest(options_, offload_dir_));
+absl::StatusOr<std::string> StoreMatcher::SourceDigest(bool fitted) {
+  StoreOptions how = options_;
+  if (fitted) how.bits = 0;
+  std::string& digest = digests_[how.bits];
+  if (digest.empty()) {
+    ABSL_ASSIGN_OR_RETURN(digest, source_.Digest(how, offload_dir_));
   }
-  return digest_;
+  return digest;
 }
 
 }  // namespace amoeba

@@ -2,6 +2,7 @@
 #define AMOEBA_CACHE_STORE_STORE_MATCHER_H_
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,13 +51,14 @@ class StoreMatcher {
   std::optional<Store> ReadCandidate(const std::filesystem::path& path) const;
   // Whether the source was what `store` was written from, if that can be told.
   absl::StatusOr<std::optional<bool>> IsOfSource(const Store& store);
-  absl::StatusOr<std::string> SourceDigest();
+  // What a store of the source has: see `StoreManifest::source_digest`.
+  absl::StatusOr<std::string> SourceDigest(bool fitted);
 
   const StampedModel& source_;
   const std::filesystem::path offload_dir_;
   const StoreOptions& options_;
   const std::string name_;
-  std::string digest_;  // Of the source, once it was needed.
+  std::map<int, std::string> digests_;  // By bits, once they were needed.
 };
 
 }  // namespace amoeba

@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/output_file.h"
 #include "base/sizes.h"
+#include "cache/store/importance_file.h"
 #include "cache/store/stamped_model.h"
 #include "cache/store/store_matcher.h"
 #include "cache/store/store_reader.h"
@@ -26,6 +27,7 @@
 #include "model/checkpoint/store_checkpoint.h"
 #include "model/checkpoint/store_layout.h"
 #include "model/checkpoint/store_manifest.h"
+#include "model/checkpoint/weights_id.h"
 #include "model/formats/small_files.h"
 
 namespace amoeba {
@@ -57,18 +59,22 @@ class StoreWriter {
  public:
   StoreWriter(const StampedModel& source, std::string name,
               SourceSettings settings, fs::path store,
-              const StoreOptions& options)
+              const StoreOptions& options, bool fitted,
+              const Calibration& calibration)
       : source_(source),
         options_(options),
+        calibration_(calibration),
         store_(std::move(store)),
-        stored_(LayOutStore(source.spec(), options.bits, store_)),
+        stored_(LayOutStore(source.spec(), options.bits, fitted, store_)),
         weights_(WeightsInOrder(stored_)),
         files_(std::move(settings.files)),
         manifest_{.source = source.id().fingerprint,
                   .bits = options.bits,
+                  .fitted = fitted,
                   .bytes = StoredBytes(stored_) + SumsBytes(),
                   .tensors = std::move(settings.tensors),
-                  .name = std::move(name)} {
+                  .name = std::move(name),
+                  .calibration = calibration.id} {
     for (const auto& [file, contents] : files_) {
       manifest_.files[file] = Checksum::Of(contents);
       manifest_.bytes += std::ssize(contents);
@@ -83,6 +89,15 @@ class StoreWriter {
           store_.string(), " holds another model's store, whose name is ",
           StoreName(old->source, old->bits), ". Rename or delete it."));
     }
+    if (old.ok()) {
+      if (!calibration_.id.empty() && calibration_.id != old->calibration) {
+        return absl::FailedPreconditionError(absl::StrCat(
+            store_.string(), " was made with ",
+            old->calibration.empty() ? "no" : "another",
+            " calibration text. Delete it first, or leave out --calibration."));
+      }
+      manifest_.calibration = old->calibration;
+    }
     std::error_code ignored;
     bool sums_are_ours = !fs::exists(store_ / kStoreSums, ignored);
     if (old.ok() && !sums_are_ours) {
@@ -91,6 +106,9 @@ class StoreWriter {
     }
     // Otherwise, a run after an interruption must not trust them either.
     if (sums_are_ours) manifest_.stamp = source_.id().stamp;
+    if (old.ok() && sums_are_ours && !old->seal.empty())
+      manifest_.source_digest = old->source_digest;
+    if (!old.ok()) fs::remove(store_ / kStoreImportance, ignored);
     ABSL_ASSIGN_OR_RETURN(const std::vector<size_t> missing,
                           FindMissing(sums_are_ours));
     PreparedStore result = {store_, StoredBytes(stored_)};
@@ -115,7 +133,11 @@ class StoreWriter {
 
   // The matrices that are absent, damaged or not the source's.
   absl::StatusOr<std::vector<size_t>> FindMissing(bool sums_are_ours) const {
-    const Verdicts verdicts = CheckWeights(stored_, options_);
+    // To compare them would take as long as to write them.
+    const Verdicts verdicts =
+        manifest_.fitted && !sums_are_ours
+            ? Verdicts(weights_.size(), absl::UnknownError("of another source"))
+            : CheckWeights(stored_, options_);
     std::vector<uint64_t> found;
     std::vector<uint64_t> wanted;
     if (!sums_are_ours && std::ranges::any_of(verdicts, &absl::Status::ok)) {
@@ -148,6 +170,14 @@ class StoreWriter {
   }
 
   absl::Status Seal() {
+    if (manifest_.fitted && manifest_.source_digest.empty()) {
+      StoreOptions unchanged = options_;
+      unchanged.bits = 0;
+      ABSL_ASSIGN_OR_RETURN(const auto reader, source_.OpenReader({}));
+      ABSL_ASSIGN_OR_RETURN(const std::vector<uint64_t> sums,
+                            SumSource(source_.spec(), *reader, unchanged));
+      manifest_.source_digest = DigestOfSums(sums);
+    }
     manifest_.stamp = source_.id().stamp;
     ABSL_ASSIGN_OR_RETURN(manifest_.digest, DigestOfStore(store_));
     ABSL_ASSIGN_OR_RETURN(manifest_.seal, Fingerprint(stored_));
@@ -178,9 +208,45 @@ class StoreWriter {
     return absl::OkStatus();
   }
 
+  // Null if the store is not calibrated. The file is kept for repairs.
+  absl::StatusOr<std::unique_ptr<ImportanceFile>> OpenImportance() const {
+    if (manifest_.calibration.empty()) return nullptr;
+    const fs::path path = store_ / kStoreImportance;
+    auto file = ImportanceFile::Open(path, stored_);
+    if (file.ok()) return file;
+    if (!calibration_.run) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          file.status().message(), ". Give the same --calibration again"));
+    }
+    const fs::path part = path.string() + ".part";
+    ABSL_RETURN_IF_ERROR(ImportanceFile::Create(part, stored_));
+    ABSL_RETURN_IF_ERROR(calibration_.run(part));
+    if (rename(part.c_str(), path.c_str()) != 0)
+      return absl::ErrnoToStatus(errno, path.string());
+    return ImportanceFile::Open(path, stored_);
+  }
+
+  std::map<const WeightRef*, std::span<const float>> ByMatrix(
+      const ImportanceFile* file) const {
+    std::map<const WeightRef*, std::span<const float>> sums;
+    for (int layer = 0; file != nullptr && layer < std::ssize(stored_.layers);
+         ++layer) {
+      for (int i = 0;
+           const ExpertSpec& expert : stored_.layers[layer].ffn.experts) {
+        const auto [inputs, inner] = file->expert(layer, i++);
+        sums.insert({{&expert.gate, inputs},
+                     {&expert.up, inputs},
+                     {&expert.down, inner}});
+      }
+    }
+    return sums;
+  }
+
   // The sums are also the record of progress. They may reach the disk before
   // their matrices do, since resuming checks each.
   absl::Status WriteWeights(const std::vector<size_t>& missing) const {
+    ABSL_ASSIGN_OR_RETURN(const auto calibrated, OpenImportance());
+    const auto importance = ByMatrix(calibrated.get());
     ABSL_ASSIGN_OR_RETURN(const auto reader, source_.OpenReader({}));
     ABSL_ASSIGN_OR_RETURN(const auto sums,
                           OutputFile::Open(store_ / kStoreSums, SumsBytes()));
@@ -200,6 +266,8 @@ class StoreWriter {
           ABSL_ASSIGN_OR_RETURN(
               const uint64_t sum,
               ConvertMatrix(*reader, *originals[i], staging, to.shape.type,
+                            importance.contains(&to) ? importance.at(&to)
+                                                     : std::span<const float>(),
                             BeginStoreSum(stored_), write));
           return sums->Write(i * sizeof sum, std::as_bytes(std::span(&sum, 1)));
         }));
@@ -209,6 +277,7 @@ class StoreWriter {
 
   const StampedModel& source_;
   const StoreOptions& options_;
+  const Calibration& calibration_;
   const fs::path store_;
   const ModelSpec stored_;
   const std::vector<const WeightRef*> weights_;  // Of `stored_`.
@@ -239,7 +308,8 @@ absl::StatusOr<int> LockStore(const fs::path& store) {
 absl::StatusOr<PreparedStore> PrepareStore(const fs::path& checkpoint,
                                            const std::string& name,
                                            const fs::path& offload_dir,
-                                           const StoreOptions& options) {
+                                           const StoreOptions& options,
+                                           const Calibration& calibration) {
   ABSL_ASSIGN_OR_RETURN(const StampedModel source,
                         StampedModel::Load(checkpoint));
   ABSL_ASSIGN_OR_RETURN(SourceSettings settings,
@@ -258,7 +328,13 @@ absl::StatusOr<PreparedStore> PrepareStore(const fs::path& checkpoint,
     close(std::exchange(lock, -1));
     ABSL_ASSIGN_OR_RETURN(lock, LockStore(store));
   }
-  return StoreWriter(source, name, std::move(settings), store, options)
+  const absl::StatusOr<StoreManifest> old = ReadManifest(store);
+  const bool fitted = old.ok() ? old->fitted : IsFitted(options.bits);
+  LOG_IF(WARNING, fitted != IsFitted(options.bits))
+      << store.string()
+      << " has plain Q4_0 experts. Delete it to get a more accurate store.";
+  return StoreWriter(source, name, std::move(settings), store, options, fitted,
+                     calibration)
       .Run(matcher);
 }
 

@@ -46,6 +46,8 @@ cc_test(
 cc_library(
     name = "hub",
     srcs = [
+        "hub/gguf_headers.cc",
+        "hub/gguf_headers.h",
         "hub/hub.cc",
         "hub/hub_files.cc",
         "hub/hub_files.h",
@@ -56,9 +58,11 @@ cc_library(
     deps = [
         ":child",
         ":programs",
+        "//base:checksum",
         "//base:environment",
         "//base:file",
         "//base:json",
+        "//base:user_cache",
         "//model/formats:gguf_file",
         "//model/formats:small_files",
         "@conda//:abseil",
@@ -117,6 +121,8 @@ cc_library(
     name = "verbs",
     srcs = [
         "bench.cc",
+        "calibration.cc",
+        "calibration.h",
         "connect.cc",
         "connect.h",
         "plan.cc",
@@ -136,6 +142,7 @@ cc_library(
         ":offload_folder",
         ":programs",
         "//base:access",
+        "//base:checksum",
         "//base:file",
         "//base:json",
         "//base:machine",

@@ -66,6 +66,7 @@ struct LaunchOptions {
   std::optional<std::string> trace_routing;
   std::optional<std::string> offload_dir;
   int quantize = 0;  // The bits of the store there; 0 is the source's types.
+  std::string calibration;  // For `prepare`: the path of a text, or empty.
 };
 
 // The processes that serve a model on this machine.

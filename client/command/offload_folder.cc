@@ -32,7 +32,8 @@ absl::Status Explain(const ModelSpec& source, int bits, const fs::path& place) {
             : absl::StrCat(place.string(), " holds another model's store, ",
                            found.fingerprint);
   }
-  const int64_t bytes = StoredBytes(LayOutStore(source, bits, place));
+  const int64_t bytes =
+      StoredBytes(LayOutStore(source, bits, IsFitted(bits), place));
   return absl::NotFoundError(absl::StrCat(
       trouble,
       ". Write this model's with `amoeba prepare` and the same flags; "
@@ -107,7 +108,7 @@ absl::StatusOr<std::optional<FoundStore>> FindStore(const fs::path& folder,
       !absl::IsNotFound(store.status()) || fs::exists(path_of(bits), ignored)) {
     std::cerr << "Using the checkpoint: " << store.status().message() << '\n';
   }
-  for (const int other : {8, 4}) {
+  for (const int other : {8, 6, 5, 4, 3, 2}) {
     if (!IsStore(path_of(other))) continue;
     std::cerr << "To use the store " << path_of(other).string()
               << ", add --quantize " << other << ".\n";

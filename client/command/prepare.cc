@@ -7,9 +7,11 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "base/access.h"
 #include "base/sizes.h"
 #include "base/system/machine.h"
 #include "cache/store/store_writer.h"
+#include "client/command/calibration.h"
 #include "client/command/hub/hub.h"
 #include "client/command/launcher.h"
 #include "client/command/loading_bar.h"
@@ -43,6 +45,10 @@ absl::StatusOr<fs::path> Store(const fs::path& model,
   if (options.offload_dir) {
     ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
   }
+  Calibration calibration;
+  if (!options.calibration.empty()) {
+    ABSL_ASSIGN_OR_RETURN(calibration, PlanCalibration(model, options));
+  }
   // A limit on the size of files is then an error like a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
   LoadingBar bar("Preparing ");
@@ -53,9 +59,9 @@ absl::StatusOr<fs::path> Store(const fs::path& model,
       .on_progress = [&bar](float share) { bar.Show(share); }};
   ABSL_ASSIGN_OR_RETURN(
       const PreparedStore store,
-      options.offload_dir
-          ? PrepareStore(model, options.model, *options.offload_dir, how)
-          : CheckStore(model, how));
+      options.offload_dir ? PrepareStore(model, options.model,
+                                         *options.offload_dir, how, calibration)
+                          : CheckStore(model, how));
   bar.Erase();
   std::cerr << "The store is whole: " << FormatSize(store.bytes)
             << " of weights, " << FormatSize(store.bytes_written)
@@ -101,6 +107,7 @@ absl::Status Tune(const fs::path& model, LaunchOptions options) {
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(model));
   options.model = model;
   options.grpc_port = options.http_port = 0;
+  options.api_key = RandomSecret();
   // Random prompts must not become the hot set.
   options.offload_dir.reset();
   options.quantize = 0;

@@ -105,9 +105,9 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
       ->type_name("FOLDER")
       ->group(kEngineGroup);
   verb.add_option("--quantize", options.quantize,
-                  "The store there has experts of 8 or 4 bits")
+                  "The store there has experts of 2 to 6 bits, or of 8")
       ->type_name("BITS")
-      ->check(CLI::IsMember({8, 4}))
+      ->check(CLI::IsMember({2, 3, 4, 5, 6, 8}))
       ->needs("--offload-dir")
       ->group(kEngineGroup);
   verb.add_option("--chat-template", options.chat_template,

@@ -181,6 +181,12 @@ inline CLI::App* AddPrepare(CLI::App& app, LaunchOptions& options) {
       "write a store");
   verb.add_option("MODEL", options.model, kModelHelp)->required();
   AddEngineFlags(verb, options);
+  verb.add_option(
+          "--calibration", options.calibration,
+          "Quantise so that the model's answers to this text change least")
+      ->type_name("FILE")
+      ->check(CLI::ExistingFile)
+      ->needs("--quantize");
   return &verb;
 }
 

@@ -15,5 +15,6 @@ cc_library(
         "//kernels:block_decode",
         "//kernels:host_stream",
         "//kernels:row_ops",
+        "//kernels:scalar_activation",
     ],
 )

@@ -11,6 +11,7 @@
 #include "kernels/host_stream.h"
 #include "kernels/reference/entries.h"
 #include "kernels/row_ops.h"
+#include "kernels/scalar_activation.h"
 
 namespace amoeba {
 namespace {
@@ -46,30 +47,6 @@ std::vector<float> Apply(const Matrix& matrix, std::span<const float> input,
     out[row] = static_cast<float>(sum);
   }
   return out;
-}
-
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
-double Activate(Activation::Kind kind, double x) {
-  if (kind == Activation::kSilu) return x * Sigmoid(x);
-  if (kind == Activation::kRelu) return std::max(x, 0.0);
-  if (kind == Activation::kSquaredRelu)
-    return std::max(x, 0.0) * std::max(x, 0.0);
-  const double cubic = x + 0.044715 * x * x * x;
-  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * cubic));
-}
-
-double Activate(const Activation& activation, float gate, float up) {
-  const auto [kind, limit] = activation;
-  const double clamped_up = std::clamp(up, -limit, limit);
-  if (kind == Activation::kSiluOfClamped)
-    return Activate(Activation::kSilu, std::min(gate, limit)) * clamped_up;
-  if (kind == Activation::kClampedSilu)
-    return std::min<double>(Activate(Activation::kSilu, gate), limit) *
-           clamped_up;
-  if (kind != Activation::kClamped) return Activate(kind, gate) * up;
-  gate = std::min(gate, limit);
-  return gate * Sigmoid(Activation::kClampedSlope * gate) * (clamped_up + 1);
 }
 
 void DeltaStep(const DeltaInputs& in, Tensor<float> state, float* out) {

@@ -24,7 +24,6 @@ cc_library(
     srcs = [
         "fingerprint.cc",
         "gguf_checkpoint.cc",
-        "gguf_checkpoint.h",
         "hf_checkpoint.cc",
         "load_spec.cc",
         "store_checkpoint.cc",
@@ -33,6 +32,7 @@ cc_library(
     ],
     hdrs = [
         "fingerprint.h",
+        "gguf_checkpoint.h",
         "hf_checkpoint.h",
         "load_spec.h",
         "store_checkpoint.h",

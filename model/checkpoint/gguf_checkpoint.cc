@@ -78,7 +78,7 @@ Settings MetadataOf(const GgufFile& file, const TensorTable& tensors,
 
 // Checks that `file` is part `index` of `parts`, and adds its tensors.
 absl::Status AddPart(const GgufFile& file, int index, int64_t parts,
-                     TensorTable& tensors) {
+                     bool only_headers, TensorTable& tensors) {
   ABSL_ASSIGN_OR_RETURN(const int64_t own_index, file.Int("split.no", 0));
   ABSL_ASSIGN_OR_RETURN(const int64_t own_parts, file.Int("split.count", 0));
   if (own_index != index || own_parts != parts) {
@@ -87,7 +87,9 @@ absl::Status AddPart(const GgufFile& file, int index, int64_t parts,
         ", but has split.no ", own_index, " and split.count ", own_parts,
         ". Keep the parts of a model together, under their own names."));
   }
-  return tensors.AddFile(file.path(), file.size(), file.tensors());
+  return tensors.AddFile(file.path(),
+                         only_headers ? int64_t{1} << 50 : file.size(),
+                         file.tensors());
 }
 
 absl::Status DivideFrequencies(const Family& family, std::string_view name,
@@ -142,10 +144,11 @@ void AddEndTokens(const GgufFile& file, const Family& family,
 
 }  // namespace
 
-absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first) {
+absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first,
+                                            bool only_headers) {
   TensorTable tensors(first.path());
   ABSL_ASSIGN_OR_RETURN(const int64_t parts, first.Int("split.count", 0));
-  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, tensors));
+  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, only_headers, tensors));
   for (int i = 1; i < parts; ++i) {
     const auto path = GgufPartPath(first.path(), i);
     if (!path) {
@@ -161,7 +164,7 @@ absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first) {
           " parts; download them all."));
     }
     ABSL_RETURN_IF_ERROR(part.status());
-    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, tensors));
+    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, only_headers, tensors));
   }
   return tensors;
 }
@@ -173,8 +176,19 @@ absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
   return DescribeGguf(file, tensors);
 }
 
+absl::StatusOr<ModelSpec> SpecOfGgufHeaders(const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
+                        ReadGgufTensors(file, /*only_headers=*/true));
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec,
+                        DescribeGguf(file, tensors, /*only_headers=*/true));
+  spec.files.clear();
+  return spec;
+}
+
 absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
-                                       TensorTable& tensors) {
+                                       TensorTable& tensors,
+                                       bool only_headers) {
   Settings top(file.path(), "",
                [&file](std::string_view key) { return LookUp(file, key); });
   if (top.Name("general.type", "") == "adapter") {
@@ -221,7 +235,11 @@ absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
   ABSL_RETURN_IF_ERROR(status);
   ABSL_RETURN_IF_ERROR(tensors.CheckNoOverlap());
   for (const std::string_view name : kRopeDivisors) {
-    ABSL_RETURN_IF_ERROR(DivideFrequencies(*family, name, tensors, spec));
+    if (only_headers) {
+      tensors.IgnoreAll("", name);
+    } else {
+      ABSL_RETURN_IF_ERROR(DivideFrequencies(*family, name, tensors, spec));
+    }
   }
   ABSL_RETURN_IF_ERROR(tensors.CheckAllTaken(""));
   return spec;

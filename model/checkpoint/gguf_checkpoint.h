@@ -20,10 +20,17 @@ inline constexpr std::string_view kRopeDivisors[] = {
 // fingerprint.
 absl::StatusOr<ModelSpec> LoadGgufCheckpoint(const std::filesystem::path& path);
 
-// Its two halves. Of the tensors' values, they read only `kRopeDivisors`.
-absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first);
+// The same from the headers alone, which may be all that has been downloaded.
+// The result has no files, so it can be measured but not loaded.
+absl::StatusOr<ModelSpec> SpecOfGgufHeaders(const std::filesystem::path& path);
+
+// The two halves of those. Of the tensors' values, they read only
+// `kRopeDivisors`.
+absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first,
+                                            bool only_headers = false);
 absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
-                                       TensorTable& tensors);
+                                       TensorTable& tensors,
+                                       bool only_headers = false);
 
 }  // namespace amoeba
 

@@ -1,5 +1,7 @@
 #include "model/checkpoint/store_layout.h"
 
+#include <algorithm>
+#include <array>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -27,17 +29,30 @@ WeightRef& Changeable(const WeightRef& weights) {
   return const_cast<WeightRef&>(weights);
 }
 
-void Shrink(MatrixShape& shape, WeightType type) {
-  const MatrixShape smaller = {type, shape.rows, shape.cols};
-  if (shape.cols % FormatOf(type).values == 0 &&
-      smaller.row_bytes() < shape.row_bytes()) {
-    shape = smaller;
-  }
+// The second type is for rows that are no whole blocks of the first.
+using Types = std::array<WeightType, 2>;
+
+Types TypesOf(int bits, bool fitted) {
+  using enum WeightType;
+  const WeightType plain = bits <= 4 ? kQ4_0 : kQ8_0;
+  constexpr std::array kFitted = {kQ2_K, kIQ3_XXS, kQ4_K, kQ5_K, kQ6_K};
+  return {fitted && IsFitted(bits) ? kFitted.at(bits - 2) : plain, plain};
 }
 
-// Every token passes through the weights outside the experts, so they keep 8
+void Shrink(MatrixShape& shape, const Types& types) {
+  const auto type = std::ranges::find_if(types, [&](WeightType it) {
+    return shape.cols % FormatOf(it).values == 0;
+  });
+  if (type == types.end()) return;
+  const MatrixShape smaller = {*type, shape.rows, shape.cols};
+  if (smaller.row_bytes() < shape.row_bytes()) shape = smaller;
+}
+
+// Every token passes through the weights outside the experts, so they keep more
 // bits. Routers keep all of theirs, since rounding would change their choices.
-void Quantize(ModelSpec& spec, int bits) {
+void Quantize(ModelSpec& spec, int bits, bool fitted) {
+  const Types dense = {bits < 4 ? WeightType::kQ4_K : WeightType::kQ8_0,
+                       WeightType::kQ8_0};
   std::set<const WeightRef*> routers;
   for (const LayerSpec& layer : spec.layers) {
     if (layer.ffn.router) routers.insert(&layer.ffn.router->weights);
@@ -48,12 +63,11 @@ void Quantize(ModelSpec& spec, int bits) {
       spec,
       [&](const WeightRef& matrix) {
         if (routers.contains(&matrix)) return;
-        Shrink(Changeable(matrix).shape, WeightType::kQ8_0);
+        Shrink(Changeable(matrix).shape, dense);
       },
       [](const WeightRef& /*table*/) {});
   ForEachExpertMatrix(spec, [&](const WeightRef& matrix) {
-    Shrink(Changeable(matrix).shape,
-           bits == 4 ? WeightType::kQ4_0 : WeightType::kQ8_0);
+    Shrink(Changeable(matrix).shape, TypesOf(bits, fitted));
   });
 }
 
@@ -76,9 +90,9 @@ std::vector<const WeightRef*> WeightsInOrder(const ModelSpec& spec) {
   return all;
 }
 
-ModelSpec LayOutStore(ModelSpec source, int bits,
+ModelSpec LayOutStore(ModelSpec source, int bits, bool fitted,
                       const std::filesystem::path& folder) {
-  if (bits != 0) Quantize(source, bits);
+  if (bits != 0) Quantize(source, bits, fitted);
   int64_t offset = 0;
   for (const WeightRef* weights : WeightsInOrder(source)) {
     Changeable(*weights) = {.offset = offset,

@@ -16,14 +16,18 @@ inline constexpr const char* kStoreWeights = "weights.dat";
 inline constexpr const char* kStoreSums = "weights.sums";
 
 // The fingerprint of a store, and its name in an offload folder. Here and
-// below, `bits` is 8, 4, or 0 for the source's own types.
+// below, `bits` is 2 to 6, 8, or 0 for the source's own types.
 std::string StoreName(const std::string& source_fingerprint, int bits);
 
 // The matrices and tables of a model, in the order of a store.
 std::vector<const WeightRef*> WeightsInOrder(const ModelSpec& spec);
 
+// Whether a new store's scales are searched for. Those of a store of version 1
+// are not, whatever its bits.
+constexpr bool IsFitted(int bits) { return bits != 0 && bits != 8; }
+
 // `source` as the store in `folder` holds it.
-ModelSpec LayOutStore(ModelSpec source, int bits,
+ModelSpec LayOutStore(ModelSpec source, int bits, bool fitted,
                       const std::filesystem::path& folder);
 
 // The size of the weights file of what `LayOutStore` gave.

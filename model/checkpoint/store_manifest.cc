@@ -17,7 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kName = "amoeba-store.json";
-constexpr int kVersion = 1;
+constexpr int kPlainVersion = 1;
+constexpr int kFittedVersion = 2;
 constexpr int64_t kMaxSumsBytes = int64_t{64} << 20;
 
 }  // namespace
@@ -36,17 +37,25 @@ absl::StatusOr<StoreManifest> ReadManifest(const fs::path& store) {
   const fs::path path = store / kName;
   ABSL_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
   try {
-    if (const auto version = json.at("version").get<int64_t>();
-        version != kVersion) {
+    const auto version = json.at("version").get<int64_t>();
+    if (version != kPlainVersion && version != kFittedVersion) {
       return absl::UnimplementedError(
           absl::StrCat("the store ", store.string(), " has version ", version,
-                       ", but this Amoeba reads version ", kVersion,
+                       ", but this Amoeba reads up to version ", kFittedVersion,
                        ". Delete it and run `amoeba prepare` again."));
     }
     auto manifest = json.get<StoreManifest>();
     manifest.name = json.value("name", "");
     manifest.stamp = json.value("stamp", "");
     manifest.digest = json.value("digest", "");
+    manifest.fitted = version == kFittedVersion;
+    manifest.source_digest = json.value("source_digest", "");
+    manifest.calibration = json.value("calibration", "");
+    if (manifest.bits < 0 || manifest.bits == 1 || manifest.bits == 7 ||
+        manifest.bits > 8) {
+      return absl::DataLossError(absl::StrCat(path.string(), ": no store has ",
+                                              manifest.bits, " bits"));
+    }
     return manifest;
   } catch (const Json::exception& error) {
     return absl::DataLossError(absl::StrCat(path.string(), ": ", error.what()));
@@ -56,7 +65,11 @@ absl::StatusOr<StoreManifest> ReadManifest(const fs::path& store) {
 absl::Status WriteManifest(const fs::path& store,
                            const StoreManifest& manifest) {
   Json json = manifest;
-  json["version"] = kVersion;
+  json["version"] = manifest.fitted ? kFittedVersion : kPlainVersion;
+  if (manifest.fitted) {
+    json["source_digest"] = manifest.source_digest;
+    json["calibration"] = manifest.calibration;
+  }
   json["name"] = manifest.name;
   json["stamp"] = manifest.stamp;
   json["digest"] = manifest.digest;

@@ -16,7 +16,8 @@ namespace amoeba {
 struct StoreManifest {
   std::string source;  // Its fingerprint.
   int bits = 0;
-  int64_t bytes = 0;  // Of the whole store, but for this file.
+  bool fitted = false;  // See `IsFitted`. It makes the version 2.
+  int64_t bytes = 0;    // Of the whole store, but for this file.
   // The checksums of the copies of the source's settings, by name.
   std::map<std::string, uint64_t> files;
   // The source's. They tell a family which parts the model has, and their
@@ -30,6 +31,10 @@ struct StoreManifest {
   // That of the source's files, if every checksum so far is known to be theirs.
   std::string stamp;
   std::string digest;  // `DigestOfStore`, once it is finished.
+  // Only if it is fitted, and so too slow to make again for a comparison: the
+  // digest of the source's own weights.
+  std::string source_digest;
+  std::string calibration;  // The checksum of the text, if there was one.
 };
 
 bool IsStore(const std::filesystem::path& path);

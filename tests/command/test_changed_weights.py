@@ -79,7 +79,9 @@ def strip_manifest(store, **changes):
     path = store / "amoeba-store.json"
     manifest = json.loads(path.read_text())
     fields = ["source", "bits", "bytes", "files", "tensors", "seal"]
-    path.write_text(json.dumps({field: manifest[field] for field in fields} | {"version": 1} | changes))
+    path.write_text(
+        json.dumps({field: manifest[field] for field in fields} | {"version": 1} | changes)
+    )
 
 
 def test_a_checkpoint_changed_in_place_gets_its_own_answers(model, folder, answers):

@@ -1,14 +1,19 @@
 """How MODEL becomes a path, against a stand-in for `hf` that copies from a local folder."""
 
+import http.server
 import json
 import shutil
 import sys
+import threading
+from pathlib import Path
 
 import pytest
 import safetensors.torch
 import torch
 
 from tests.checkpoints import make_tiny, write_gguf
+from tests.command.test_plan import RATES
+from tests.parity.test_families import LLAMA3, rope
 from tests.support.server import amoeba
 
 # Keeps the hub's cache layout. It stops with an error at the file that FAIL_AT names.
@@ -262,6 +267,50 @@ def test_an_unclear_tag_fetches_nothing(gguf_hub, suffix, message):
 
 def test_plan_fetches_no_gguf_model(gguf_hub):
     assert "with --weight-type" in gguf_hub.amoeba("plan", f"{NAME}:F16")[0].stderr
+    assert not files_in(gguf_hub.snapshot)
+
+
+def test_plan_reads_only_the_header_of_a_gguf_model(gguf_hub, tmp_path):
+    source = make_tiny("llama", tmp_path / "llama", intermediate_size=4096, **rope(LLAMA3)[1])
+    whole = write_gguf(source, gguf_hub.source / "a b#1-Q5_K.gguf").read_bytes()
+    asked = []
+
+    class Files(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            part = whole[: int(self.headers["Range"].removeprefix("bytes=0-")) + 1]
+            asked.append((self.path, len(part), self.headers["Authorization"]))
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes 0-{len(part) - 1}/{len(whole)}")
+            self.send_header("Content-Length", str(len(part)))
+            self.end_headers()
+            self.wfile.write(part)
+
+    (gguf_hub.folder / "curl").symlink_to(Path(sys.executable).with_name("curl"))
+    flags = ("--json", "--host-memory", "1GiB", *RATES)
+    with http.server.HTTPServer(("127.0.0.1", 0), Files) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "NO_PROXY": "*",
+            "HF_TOKEN": "secret",
+            "HF_HUB_OFFLINE": "0",
+        }
+        results = [
+            gguf_hub.amoeba("plan", f"{NAME}:Q5_K", *flags, AMOEBA_CACHE=tmp_path / "own", **env)[0]
+            for _ in range(2)
+        ]
+        whole = whole.replace(b"llama", b"llamb")
+        other, _ = gguf_hub.amoeba(
+            "plan", f"{NAME}:Q5_K", *flags, AMOEBA_CACHE=tmp_path / "other", **env
+        )
+        server.shutdown()
+    assert len(whole) > 2**21
+    assert asked == 2 * [(f"/{NAME}/resolve/c0ffee/a%20b%231-Q5_K.gguf", 2**20, None)]
+    expected = json.loads(amoeba("plan", gguf_hub.source / "a b#1-Q5_K.gguf", *flags).stdout)
+    for result in results:
+        for key in ("total_parameters", "weight_types", "weight_types_assumed", "decode"):
+            assert json.loads(result.stdout)[key] == expected[key]
+    assert '"llamb" is not supported' in other.stderr
     assert not files_in(gguf_hub.snapshot)
 
 

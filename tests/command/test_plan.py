@@ -130,7 +130,7 @@ def test_the_hit_rate_is_the_default_a_flags_or_a_traces(tiny_moe, tmp_path):
     [
         (("--hit-rate", "nan"), 2, "from 0 to 1"),
         (("--disk-bandwidth", "5GB/s"), 2, "is not a bare number"),
-        (("--weight-type", "int4"), 1, '--weight-type "int4" is not one of F32'),
+        (("--weight-type", "int3"), 1, '--weight-type "int3" is not one of F32'),
         (("--prompt-tokens", 1000, "--new-tokens", 25), 1, "exceed the context of 1024"),
         (("--gpus", 2), 1, "--gpus needs --device-memory as a size"),
         (("--gpus", 1, "--device", "cpu"), 1, "--gpus cannot go with --device cpu"),
@@ -157,7 +157,12 @@ def test_a_damaged_checkpoint_is_not_taken_for_a_bare_config(config_only):
         ("Kimi-K2.5", (), ["BF16", "INT4_BF16"], 3 * 7168 * 2048 * 18 // 32),
         ("DeepSeek-V4-Flash", (), ["F32", "BF16", "MXFP4", "F8_E4M3"], 3 * 4096 * 2048 * 17 // 32),
         ("Qwen3-235B-A22B-NVFP4", (), ["BF16", "NVFP4_256"], 3 * 4096 * 1536 * 148 // 256),
-        ("Qwen3.6-35B-A3B-NVFP4", (), ["BF16", "F8_E4M3", "NVFP4_256"], 3 * 2048 * 512 * 148 // 256),
+        (
+            "Qwen3.6-35B-A3B-NVFP4",
+            (),
+            ["BF16", "F8_E4M3", "NVFP4_256"],
+            3 * 2048 * 512 * 148 // 256,
+        ),
         # Rows of 1,408 do not fill blocks of 256.
         (
             "DeepSeek-V2-Lite",
@@ -176,7 +181,9 @@ def test_a_config_implies_its_weight_types(name, flags, types, expert_bytes):
 
 
 @needs_shared_data
-@pytest.mark.parametrize("folder", sorted(SHARED_DATA.glob("configs/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", sorted(SHARED_DATA.glob("configs/*")), ids=lambda path: path.name
+)
 def test_every_published_config_is_planned(folder):
     flags = ("--host-memory", "200GiB", *RATES)
     if "Nemotron-Super" in folder.name:  # transformers has no class for it either.

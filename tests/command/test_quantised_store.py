@@ -18,7 +18,13 @@ from tests.support.stores import BLOCK, contents, logits, prepare, refusal, try_
 WIDTH = 256
 TEXT = "The quick brown fox\njumps over the lazy dog, 0123456789.\n" * 20
 # With the error that the format's step leaves in normal values, as a share of their deviation.
-TYPES = {2: ("Q2_K", 0.29), 3: ("IQ3_XXS", 0.2), 4: ("Q4_K", 0.072), 5: ("Q5_K", 0.037), 6: ("Q6_K", 0.018)}
+TYPES = {
+    2: ("Q2_K", 0.29),
+    3: ("IQ3_XXS", 0.2),
+    4: ("Q4_K", 0.072),
+    5: ("Q5_K", 0.037),
+    6: ("Q6_K", 0.018),
+}
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +75,9 @@ def test_blocks_are_near_their_values(bits, model, tmp_path):
     exact = source_of_last_matrix(hard)
     errors = last_matrix(prepare(hard, tmp_path, "--quantize", bits), kind) - exact
     assert errors[6:].std() < bound * exact[6:].std()
-    assert np.all(np.linalg.norm(errors[:5], axis=1) <= 2 * bound * np.linalg.norm(exact[:5], axis=1))
+    assert np.all(
+        np.linalg.norm(errors[:5], axis=1) <= 2 * bound * np.linalg.norm(exact[:5], axis=1)
+    )
     assert np.abs(errors[5]).max() < 1e-30
 
 
@@ -88,13 +96,17 @@ def test_a_calibrated_store_is_reproduced_kept_and_repaired(model, text, tmp_pat
     assert contents(prepare(model, tmp_path / "two", *flags, "--expert-slots", 2)) == whole
 
     text.write_text("Another text.")
-    assert "another calibration text" in refusal("prepare", model, "--offload-dir", store.parent, *flags)
+    assert "another calibration text" in refusal(
+        "prepare", model, "--offload-dir", store.parent, *flags
+    )
     (store / "weights.dat").write_bytes(whole["weights.dat"][:-BLOCK] + bytes(BLOCK))
     assert contents(prepare(model, store.parent, "--quantize", 4)) == whole
 
     (store / "weights.dat").unlink()
     (store / "weights.importance").unlink()
-    assert "--calibration again" in refusal("prepare", model, "--offload-dir", store.parent, "--quantize", 4)
+    assert "--calibration again" in refusal(
+        "prepare", model, "--offload-dir", store.parent, "--quantize", 4
+    )
     text.write_text(TEXT)
     assert contents(prepare(model, store.parent, *flags)) == whole
 
@@ -102,9 +114,24 @@ def test_a_calibrated_store_is_reproduced_kept_and_repaired(model, text, tmp_pat
 def test_a_store_belongs_to_copies_of_its_source_and_to_no_other_weights(model, text, tmp_path):
     folder = tmp_path / "stores"
     store = prepare(model, folder, "--quantize", 3, "--calibration", text)
-    ask = ["--offload-dir", folder, "--quantize", 3, "--prompt", "a", "--max-new-tokens", 1, "--raw"]
-    assert f"Using the store {store}" in amoeba("run", shutil.copytree(model, tmp_path / "copy"), *ask).stderr
-    tuned, _ = with_weights(model, tmp_path / "tuned", lambda it: it[expert_name(1, 2, "w2")][101, 77:78].add_(1))
+    ask = [
+        "--offload-dir",
+        folder,
+        "--quantize",
+        3,
+        "--prompt",
+        "a",
+        "--max-new-tokens",
+        1,
+        "--raw",
+    ]
+    assert (
+        f"Using the store {store}"
+        in amoeba("run", shutil.copytree(model, tmp_path / "copy"), *ask).stderr
+    )
+    tuned, _ = with_weights(
+        model, tmp_path / "tuned", lambda it: it[expert_name(1, 2, "w2")][101, 77:78].add_(1)
+    )
     assert "amoeba prepare" in refusal("run", tuned, *ask)
     assert prepare(tuned, folder, "--quantize", 3) != store
 
@@ -112,7 +139,9 @@ def test_a_store_belongs_to_copies_of_its_source_and_to_no_other_weights(model, 
 def test_a_store_of_version_1_keeps_its_plain_blocks(model, tmp_path):
     store = prepare(model, tmp_path, "--quantize", 4)
     manifest = store / "amoeba-store.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 1, "seal": "", "stamp": ""}))
+    manifest.write_text(
+        json.dumps(json.loads(manifest.read_text()) | {"version": 1, "seal": "", "stamp": ""})
+    )
     result = try_prepare(model, tmp_path, "--quantize", 4)
     assert Path(result.stdout.strip()) == store and "plain Q4_0" in result.stderr
     plain = gguf.quantize(source_of_last_matrix(model), gguf.GGMLQuantizationType.Q4_0)
@@ -133,5 +162,7 @@ def test_a_store_of_version_1_keeps_its_plain_blocks(model, tmp_path):
 def test_a_text_that_cannot_be_used_is_refused(content, bits, message, model, text, tmp_path):
     text.write_bytes(content)
     folder = tmp_path / "stores"
-    assert message in refusal("prepare", model, "--offload-dir", folder, "--quantize", bits, "--calibration", text)
+    assert message in refusal(
+        "prepare", model, "--offload-dir", folder, "--quantize", bits, "--calibration", text
+    )
     assert list(folder.iterdir()) == []

@@ -122,9 +122,7 @@ def test_public_tokenizer_json(name):
 
 def test_gemma_gguf_gives_the_ids_that_llama_cpp_recorded_from_transformers():
     path = writers() / "llama.cpp" / "models" / "ggml-vocab-gemma-4.gguf"
-    texts = (
-        path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    )
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
     ids = [[int(word) for word in line.split()] for line in lines]
     assert len(texts) > 40

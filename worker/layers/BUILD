@@ -3,6 +3,8 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 cc_library(
     name = "layers",
     srcs = [
+        "calibration.cc",
+        "calibration.h",
         "capacity.cc",
         "device_routing.cc",
         "dispatch.cc",
@@ -35,8 +37,10 @@ cc_library(
     visibility = ["//worker:__pkg__"],
     deps = [
         "//cache/policy:expert_sizes",
+        "//cache/store:importance_file",
         "//cache/tiers:expert_cache",
         "//kernels:backend",
+        "//kernels:scalar_activation",
         "//worker:sampler",
         "//worker:step_state",
         "@conda//:abseil",

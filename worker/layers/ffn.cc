@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/status/status_macros.h"
+#include "worker/layers/calibration.h"
 #include "worker/layers/capacity.h"
 
 namespace amoeba {
@@ -321,6 +322,11 @@ absl::Status Ffn::RunExperts(const StepContext& context) {
       groups_.emplace_back(group_of(expert)).weights = weights;
     }
     stream_.RunExperts(spec().activation, inputs(), groups_, parts());
+    for (size_t i = 0; context.importance != nullptr && i < wave.size(); ++i) {
+      ABSL_RETURN_IF_ERROR(AddImportance(
+          *context.backend, stream_, spec().activation, inputs(), groups_[i],
+          context.importance->expert(ops_.layer, wave[i].expert)));
+    }
     return stream_.Record();
   };
   if (split_ == nullptr) return cache_.Run(run_wave);

@@ -12,6 +12,7 @@
 #include "base/system/bandwidth.h"
 #include "base/system/machine.h"
 #include "model/checkpoint/assumed_types.h"
+#include "model/checkpoint/gguf_checkpoint.h"
 #include "model/checkpoint/load_spec.h"
 #include "model/spec/dense_visitor.h"
 #include "worker/activations.h"
@@ -98,6 +99,13 @@ class Forecaster {
         spec = std::move(outline);
       }
     }
+    const bool is_partial =
+        absl::IsDataLoss(spec.status()) &&
+        std::filesystem::path(subject_.path).extension() == ".gguf";
+    if (is_partial) {
+      Assume("Only the header was read, since the weights are not all here.");
+      spec = SpecOfGgufHeaders(subject_.path);
+    }
     ABSL_ASSIGN_OR_RETURN(spec_, std::move(spec));
     spec_.kv_type = out_.device.kv_type;
     if (!question_.weight_type.empty()) {
@@ -108,7 +116,8 @@ class Forecaster {
     out_.family = spec_.family;
     out_.parameters = Parameters(spec_);
     out_.types = MatrixTypes(spec_);
-    out_.types_assumed = spec_.files.empty();
+    out_.types_assumed =
+        spec_.files.empty() && !(is_partial && question_.weight_type.empty());
     return absl::OkStatus();
   }
 
@@ -286,7 +295,7 @@ class Forecaster {
       rates.reading = disk.per_lost_second * workers_ * out_.device.threads /
                       subject_.local_threads;
     }
-    Assume(out_.types_assumed
+    Assume(spec_.files.empty()
                ? "The disk was measured with Amoeba's own small program file, "
                  "which may flatter it. Give --disk-bandwidth for the model's."
                : "The disk was measured with the model's files.");

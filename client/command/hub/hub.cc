@@ -14,6 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "client/command/hub/gguf_headers.h"
 #include "client/command/hub/hub_files.h"
 #include "client/command/hub/hub_snapshot.h"
 #include "model/formats/find_gguf.h"
@@ -119,10 +120,12 @@ class Fetcher {
     if (files == ModelFiles::kConfigOnly &&
         !std::ranges::all_of(parts,
                              [&](auto& part) { return cache_.Has(part); })) {
+      absl::StatusOr<fs::path> header = FetchGgufHeaders(cache_, parts);
+      if (header.ok()) return header;
       return absl::FailedPreconditionError(absl::StrCat(
-          cache_.name(),
-          " keeps its settings within its GGUF weights, which are not here. "
-          "Name the model that it was made from, with --weight-type."));
+          "the header of ", first,
+          " could not be read from the hub: ", header.status().message(),
+          ". Name the model that it was made from, with --weight-type."));
     }
     if (files == ModelFiles::kTextOnly) parts = {first};
     ABSL_RETURN_IF_ERROR(FetchMissing(parts));
