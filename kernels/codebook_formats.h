@@ -73,6 +73,7 @@ constexpr Codebook CodebookOf(WeightType type) {
 // 4 + i in its high one.
 template <WeightType kType>
 inline constexpr auto kEntryDigits = [] {
+  // NOLINTNEXTLINE(google-readability-casting): it takes `kType` for a cast.
   constexpr Codebook kBook = CodebookOf(kType);
   std::array<uint32_t, kBook.entries> entries = {};
   auto entry = entries.begin();

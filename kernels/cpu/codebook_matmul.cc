@@ -1,5 +1,8 @@
 // The formats of codebook_formats.h.
 
+#include <cstring>
+#include <type_traits>
+
 #include "kernels/codebook_formats.h"
 #include "kernels/cpu/kernels.h"
 
@@ -13,13 +16,32 @@ HWY_BEFORE_NAMESPACE();
 namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
 
+#if HWY_TARGET == HWY_AVX2
+// On the machines that have only AVX2, loading one lane at a time takes far
+// less time than the gather instruction. `number` gives each lane's place.
+template <typename Number>
+HWY_INLINE U32 LookUp(const uint32_t* table, const Number& number) {
+  const auto all = [&](int lane) HWY_ATTR __attribute__((always_inline)) {
+    return _mm256_castps_si256(_mm256_broadcast_ss(
+        reinterpret_cast<const float*>(table + number(lane))));
+  };
+  const auto pair = [&](int lane) HWY_ATTR __attribute__((always_inline)) {
+    return _mm256_blend_epi32(all(lane), all(lane + 1), 0xAA);
+  };
+  return U32{_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xCC),
+                                _mm256_blend_epi32(pair(4), pair(6), 0xCC),
+                                0xF0)};
+}
+#endif
+
 template <WeightType kOwnType>
 struct Entries {
   static constexpr WeightType kType = kOwnType;
   static constexpr Codebook kBook = CodebookOf(kType);
   static constexpr std::array kLevels = kBook.levels;
   static constexpr int kGroup = kBook.scale_values;
-  static constexpr int kCentre = *std::ranges::max_element(kLevels);
+  static constexpr int kCentre =
+      static_cast<uint8_t>(*std::ranges::max_element(kLevels));
   static constexpr int kMaxQuant = 2 * kCentre;
   static constexpr bool kCentresInIntegers = true;
   static constexpr bool kOnlyExpanded = true;
@@ -37,11 +59,33 @@ struct Entries {
 
   static HWY_INLINE U32 Digits(Strip<kType> strip, const GroupFields& fields,
                                int entry) {
+#if HWY_TARGET == HWY_AVX2
+    const auto word = [&](BitFields field, int lane) {
+      return strip.block +
+             (field.word * kPanelRows + strip.side * kLanes + lane) * 4;
+    };
+    using Narrow = std::conditional_t<FieldsOfGroup(kType, 0).number.bits == 8,
+                                      uint8_t, uint16_t>;
+    return LookUp(
+        kEntryDigits<kType>.data(),
+        [&](int lane) HWY_ATTR __attribute__((always_inline)) {
+          Narrow low;
+          uint32_t high;
+          std::memcpy(&low,
+                      word(fields.number, lane) + fields.number.shift / 8 +
+                          entry * sizeof low,
+                      sizeof low);
+          std::memcpy(&high, word(fields.high, lane), sizeof high);
+          return (low & fields.number.mask()) | fields.high.Of(high, entry)
+                                                    << 8;
+        });
+#else
     U32 number = Read(strip, fields.number, entry);
     if (fields.high.bits > 0)
       number = hn::Or(number, Read(strip, fields.high, entry, 8));
     return hn::GatherIndex(kU32, kEntryDigits<kType>.data(),
                            hn::BitCast(kI32, number));
+#endif
   }
 
   // The sign bits of 8 weights, each as bit 3 of its digit's nibble.
@@ -68,16 +112,19 @@ struct Entries {
     return hn::OrAnd(seven, eighth, top);
   }
 
-  static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
-    const GroupFields fields = FieldsOfGroup(kType, quad / 4);
-    const int i = quad / 2 % 2;
+  static HWY_INLINE std::array<U8, 2> EightQuants(Strip<kType> strip, int run,
+                                                  int eight) {
+    const GroupFields fields =
+        FieldsOfGroup(kType, static_cast<int>(2U * (run & 7) | eight / 2));
+    const int i = eight % 2;
     U32 digits = Digits(strip, fields, 8 / kBook.width * i);
     if constexpr (kBook.width == 4) {
       digits =
           hn::Or(digits, hn::ShiftLeft<4>(Digits(strip, fields, 2 * i + 1)));
     }
-    return Levels<kLevels, kCentre>(
-        hn::Or(digits, Signs(strip, fields.signs, i)), quad % 2);
+    digits = hn::Or(digits, Signs(strip, fields.signs, i));
+    return {Levels<kLevels, kCentre>(digits, 0),
+            Levels<kLevels, kCentre>(digits, 1)};
   }
 
   static HWY_INLINE F32 Factor(Strip<kType> strip) {

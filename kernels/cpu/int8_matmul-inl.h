@@ -14,7 +14,8 @@
 //     // Present if it has `Centring::kInIntegers` on every machine.
 //     static constexpr bool kCentresInIntegers;
 //     // Present if decoding takes so long that no path should repeat its code.
-//     static constexpr bool kOnlyExpanded;
+//     // It then has `EightQuants`, for eight i of a run of 32 values, instead
+//     of `Quants`. static constexpr bool kOnlyExpanded;
 //     // Values 4 * quad to 4 * quad + 3 of each lane's row.
 //     static U8 Quants(Strip<kType> strip, int quad);
 //     static Scales<Format> ScalesOf(Strip<kType> strip);
@@ -184,6 +185,9 @@ class PackedBlock {
   HWY_INLINE U8 Quants(int side, int quad) const {
     return Format::Quants({block_, side, part_}, quad);
   }
+  HWY_INLINE std::array<U8, 2> EightQuants(int side, int run, int i) const {
+    return Format::EightQuants({block_, side, part_}, run, i);
+  }
   // In the form that `ScaleSum` takes.
   HWY_INLINE I32 Scale(int side, int group) const {
     const I32 twice = hn::BitCast(
@@ -219,7 +223,18 @@ class ExpandedBlock {
   HWY_INLINE void Expand(const PackedBlock<Format>& packed) {
     if constexpr (requires { Format::kOnlyExpanded; }) {
 #pragma GCC unroll 1
-      for (int side = 0; side < 2; ++side) ExpandQuants(packed, side);
+      for (int side = 0; side < 2; ++side) {
+        // Unrolled, it would overflow the processor's cache of decoded code.
+#pragma GCC unroll 1
+        for (int run = 0; run < kQuads / 8; ++run) {
+          AMOEBA_UNROLL
+          for (int quad = 0; quad < 8; quad += 2) {
+            const auto both = packed.EightQuants(side, run, quad / 2);
+            quants_[8 * run + quad][side] = both[0];
+            quants_[8 * run + quad + 1][side] = both[1];
+          }
+        }
+      }
     } else {
       ExpandQuants(packed, 0);
       ExpandQuants(packed, 1);

@@ -2,17 +2,19 @@
 
 import pytest
 
+from tests.checkpoints.recent import RECENT
 from tests.support.server import serve, wait_until
 from tests.support.streams import EXACT, GREEDY, PROMPTS, batch_bits, bits
 from tests.support.web import metric
 
 MODELS = {
     family: (family, {"max_position_embeddings": 2048})
-    for family in ("qwen3_5_moe_text", "gpt_oss")
+    for family in ("qwen3_5_moe_text", "gpt_oss", *RECENT)
+    if family != "phimoe"  # Its tiny context is too short, and its attention is plain.
 }
 PLAIN = ["--workers", 1, "--threads", 1, "--no-prefix-cache", "--no-speculation"]
 # Mostly "a" and at times "b", so that drafts are made, and are both right and wrong.
-REPETITIVE = {"temperature": 1, "seed": 3, "logit_bias": {97: 30, 98: 27.5}, **EXACT}
+REPETITIVE = {"temperature": 1, "seed": 3, "logit_bias": {97: 30, 98: 28.5}, **EXACT}
 # As real templates do, it shows an earlier answer just as the model wrote it.
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}assistant:"
 

@@ -16,7 +16,6 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from tests.checkpoints import (
     ALL_FAMILIES,
-    FAMILIES,
     WRITTEN_FAMILIES,
     make_tiny,
     vocabulary,

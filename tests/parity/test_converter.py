@@ -1,4 +1,4 @@
-"""Recent families give transformers' logits as they are published, and through llama.cpp's converter."""
+"""Recent families give transformers' logits as published, and through llama.cpp's converter."""
 
 import math
 import subprocess

@@ -12,7 +12,6 @@ import transformers
 
 from tests.checkpoints import ALL_FAMILIES, FAMILIES, write_gguf
 from tests.support.logits import check
-from tests.support.paths import SHARED_DATA, needs_shared_data
 from tests.support.server import amoeba
 from tests.support.stores import logits, refusal
 

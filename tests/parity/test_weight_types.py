@@ -1,6 +1,7 @@
 """Every weight type decodes as gguf, torch or transformers decodes it, on every back end."""
 
 import subprocess
+import sys
 
 import gguf
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 import torch
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from tests.support.paths import BIN
+from tests.parity.test_weight_files import assert_reads
+from tests.support.paths import BIN, writers
 
 BACKENDS = ["reference", "cpu", "cuda"]
 TYPES = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
@@ -62,3 +64,28 @@ def test_mxfp4_decoding_equals_transformers(backend):
     scales = torch.from_numpy(blocks[..., 0])
     expected = convert_moe_packed_tensors(pairs, scales, dtype=torch.float32)[0].T
     np.testing.assert_array_equal(decode("MXFP4", blocks, backend), expected.numpy())
+
+
+# Runs with llama.cpp's own gguf package, since the released one has no NVFP4.
+WRITE_NVFP4 = """
+import gguf, numpy as np
+kind = gguf.GGMLQuantizationType.NVFP4
+writer = gguf.GGUFWriter("model.gguf", "llama")
+for cols in (192, 512):
+    blocks = np.random.default_rng(0).integers(0, 256, (45, cols // 64, 36), dtype=np.uint8)
+    blocks[..., :4] %= 127  # Scales have no sign, and 127 is no number.
+    writer.add_tensor(f"{cols}.weight", blocks.reshape(45, -1), raw_dtype=kind)
+    writer.add_tensor(f"{cols}.scale", np.float32([0.125]))
+    np.save(str(cols), 0.125 * gguf.dequantize(blocks.reshape(45, -1), kind))
+writer.write_header_to_file()
+writer.write_kv_data_to_file()
+writer.write_tensors_to_file()
+"""
+
+
+def test_nvfp4_of_a_gguf_file_equals_the_gguf_package(tmp_path):
+    env = {"PYTHONPATH": str(writers() / "llama.cpp" / "gguf-py")}
+    subprocess.run([sys.executable, "-c", WRITE_NVFP4], cwd=tmp_path, env=env, check=True)
+    for cols in (192, 512):
+        expected = torch.from_numpy(np.load(tmp_path / f"{cols}.npy"))
+        assert_reads(tmp_path / "model.gguf", f"{cols}.weight", expected.shape, expected)

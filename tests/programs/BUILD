@@ -41,6 +41,7 @@ cc_binary(
     deps = [
         "//cache/io:weight_reader",
         "//kernels:block_decode",
+        "//model/checkpoint:load_spec",
         "//model/formats:folder_tensors",
         "//model/spec:weight_views",
         "@conda//:abseil",

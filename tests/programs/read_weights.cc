@@ -1,5 +1,5 @@
-// read_weights FOLDER NAME COUNT ROWS COLS: writes a stack of matrices from a
-// folder's weight files to standard output as float32, by way of the reader.
+// read_weights PATH NAME COUNT ROWS COLS: writes a stack of matrices from a
+// folder or a GGUF file to standard output as float32, by way of the reader.
 
 #include <filesystem>
 #include <iostream>
@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "cache/io/weight_reader.h"
 #include "kernels/block_decode.h"
+#include "model/checkpoint/gguf_checkpoint.h"
 #include "model/formats/folder_tensors.h"
 #include "model/formats/quantization.h"
 #include "model/spec/weight_views.h"
@@ -40,16 +41,25 @@ absl::Status Write(const WeightRef& weights, ModelSpec spec) {
       });
 }
 
-absl::Status Run(const std::vector<char*>& arguments) {
-  const std::filesystem::path folder = arguments.at(1);
+absl::StatusOr<TensorTable> ReadTensors(const std::filesystem::path& path) {
+  if (path.extension() == ".gguf") {
+    ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+    ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadGgufTensors(file));
+    tensors.UseGgufLayout();
+    return tensors;
+  }
   QuantLayout layout = {.block_rows = absl::GetFlag(FLAGS_block_rows),
                         .block_cols = absl::GetFlag(FLAGS_block_cols)};
-  if (const auto config = ReadJsonFile(folder / "config.json"); config.ok()) {
+  if (const auto config = ReadJsonFile(path / "config.json"); config.ok()) {
     ABSL_ASSIGN_OR_RETURN(const Quantization stated,
-                          ReadQuantization(folder, *config));
+                          ReadQuantization(path, *config));
     layout = stated.layout;
   }
-  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadFolderTensors(folder, layout));
+  return ReadFolderTensors(path, layout);
+}
+
+absl::Status Run(const std::vector<char*>& arguments) {
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadTensors(arguments.at(1)));
   const int rows = std::stoi(arguments.at(4));
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<WeightRef> stack,

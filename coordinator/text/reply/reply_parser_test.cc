@@ -374,6 +374,7 @@ TEST(ReplyParserTest, NeitherAMentionNorADraftHoldsTheStreamUp) {
 }
 
 // Each holds two calls. The tags that close something are in braces.
+// NOLINTBEGIN(bugprone-suspicious-missing-comma)
 constexpr std::string_view kTwoXmlCalls[] = {
     "<tool_call>\n<function=write>\n<parameter=zip>\n1\n{</parameter>\n}"
     "<parameter=text>\na\n{</parameter>\n}{</function>\n}{</tool_call>}\n"
@@ -397,6 +398,7 @@ constexpr std::string_view kTwoXmlCalls[] = {
     "{</｜DSML｜invoke>\n}<｜DSML｜invoke name=\"write\">\n"
     "<｜DSML｜parameter name=\"text\" string=\"true\">b{</｜DSML｜parameter>}\n"
     "{</｜DSML｜invoke>\n}{</｜DSML｜tool_calls>}"};
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 // Bit i of `missing` leaves out the closing tag i.
 std::string WithoutTags(std::string_view calls, unsigned missing) {

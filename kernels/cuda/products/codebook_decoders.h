@@ -32,7 +32,9 @@ struct LevelWords {
   uint32_t words[kBook.entries * kEntryWords] = {};
 };
 
+// The compiler fills it in, and there is no cast.
 template <WeightType kType>
+// NOLINTNEXTLINE(bugprone-throwing-static-*, google-readability-casting)
 static __device__ const LevelWords<kType> kLevelWords = {};
 
 template <WeightType kType>
