@@ -199,7 +199,10 @@ def test_streams_that_nobody_reads_lose_their_place_on_both_fronts(tiny_moe):
                 wait_until(lambda c=code: metric(server, "amoeba_requests_total", code=c) == 1)
             wait_until(lambda: metric(server, "amoeba_open_requests") == 0)
             assert open_sequences(server) == 0
-        assert "GenerateStream with RESOURCE_EXHAUSTED: client_too_slow" in server.log()
+        # The launcher relays the line a little after the count has changed.
+        wait_until(
+            lambda: "GenerateStream with RESOURCE_EXHAUSTED: client_too_slow" in server.log()
+        )
 
 
 def test_a_waiting_stream_gets_its_headers_and_then_comments(tiny_moe):

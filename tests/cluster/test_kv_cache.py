@@ -13,8 +13,9 @@ MODELS = {
     if family != "phimoe"  # Its tiny context is too short, and its attention is plain.
 }
 PLAIN = ["--workers", 1, "--threads", 1, "--no-prefix-cache", "--no-speculation"]
-# Mostly "a" and at times "b", so that drafts are made, and are both right and wrong.
-REPETITIVE = {"temperature": 1, "seed": 3, "logit_bias": {97: 30, 98: 28.5}, **EXACT}
+# Mostly "a" and at times "b", so that drafts are made, and are both right and wrong. The
+# temperature keeps a model's own liking for either small.
+REPETITIVE = {"temperature": 6, "seed": 3, "logit_bias": {97: 100, 98: 85}, **EXACT}
 # As real templates do, it shows an earlier answer just as the model wrote it.
 TEMPLATE = "{% for m in messages %}{{ m.role }}:{{ m.content }}\n{% endfor %}assistant:"
 
