@@ -2,10 +2,13 @@ workspace(name = "amoeba")
 
 load("//third_party:conda.bzl", "conda_repository")
 load("//third_party:cuda.bzl", "cuda_repository")
+load("//third_party:xgrammar.bzl", "xgrammar_repository")
 
 conda_repository(name = "conda")
 
 cuda_repository(name = "cuda")
+
+xgrammar_repository(name = "xgrammar")
 
 register_toolchains("@conda//:toolchain")
 

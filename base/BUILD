@@ -57,6 +57,7 @@ cc_library(
         "routing.h",
         "sampling_params.h",
         "tensor.h",
+        "token_mask.h",
         "weight_type.h",
     ],
 )
@@ -201,4 +202,10 @@ cc_library(
     name = "kv_type_names",
     hdrs = ["kv_type_names.h"],
     deps = [":tensor"],
+)
+
+cc_library(
+    name = "thread_time",
+    hdrs = ["thread_time.h"],
+    deps = ["@conda//:abseil"],
 )

@@ -106,12 +106,12 @@ bool HasBearerToken(std::string_view authorization, std::string_view token) {
   return difference == 0;
 }
 
-std::optional<int> FindApiKey(std::string_view authorization,
-                              std::span<const std::string> keys) {
-  if (keys.empty()) return 0;
+std::optional<std::string_view> FindApiKey(std::string_view authorization,
+                                           std::span<const std::string> keys) {
+  if (keys.empty()) return "";
   if (authorization.size() > 2 * kMaxKeyBytes) return std::nullopt;
-  for (int index = 0; index < std::ssize(keys); ++index) {
-    if (HasBearerToken(authorization, keys[index])) return index;
+  for (const std::string& key : keys) {
+    if (HasBearerToken(authorization, key)) return key;
   }
   return std::nullopt;
 }

@@ -32,9 +32,9 @@ absl::Status CheckApiKeys(std::span<const std::string> keys,
 
 // Whether an Authorization header presents `token`. None presents an empty one.
 bool HasBearerToken(std::string_view authorization, std::string_view token);
-// Which of `keys` it presents. If there are no keys, every header gives 0.
-std::optional<int> FindApiKey(std::string_view authorization,
-                              std::span<const std::string> keys);
+// Which of `keys` it presents. If there are no keys, every header gives "".
+std::optional<std::string_view> FindApiKey(std::string_view authorization,
+                                           std::span<const std::string> keys);
 
 // The text of a PEM file. An empty path, which means no TLS, gives none.
 absl::StatusOr<std::string> ReadCertificates(const std::string& path);

@@ -37,6 +37,15 @@ void Write(const Chat& chat, v1::Prompt& out) {
   }
 }
 
+void Write(const StructuredOutputs& in, v1::StructuredOutputs& out) {
+  if (in.json) out.set_json(*in.json);
+  if (in.json_object) out.set_json_object(true);
+  if (in.regex) out.set_regex(*in.regex);
+  for (const std::string& text : in.choice)
+    out.mutable_choice()->add_texts(text);
+  if (in.grammar) out.set_grammar(*in.grammar);
+}
+
 void Write(const GenerationParams& in, v1::GenerationParams& out) {
   if (in.max_new_tokens) out.set_max_new_tokens(*in.max_new_tokens);
 #define AMOEBA_WRITE(type, name, ...) \
@@ -57,6 +66,10 @@ void Write(const GenerationParams& in, v1::GenerationParams& out) {
   if (in.min_new_tokens) out.set_min_new_tokens(*in.min_new_tokens);
   out.set_cache_salt(in.cache_salt);
   if (in.cache_prompt) out.set_cache_prompt(*in.cache_prompt);
+  Write(in.structured_outputs, *out.mutable_structured_outputs());
+  if (out.structured_outputs().ByteSizeLong() == 0)
+    out.clear_structured_outputs();
+  out.set_include_stop(in.include_stop);
 }
 
 v1::GenerateRequest MakeRequest(const std::vector<Prompt>& prompts,
@@ -233,11 +246,13 @@ absl::StatusOr<std::vector<Generation>> Client::Generate(
 
 absl::Status Client::GenerateStream(
     const std::vector<Prompt>& prompts, const GenerationParams& params,
-    absl::FunctionRef<bool(const Generation&)> on_part) const {
+    absl::FunctionRef<bool(const Generation&)> on_part,
+    const std::stop_token& stop) const {
   grpc::ClientContext context;
   ABSL_RETURN_IF_ERROR(connection_->Authorize(context));
   const auto stream =
       connection_->stub->GenerateStream(&context, MakeRequest(prompts, params));
+  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   bool wanted = true;
   for (v1::Generation part; stream->Read(&part);) {
     if (wanted && !on_part(Read(part))) {

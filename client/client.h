@@ -2,6 +2,7 @@
 #define AMOEBA_CLIENT_CLIENT_H_
 
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -29,10 +30,12 @@ class Client {
       const std::vector<Prompt>& prompts, const GenerationParams& params) const;
 
   // Hands each part to `on_part` as it is made. Returning false from there
-  // cancels the request, with the result `kCancelled`.
+  // cancels the request, with the result `kCancelled`. So does `stop`, at any
+  // time.
   absl::Status GenerateStream(
       const std::vector<Prompt>& prompts, const GenerationParams& params,
-      absl::FunctionRef<bool(const Generation&)> on_part) const;
+      absl::FunctionRef<bool(const Generation&)> on_part,
+      const std::stop_token& stop = {}) const;
 
   absl::StatusOr<ServerStatus> GetStatus(
       absl::Duration timeout = absl::Seconds(10)) const;

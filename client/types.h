@@ -30,6 +30,15 @@ struct Chat {
 // Text to continue, a chat to answer, or token ids.
 using Prompt = std::variant<std::string, Chat, std::vector<int32_t>>;
 
+// Set at most one. The names are vLLM's.
+struct StructuredOutputs {
+  std::optional<std::string> json;  // The text of a JSON Schema.
+  bool json_object = false;
+  std::optional<std::string> regex;
+  std::vector<std::string> choice;
+  std::optional<std::string> grammar;
+};
+
 struct GenerationParams {
   std::optional<int32_t> max_new_tokens;
   // An optional each: temperature, top_k, top_p, min_p and the penalties.
@@ -50,6 +59,8 @@ struct GenerationParams {
   std::optional<int32_t> min_new_tokens;
   std::string cache_salt;
   std::optional<bool> cache_prompt;
+  StructuredOutputs structured_outputs;
+  bool include_stop = false;
 };
 
 struct ScoredToken {

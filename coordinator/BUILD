@@ -13,6 +13,7 @@ cc_binary(
         "//base:sizes",
         "//base:version",
         "//cache/store:served_weights",
+        "//coordinator/constraint",
         "//coordinator/grpc:grpc_front",
         "//coordinator/http:http_front",
         "//coordinator/serving:engine",

@@ -24,6 +24,7 @@
 #include "base/sizes.h"
 #include "base/system/machine.h"
 #include "cache/store/served_weights.h"
+#include "coordinator/constraint/compiler.h"
 #include "coordinator/grpc/grpc_front.h"
 #include "coordinator/http/http_front.h"
 #include "coordinator/serving/engine.h"
@@ -213,6 +214,7 @@ absl::StatusOr<Engine::Options> EngineOptions(const Flags& flags,
                         ParseBudget(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
   Engine::Options options = flags.engine;
+  options.make_guide_maker = MakeGrammarCompiler;
   if (has_local_workers) {
     // They leave this much, and refuse a budget that is too small.
     options.allowance_bytes = AllowanceBytes(budget);

@@ -227,9 +227,9 @@ struct LogitEdit {
   float addend = 0;
 };
 
-// The steps are transformers', in its order: edits, temperature, top-k, top-p
-// and min-p. Ties go to the lower id. The tokens that remain share the interval
-// [0, 1) in order of id, and `uniform` picks one.
+// The steps are transformers', in its order: edits, the mask, temperature,
+// top-k, top-p and min-p. Ties go to the lower id. The tokens that remain share
+// the interval [0, 1) in order of id, and `uniform` picks one.
 struct SampleRequest {
   static constexpr int32_t kNone = -1;
 
@@ -239,6 +239,9 @@ struct SampleRequest {
   int32_t forced_token = kNone;  // Taken instead of sampling.
   // If set, report the token's log-probability and this many alternatives.
   int32_t logprobs = kNone;
+  // Unless it is empty, only tokens whose bits are set can be picked. See
+  // base/token_mask.h. At least one is.
+  std::span<const uint8_t> mask;
 };
 
 // Log-probabilities are those before edits and temperature. What was not asked

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -69,8 +70,10 @@ SampleResult RowSampler::Sample(const SampleRequest& request,
           std::clamp((logit > 0 ? logit / penalty : logit * penalty) + addend,
                      -kLargestFloat, kLargestFloat);
     }
-    result.token = Pick(request, logits,
-                        request.edits.empty() ? largest : Largest(logits));
+    result.token = request.mask.empty()
+                       ? Pick(request, logits,
+                              request.edits.empty() ? largest : Largest(logits))
+                       : PickAllowed(request, logits);
     for (size_t i = 0; i < unedited_.size(); ++i) {
       logits[request.edits[i].token] = unedited_[i];
     }
@@ -163,6 +166,21 @@ void RowSampler::Filter(const SampleRequest& request,
   // The likeliest token's mass is one, so it always stays.
   std::erase_if(ids_, [&](int32_t id) { return masses_[id] < request.min_p; });
   if (!std::ranges::is_sorted(ids_)) std::ranges::sort(ids_);
+}
+
+// The others are left out, since no logit is low enough to have no mass.
+int32_t RowSampler::PickAllowed(const SampleRequest& request,
+                                std::span<const float> logits) {
+  allowed_ids_.clear();
+  allowed_logits_.clear();
+  for (int32_t byte = 0; byte < std::ssize(request.mask); ++byte) {
+    for (unsigned bits = request.mask[byte]; bits != 0; bits &= bits - 1) {
+      const int32_t id = 8 * byte + std::countr_zero(bits);
+      allowed_ids_.push_back(id);
+      allowed_logits_.push_back(logits[id]);
+    }
+  }
+  return allowed_ids_[Pick(request, allowed_logits_, Largest(allowed_logits_))];
 }
 
 int32_t RowSampler::Pick(const SampleRequest& request,

@@ -26,11 +26,15 @@ class RowSampler {
               double total);
   int32_t Pick(const SampleRequest& request, std::span<const float> logits,
                float largest);
+  int32_t PickAllowed(const SampleRequest& request,
+                      std::span<const float> logits);
 
   std::vector<float> masses_;
   std::vector<float> run_masses_;  // Sums of consecutive `masses_`.
   std::vector<int32_t> ids_;
   std::vector<float> unedited_;  // For each edit, the logit before it.
+  std::vector<int32_t> allowed_ids_;
+  std::vector<float> allowed_logits_;
 };
 
 }  // namespace amoeba

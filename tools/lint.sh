@@ -28,5 +28,5 @@ on '\.sh$|^tools/(bazel|hf)$|^\.ci/run$' "$lint/shellcheck"
 "$lint/ruff" check --quiet
 on '^(tools|client)/.*\.py$' "$python" -m mypy
 
-tools/bazel build //proto/... //base:commit_stamp //base:source_hash # For the generated headers.
+tools/bazel build //proto/... //base:commit_stamp //base:source_hash //coordinator/http:page_files @xgrammar//:headers # For the generated headers.
 on '\.(cc|cu)$' "$python" tools/tidy.py "$lint/clang-tidy" "$(tools/env.sh build)"

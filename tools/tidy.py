@@ -15,6 +15,8 @@ INCLUDE_ROOTS = [Path(), Path("bazel-bin")]
 PRELUDE = Path("third_party/prelude.h")
 # Where Bazel links the CUDA toolkit's headers, if it found any.
 CUDA_HEADERS = Path("bazel-out/../../../external/cuda/include")
+XGRAMMAR = Path("bazel-out/../../../external/xgrammar")
+XGRAMMAR_HEADERS = ["include", "cpp", "3rdparty/picojson", "3rdparty/dlpack/include"]
 
 
 def compiler_flags(build_env: Path) -> list[str]:
@@ -91,6 +93,8 @@ def main() -> None:
         command = [str(args.clang_tidy), "--quiet", str(source), "--", *flags, *prelude]
         if source.suffix == ".cu":
             command.append("-xc++")  # As the emulation reads it.
+        if "constraint" in str(source):
+            command += [f"-isystem{XGRAMMAR / part}" for part in XGRAMMAR_HEADERS]
         if any(re.search("#include <cu(da|blas)", it.read_text()) for it in with_headers(source)):
             if not CUDA_HEADERS.exists():
                 print(f"clang-tidy: passing over {source}, which needs a CUDA toolkit")

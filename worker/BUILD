@@ -102,6 +102,7 @@ cc_library(
         "//cache/tiers:warm_start",
         "//model/budget:front_share",
         "//worker/check",
+        "//worker/prefixes",
         "//worker/transport",
         "@conda//:abseil",
         "@conda//:glog",
@@ -158,6 +159,8 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":main",
+        "//base:checksum",
+        "//base:file",
         "//kernels/cuda:backend",
     ],
 )

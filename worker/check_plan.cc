@@ -1,5 +1,6 @@
 #include "worker/check_plan.h"
 
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -109,6 +110,19 @@ absl::Status CheckSampling(const SamplingParams& params) {
   return status;
 }
 
+absl::Status CheckMask(const TokenMask& mask, int vocab_size) {
+  if (mask.empty()) return absl::OkStatus();
+  const int bytes = TokenMaskBytes(vocab_size);
+  ABSL_RETURN_IF_ERROR(
+      Within("a mask of length", std::ssize(mask), bytes, bytes));
+  const auto byte = static_cast<int64_t>(mask.find_last_not_of('\0'));
+  const int64_t last =
+      byte < 0
+          ? -1
+          : 8 * byte + std::bit_width(static_cast<uint8_t>(mask[byte])) - 1;
+  return Within("a mask whose last token is", last, 0, vocab_size - 1);
+}
+
 absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
                         const MemoryPlan& memory) {
   const int64_t rows = std::ssize(chunk.tokens);
@@ -120,10 +134,11 @@ absl::Status CheckChunk(const SequenceChunk& chunk, const ModelSpec& spec,
     ABSL_RETURN_IF_ERROR(Within("token", bias.token, 0, spec.vocab_size - 1));
   }
   int32_t previous = -1;
-  for (const auto& [row, forced_token] : chunk.logit_rows) {
+  for (const auto& [row, forced_token, mask] : chunk.logit_rows) {
     ABSL_RETURN_IF_ERROR(Within("logit row", row, previous + 1, rows - 1));
     ABSL_RETURN_IF_ERROR(
         Within("token", forced_token.value_or(0), 0, spec.vocab_size - 1));
+    ABSL_RETURN_IF_ERROR(CheckMask(mask, spec.vocab_size));
     previous = row;
   }
   return Within("logprobs", chunk.sampling.logprobs.value_or(0), 0,
@@ -139,6 +154,16 @@ absl::Status CheckMoves(const StepPlan& plan, const MemoryPlan& memory) {
       ABSL_RETURN_IF_ERROR(
           Within("spill slot", slot, 0, memory.spill_slots - 1));
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckNamedPages(std::span<const NamedPage> pages, int32_t least,
+                             const MemoryPlan& memory) {
+  for (const auto& [name, page] : pages) {
+    ABSL_RETURN_IF_ERROR(Within("page", page, least, memory.kv_pages - 1));
+    ABSL_RETURN_IF_ERROR(Within("a page's name of length", std::ssize(name),
+                                NamedPage::kNameBytes, NamedPage::kNameBytes));
   }
   return absl::OkStatus();
 }

@@ -2,6 +2,8 @@
 #ifndef AMOEBA_WORKER_CHECK_PLAN_H_
 #define AMOEBA_WORKER_CHECK_PLAN_H_
 
+#include <cstdint>
+#include <span>
 #include "absl/status/status.h"
 #include "model/protocol/placement.h"
 #include "model/protocol/step_plan.h"
@@ -17,6 +19,10 @@ absl::Status CheckPlan(const StepPlan& plan, int rank, const ModelSpec& spec,
 absl::Status CheckMoves(const StepPlan& plan, const MemoryPlan& memory);
 absl::Status CheckPlacement(const Placement& placement, int ranks,
                             const ModelSpec& spec);
+
+// `least` is the lowest page that may be named.
+absl::Status CheckNamedPages(std::span<const NamedPage> pages, int32_t least,
+                             const MemoryPlan& memory);
 
 }  // namespace amoeba
 

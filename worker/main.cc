@@ -3,6 +3,7 @@
 // Exits with 0 when the coordinator shuts down, with 2 when starting again
 // would not help, and with 1 otherwise.
 
+#include <gnu/libc-version.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -16,7 +17,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "base/access.h"
+#include "base/checksum.h"
 #include "base/environment.h"
+#include "base/file.h"
 #include "base/kv_type_names.h"
 #include "base/logging.h"
 #include "base/revision/version.h"
@@ -50,6 +53,8 @@ struct Flags {
   std::string kv_type = "f16";
   bool kv_offload = true;
   std::string kv_offload_size = "4GiB";
+  std::string prefix_dir;
+  std::string prefix_dir_size = "16GiB";
   DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
   bool plan = false;
@@ -147,6 +152,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                "Drop the KV pages that the pool has no room for");
   app.add_option("--kv-offload-size", flags.kv_offload_size,
                  "The most of them to keep");
+  app.add_option("--prefix-dir", flags.prefix_dir,
+                 "A folder for prefixes that outlast this worker");
+  app.add_option("--prefix-dir-size", flags.prefix_dir_size,
+                 "The most to keep there");
   count("--threads", flags.device.threads, 1024, "Threads that compute");
   count("--decode-threads", flags.device.decode_threads, 1024,
         "How many of them work on steps of a few tokens");
@@ -186,12 +195,46 @@ absl::Status SetUpKvOffload(const Flags& flags, Device& device) {
   return absl::OkStatus();
 }
 
+// All that the bits of a KV page depend on, but for its tokens and the
+// instruction set.
+std::string PageIdentity(const Flags& flags, const StampedModel& model,
+                         const Hello& hello) {
+  const WeightsId& id = model.id();
+  // The fingerprint need not cover every setting.
+  const std::string config =
+      ReadFile(std::filesystem::path(flags.model) / "config.json", 1 << 26)
+          .value_or("");
+  return absl::StrCat(hello.build, " ", gnu_get_libc_version(), " ",
+                      id.fingerprint, " ",
+                      id.digest.empty() ? id.stamp : id.digest, " ",
+                      Checksum::Of(config), " ", flags.kv_type);
+}
+
+absl::Status SetUpPrefixes(const Flags& flags, Device& device) {
+  if (flags.prefix_dir.empty()) return absl::OkStatus();
+  if (device.hello.backend != "cpu" && flags.device.misses == "split") {
+    return absl::InvalidArgumentError(
+        "--prefix-dir needs the same bits in every run, which --gpu-misses "
+        "split gives up. Leave one out.");
+  }
+  PrefixFolder::Options& prefixes = device.worker.prefixes;
+  prefixes.parent = flags.prefix_dir;
+  std::error_code error;
+  const auto disk = static_cast<int64_t>(
+      std::filesystem::space(flags.prefix_dir, error).capacity);
+  ABSL_ASSIGN_OR_RETURN(prefixes.max_bytes,
+                        ParseSize(flags.prefix_dir_size, error ? 0 : disk),
+                        _.SetPrepend() << "--prefix-dir-size ");
+  return absl::OkStatus();
+}
+
 absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(Device device, OpenDevice(flags.device, flags.memory));
   device.hello.threads = flags.device.threads;
   device.hello.kv_type = KvTypeNames().at(flags.kv_type);
   device.worker.offload_dir = flags.offload_dir;
   ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
+  ABSL_RETURN_IF_ERROR(SetUpPrefixes(flags, device));
   const int threads = std::min(flags.device.threads, UsableCores());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Backend> host,
                         OpenHost(flags.device, threads));
@@ -260,6 +303,8 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
     return model.OpenReader(options);
   };
   ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
+  ABSL_RETURN_IF_ERROR(SetUpPrefixes(flags, device));
+  device.worker.prefixes.identity = PageIdentity(flags, model, hello);
   Worker worker(spec, *device.transport, device.worker);
   const bool local = GetEnv(kLocalAddressVariable) == flags.coordinator;
   // The coordinator may still be reading its tokenizer.

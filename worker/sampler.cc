@@ -60,7 +60,9 @@ SampleRequest Sampler::Request(const SequenceChunk& chunk, const LogitRow& row,
   SampleRequest to = {
       .edits = edits,
       .uniform = Uniform(params.seed, chunk.first_position + row.row),
-      .logprobs = params.logprobs.value_or(SampleRequest::kNone)};
+      .logprobs = params.logprobs.value_or(SampleRequest::kNone),
+      .mask = {reinterpret_cast<const uint8_t*>(row.mask.data()),
+               row.mask.size()}};
   const SamplingParams& from = params;
   AMOEBA_SAMPLING_FILTERS(AMOEBA_COPY_PARAM)
   return to;

@@ -17,7 +17,7 @@ class Sampler {
  public:
   explicit Sampler(int vocab_size) : edit_of_(vocab_size, kUnedited) {}
 
-  // The result points into `edits`.
+  // The result points into `row` and `edits`.
   SampleRequest Request(const SequenceChunk& chunk, const LogitRow& row,
                         std::vector<LogitEdit>& edits);
 

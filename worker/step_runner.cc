@@ -18,7 +18,7 @@ constexpr int64_t kHostBytesPerExpert = 1024;
 // Page tables and token histories, in a plan and in its message.
 constexpr int64_t kHostBytesPerPage = 16 * kPageTokens;
 // The sampler's working copies.
-constexpr int64_t kHostBytesPerVocabularyEntry = 16;
+constexpr int64_t kHostBytesPerVocabularyEntry = 24;
 
 }  // namespace
 

@@ -43,6 +43,7 @@ class StepRunner {
   Forward& forward() { return forward_; }
   ExpertCache& cache() { return *cache_; }
   std::byte* kv_pool() { return kv_pool_.get(); }
+  const MemoryPlan& plan() const { return plan_; }
   Stream& stream() { return *stream_; }
 
  private:

@@ -54,7 +54,7 @@ Heartbeat Worker::heartbeat() const {
   const int64_t bytes_read = reader_ != nullptr ? reader_->bytes_read() : 0;
   if (runner_ != nullptr) {
     return {work_done_ + bytes_read + transport_.progress(), 1,
-            runner_->cache().stats()};
+            runner_->cache().stats(), runner_->cache().Places()};
   }
   return {bytes_read,
           std::min(1.0f, static_cast<float>(bytes_read) /
@@ -71,6 +71,10 @@ std::optional<Report> Worker::On(const Welcome& welcome) {
   absl::StatusOr<Loaded> loaded =
       early_.valid() ? early_.get() : Load(welcome.instruction_set);
   if (!loaded.ok()) return Failure{loaded.status()};
+  if (absl::Status opened = OpenPrefixes(welcome.instruction_set, *loaded);
+      !opened.ok()) {
+    return Failure{std::move(opened)};
+  }
   loaded_ = true;
   if (!options_.offload_dir.empty()) {
     warm_start_.emplace(spec_, runner_->cache(), options_.offload_dir);
@@ -89,7 +93,9 @@ absl::StatusOr<Footprint> Worker::Measure(const ModelSpec& spec,
     footprint.front =
         CeilDiv(FrontBytes(spec, workers * memory.budget_bytes), workers);
   }
-  const int64_t process = kProcessBytes + transport.OverheadBytes();
+  const int64_t process =
+      kProcessBytes + transport.OverheadBytes() +
+      (options.prefixes.parent.empty() ? 0 : footprint.layout.page_bytes);
   const std::optional<DeviceMemory> device = backend.device_memory();
   if (!device) {
     footprint.runtime += process;
@@ -166,6 +172,22 @@ void Worker::OpenSpill(StepRunner& runner, MemoryPlan& plan) {
     LOG(WARNING) << "KV offload is off: " << store.status().message();
     plan.spill_slots = 0;
   }
+}
+
+absl::Status Worker::OpenPrefixes(const std::string& instruction_set,
+                                  Loaded& loaded) {
+  PrefixFolder::Options options = options_.prefixes;
+  if (options.parent.empty()) return absl::OkStatus();
+  options.page_bytes = PageLayout(spec_).page_bytes;
+  absl::StrAppend(&options.identity, " ", instruction_set);
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<PrefixFolder> folder,
+                        PrefixFolder::Open(options),
+                        _.SetPrepend() << "--prefix-dir ");
+  loaded.disk_pages = folder->capacity();
+  loaded.names_on_disk = folder->Names();
+  keeper_.emplace(std::move(folder), runner_->kv_pool(), options.page_bytes,
+                  runner_->stream());
+  return absl::OkStatus();
 }
 
 std::optional<Report> Worker::On(const Dismissal& /*dismissal*/) {
@@ -258,6 +280,15 @@ std::optional<Report> Worker::On(const StepPlan& plan) {
   return result;
 }
 
+std::optional<Report> Worker::On(const KeepPages& keep) {
+  absl::Status status =
+      CheckNamedPages(keep.pages, NamedPage::kNoPage, runner_->plan());
+  if (status.ok() && keeper_)
+    status = keeper_->Keep(keep.pages, [this] { ++work_done_; });
+  if (status.ok()) return std::nullopt;
+  return Failure{std::move(status)};
+}
+
 absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
   ABSL_RETURN_IF_ERROR(CheckEpoch(plan.epoch));
   if (!placement_ || placement_->version != plan.placement_version ||
@@ -272,6 +303,10 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
   };
   if (mover_) {
     ABSL_RETURN_IF_ERROR(mover_->Run(plan, on_progress, result));
+  }
+  if (keeper_) {
+    ABSL_RETURN_IF_ERROR(CheckNamedPages(plan.loads, 0, runner_->plan()));
+    ABSL_RETURN_IF_ERROR(keeper_->Load(plan.loads, on_progress, result));
   }
   TraceWriter* trace = options_.trace.get();
   absl::StatusOr<std::vector<SampledToken>> samples =

@@ -20,6 +20,7 @@
 #include "model/spec/model_spec.h"
 #include "worker/memory/memory_plan.h"
 #include "worker/page_mover.h"
+#include "worker/prefixes/page_keeper.h"
 #include "worker/step_runner.h"
 #include "worker/transport/transport.h"
 
@@ -57,6 +58,9 @@ class Worker {
     std::filesystem::path offload_dir;
     std::function<absl::StatusOr<std::unique_ptr<SpillStore>>(int slots)>
         open_spill = &SpillStore::InMemory;
+    // If it has a parent. The worker adds the page size, and its instruction
+    // set to the identity.
+    PrefixFolder::Options prefixes;
   };
 
   // What the whole process takes. `spec` and `backend` outlive the result.
@@ -86,10 +90,12 @@ class Worker {
   std::optional<Report> On(const Formation& formation);
   std::optional<Report> On(const Placement& placement);
   std::optional<Report> On(const StepPlan& plan);
+  std::optional<Report> On(const KeepPages& keep);
 
   absl::StatusOr<Loaded> Load(const std::string& instruction_set);
   // Takes the spill slots out of `plan` if they cannot be had.
   void OpenSpill(StepRunner& runner, MemoryPlan& plan);
+  absl::Status OpenPrefixes(const std::string& instruction_set, Loaded& loaded);
   absl::Status RunStep(const StepPlan& plan, StepResult& result);
   // Fails unless `epoch` is the open one and has not been aborted.
   absl::Status CheckEpoch(int64_t epoch) const;
@@ -105,7 +111,8 @@ class Worker {
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<Communicator> communicator_;
 
-  std::optional<PageMover> mover_;  // If there are spill slots.
+  std::optional<PageMover> mover_;    // If there are spill slots.
+  std::optional<PageKeeper> keeper_;  // If there is a folder for prefixes.
   std::atomic<int64_t> epoch_ = -1;
   std::atomic<int64_t> aborted_epoch_ = -1;
   std::atomic<int64_t> work_done_ = 0;

@@ -270,6 +270,7 @@ void DeviceCache::Quiesce() {
   for (int slot = 0; arriving_ > 0; ++slot) TakeArrival(slot);
   host_->Quiesce();
   PublishCounts();
+  PublishPlaces();
 }
 
 void DeviceCache::SetShard(const Placement& placement, int rank) {
@@ -354,6 +355,27 @@ void DeviceCache::PublishCounts() {
   counts_.prefetch_wasted_bytes = prefetcher_.wasted_bytes();
   const absl::MutexLock lock(mutex_);
   published_ = counts_;
+}
+
+void DeviceCache::PublishPlaces() {
+  const int64_t placed = table_.resident() + table_.evictions();
+  if (std::exchange(placed_, placed) == placed) return;
+  std::string places = MapExperts(spec_, [&](ExpertId id) {
+    return table_.Contains(id) ? ExpertPlace::kDevice : ExpertPlace::kDisk;
+  });
+  const absl::MutexLock lock(mutex_);
+  places_ = std::move(places);
+}
+
+std::string DeviceCache::Places() const {
+  std::string places = host_->Places();
+  const absl::MutexLock lock(mutex_);
+  for (size_t i = 0; i < places_.size(); ++i) {
+    if (ExpertPlace{places_[i]} == ExpertPlace::kDevice &&
+        ExpertPlace{places[i]} != ExpertPlace::kElsewhere)
+      places[i] = places_[i];
+  }
+  return places;
 }
 
 CacheStats DeviceCache::stats() const {

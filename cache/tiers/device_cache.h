@@ -49,6 +49,7 @@ class DeviceCache final : public ExpertCache {
   std::vector<HotExpert> HotSet() const override;
   void Warm(std::span<const HotExpert> hot) override;
   CacheStats stats() const override;
+  std::string Places() const override;
 
   // For `RunChosenExperts`: fills `slots`, by expert of `layer`, and leaves the
   // bank's tables to the caller. The next request is for that layer, and the
@@ -117,6 +118,7 @@ class DeviceCache final : public ExpertCache {
   std::vector<std::vector<ExpertDemand>> ChooseFilling() const;
   void DropReady();
   void PublishCounts();
+  void PublishPlaces();
 
   const ModelSpec& spec_;
   const int64_t slot_bytes_;
@@ -144,6 +146,8 @@ class DeviceCache final : public ExpertCache {
   std::deque<Lease> leases_;     // Of those, in the same order.
   std::vector<Stall> stalls_;
   CacheStats counts_;
+  int64_t placed_ =
+      0;  // How many experts had ever come when `places_` was made.
 
   // Kept only for their capacity.
   std::vector<ExpertVotes> likely_misses_;
@@ -153,6 +157,7 @@ class DeviceCache final : public ExpertCache {
 
   mutable absl::Mutex mutex_;
   CacheStats published_ ABSL_GUARDED_BY(mutex_);  // For other threads.
+  std::string places_ ABSL_GUARDED_BY(mutex_);  // Of the device's slots alone.
 };
 
 }  // namespace amoeba

@@ -185,6 +185,14 @@ class ThreadedExpertCache final : public ExpertCache {
     return stats;
   }
 
+  std::string Places() const override {
+    const absl::MutexLock lock(mutex_);
+    return MapExperts(spec_, [&](ExpertId id) {
+      if (!policy_.IsServed(id)) return ExpertPlace::kElsewhere;
+      return table_.Contains(id) ? ExpertPlace::kMemory : ExpertPlace::kDisk;
+    });
+  }
+
  private:
   // An expert of a wave that has been queued.
   struct Running {

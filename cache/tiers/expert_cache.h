@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -18,8 +19,8 @@
 namespace amoeba {
 
 // Keeps experts in a fixed number of slots, and loads the others from the
-// checkpoint on reader threads of its own. One thread drives it; `stats` may be
-// called from any.
+// checkpoint on reader threads of its own. One thread drives it; `stats` and
+// `Places` may be called from any.
 //
 // A request whose experts are all resident allocates nothing and wakes no
 // thread. The three matrices of a miss go to different readers, so it takes
@@ -97,7 +98,21 @@ class ExpertCache {
   virtual void Warm(std::span<const HotExpert> hot) = 0;
 
   virtual CacheStats stats() const = 0;
+  // As `Heartbeat::expert_places`.
+  virtual std::string Places() const = 0;
 };
+
+// What `ExpertCache::Places` gives if each expert is at `place_of` it.
+template <typename PlaceOf>
+std::string MapExperts(const ModelSpec& spec, const PlaceOf& place_of) {
+  std::string places;
+  for (int layer = 0; layer < std::ssize(spec.layers); ++layer) {
+    for (int expert = 0; expert < std::ssize(spec.layers[layer].ffn.experts);
+         ++expert)
+      places += static_cast<char>(place_of(ExpertId{layer, expert}));
+  }
+  return places;
+}
 
 }  // namespace amoeba
 

@@ -9,12 +9,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "base/access.h"
 #include "base/checksum.h"
 #include "base/file.h"
 #include "client/command/launcher.h"
+#include "client/command/typed_text.h"
 #include "coordinator/text/tokenizer.h"
 #include "model/checkpoint/load_spec.h"
 #include "model/checkpoint/store_layout.h"
@@ -27,15 +26,10 @@ namespace fs = std::filesystem;
 constexpr int64_t kMaxTextBytes = int64_t{4} << 20;
 constexpr int kChunkTokens = 512;
 
-// An editor's byte-order mark and line endings make no difference.
 absl::StatusOr<std::string> ReadText(const std::string& path) {
   ABSL_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path, kMaxTextBytes));
-  if (ToValidUtf8(bytes) != bytes || bytes.find('\0') != std::string::npos) {
-    return absl::InvalidArgumentError(path + " is not text in UTF-8");
-  }
-  std::string text = absl::StrReplaceAll(
-      absl::StripAsciiWhitespace(absl::StripPrefix(bytes, "\xEF\xBB\xBF")),
-      {{"\r\n", "\n"}, {"\r", "\n"}});
+  ABSL_ASSIGN_OR_RETURN(std::string text, PlainText(bytes, path));
+  absl::StripLeadingAsciiWhitespace(&text);
   if (text.empty()) return absl::InvalidArgumentError(path + " has no text");
   return text;
 }
@@ -80,8 +74,6 @@ absl::StatusOr<Calibration> PlanCalibration(const fs::path& model,
                         words.tokenizer->Encode(text, false));
 
   options.model = model;
-  options.grpc_port = options.http_port = 0;
-  options.api_key = RandomSecret();
   options.offload_dir.reset();
   options.quantize = 0;
   options.device = "cpu";
@@ -91,7 +83,7 @@ absl::StatusOr<Calibration> PlanCalibration(const fs::path& model,
   options.prefix_cache = options.speculation = false;
   const auto run = [=](const fs::path& sums) -> absl::Status {
     std::cerr << "Calibrating on " << tokens.size() << " tokens.\n";
-    ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanLaunch(options));
+    ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanPrivateLaunch(options));
     plan.workers.front().argv.push_back("--importance=" + sums.string());
     Launcher launcher(std::move(plan));
     return launcher.Supervise(

@@ -52,6 +52,13 @@ std::vector<std::string> ApiKeys(const LaunchOptions& options) {
   return keys;
 }
 
+// 128 bits, in hexadecimal.
+std::string RandomSecret() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
+                         random());
+}
+
 // What this machine's workers present if there is no token.
 std::string LocalSecret(const LaunchOptions& options) {
   if (!options.join.empty()) return options.api_key;
@@ -78,12 +85,6 @@ std::optional<std::string> WorkersOffloadFolder(const LaunchOptions& options) {
 
 }  // namespace
 
-std::string RandomSecret() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
-}
-
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // What can be refused at once comes before a long download.
   ABSL_RETURN_IF_ERROR(
@@ -109,9 +110,14 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   std::optional<FoundStore> store;
   const std::optional<std::string> offload_dir = WorkersOffloadFolder(options);
   if (options.offload_dir) {
-    ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*offload_dir, model));
+    ABSL_RETURN_IF_ERROR(MakeFolder("--offload-dir", *offload_dir, model));
     ABSL_ASSIGN_OR_RETURN(store, FindStore(*options.offload_dir, model,
                                            options.quantize, options.dry_run));
+  }
+
+  if (options.prefix_dir && !options.dry_run) {
+    ABSL_RETURN_IF_ERROR(
+        MakeFolder("--prefix-dir", *options.prefix_dir, model));
   }
 
   // Secrets go by environment, since any user can read a process's arguments.
@@ -124,7 +130,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "kv-type", options.kv_type);
 
   LaunchPlan plan = {.on_gpus = !gpus.empty(),
-                     .workers_save = options.offload_dir.has_value(),
+                     .workers_save = options.offload_dir || options.prefix_dir,
                      .checkpoint = model,
                      .target = options.join,
                      .api_key = options.api_key,
@@ -187,6 +193,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
   if (!options.kv_offload) common.argv.emplace_back("--no-kv-offload");
   AddFlag(common, "kv-offload-size", options.kv_offload_size);
+  AddFlag(common, "prefix-dir", options.prefix_dir);
+  AddFlag(common, "prefix-dir-size", options.prefix_dir_size);
   // Other machines' workers may hold the rest, and described GPUs were asked
   // for.
   if (!options.workers && options.join.empty() && !options.described_gpus) {
@@ -199,6 +207,12 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   // Every worker sees the routing of all.
   AddFlag(plan.workers.front(), "trace-routing", options.trace_routing);
   return plan;
+}
+
+absl::StatusOr<LaunchPlan> PlanPrivateLaunch(LaunchOptions options) {
+  options.grpc_port = options.http_port = 0;
+  options.api_key = RandomSecret();
+  return PlanLaunch(options);
 }
 
 }  // namespace amoeba::client

@@ -63,6 +63,8 @@ struct LaunchOptions {
   bool speculation = true;
   bool kv_offload = true;
   std::optional<std::string> kv_offload_size;
+  std::optional<std::string> prefix_dir;
+  std::optional<std::string> prefix_dir_size;
   std::optional<std::string> trace_routing;
   std::optional<std::string> offload_dir;
   int quantize = 0;  // The bits of the store there; 0 is the source's types.
@@ -82,12 +84,12 @@ struct LaunchPlan {
   std::string tls_ca;  // PEM text, if the server to join uses TLS.
 };
 
-// 128 bits, in hexadecimal.
-std::string RandomSecret();
-
 // Divides this machine's memory, cores and GPUs among the workers, finds the
 // programs and downloads the model if need be.
 absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options);
+// The same for a server that only this process uses: on free ports, and with a
+// key of its own, since this machine's other users have no business there.
+absl::StatusOr<LaunchPlan> PlanPrivateLaunch(LaunchOptions options);
 
 }  // namespace amoeba::client
 

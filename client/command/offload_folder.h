@@ -4,14 +4,16 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
 namespace amoeba::client {
 
 // Makes `folder` if need be. Refuses one that lies within `checkpoint`.
-absl::Status MakeOffloadFolder(const std::filesystem::path& folder,
-                               const std::filesystem::path& checkpoint);
+absl::Status MakeFolder(std::string_view flag,
+                        const std::filesystem::path& folder,
+                        const std::filesystem::path& checkpoint);
 
 struct FoundStore {
   std::filesystem::path path;

@@ -43,7 +43,8 @@ absl::StatusOr<fs::path> Store(const fs::path& model,
         "source.");
   }
   if (options.offload_dir) {
-    ABSL_RETURN_IF_ERROR(MakeOffloadFolder(*options.offload_dir, model));
+    ABSL_RETURN_IF_ERROR(
+        MakeFolder("--offload-dir", *options.offload_dir, model));
   }
   Calibration calibration;
   if (!options.calibration.empty()) {
@@ -106,12 +107,10 @@ absl::Status MeetEveryShape(const Client& client, const LaunchOptions& options,
 absl::Status Tune(const fs::path& model, LaunchOptions options) {
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(model));
   options.model = model;
-  options.grpc_port = options.http_port = 0;
-  options.api_key = RandomSecret();
   // Random prompts must not become the hot set.
   options.offload_dir.reset();
   options.quantize = 0;
-  ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanLaunch(options));
+  ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanPrivateLaunch(options));
   if (!plan.on_gpus) {
     std::cerr << "There is nothing to tune: only GPU kernels have choices.\n";
     return absl::OkStatus();

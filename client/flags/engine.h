@@ -96,6 +96,17 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
       ->type_name("SIZE")
       ->excludes("--no-kv-offload")
       ->group(kEngineGroup);
+  verb.add_option("--prefix-dir", options.prefix_dir,
+                  "Keep computed prompts in this folder, so that they outlast "
+                  "a restart")
+      ->type_name("FOLDER")
+      ->excludes("--no-prefix-cache")
+      ->group(kEngineGroup);
+  verb.add_option("--prefix-dir-size", options.prefix_dir_size,
+                  "The most to keep there; by default 16GiB")
+      ->type_name("SIZE")
+      ->needs("--prefix-dir")
+      ->group(kEngineGroup);
   verb.add_option("--trace-routing", options.trace_routing,
                   "Record the experts that each step chooses, for `replay`")
       ->type_name("FILE")

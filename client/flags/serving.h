@@ -92,7 +92,7 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
                   "Start no worker here, and wait for this many to join")
       ->type_name("N")
       ->check(CLI::PositiveNumber.description(""))
-      ->excludes("--join", "--workers");
+      ->excludes("--join", "--workers", "--prefix-dir");
   AddTlsCa(verb, options.tls_ca)->needs("--join");
   verb.add_flag("--as-child", as_child,
                 "Also print the checkpoint's path, and exit when the "

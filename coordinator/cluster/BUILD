@@ -5,7 +5,6 @@ package(default_visibility = [
     "//coordinator/generation:__subpackages__",
     "//coordinator/grpc:__subpackages__",
     "//coordinator/http:__subpackages__",
-    "//coordinator/openai:__subpackages__",
     "//coordinator/serving:__subpackages__",
     "//coordinator/testing:__subpackages__",
     "//tests:__subpackages__",

@@ -107,6 +107,7 @@ void Coordinator::Submit(std::vector<SequenceRequest> requests) {
 
 void Coordinator::Shutdown() {
   Drain();
+  Advance();  // Sends the last pages to keep.
   if (!closed_) Close(absl::OkStatus());
 }
 
@@ -256,8 +257,8 @@ void Coordinator::BeginServing() {
   speeds_.clear();
   max_rows_ = std::numeric_limits<int>::max();
   for (const WorkerId id : epoch_.ranks()) {
-    const Member& member = *roster_.Find(id);
-    const Loaded& loaded = *member.loaded;
+    Member& member = *roster_.Find(id);
+    Loaded& loaded = *member.loaded;
     Shareholder& holder = shareholders.emplace_back();
     holder.weight = static_cast<double>(loaded.budget_bytes);
     if (const auto it = std::ranges::find(placed_ranks_, id);
@@ -265,7 +266,9 @@ void Coordinator::BeginServing() {
       holder.old_rank = static_cast<int32_t>(it - placed_ranks_.begin());
     } else {
       scheduler_.AddHome(id, loaded.kv_pages, loaded.spill_slots,
-                         loaded.prefix_pages);
+                         loaded.prefix_pages,
+                         DiskIndex(loaded.disk_pages,
+                                   std::exchange(loaded.names_on_disk, {})));
       LOG(INFO) << WorkerName(member.hello) << " joined";
     }
     speeds_.push_back(std::max(member.hello.threads, 1));
@@ -278,6 +281,11 @@ void Coordinator::BeginServing() {
 
 void Coordinator::StartStep() {
   waiting_since_ = environment_.Now();
+  for (size_t rank = 0; KeepPages& keep : scheduler_.TakePagesToKeep()) {
+    if (!keep.pages.empty())
+      environment_.Send(epoch_.ranks()[rank], std::move(keep));
+    ++rank;
+  }
   std::vector<StepPlan> plans = scheduler_.Plan(max_rows_);
   if (plans.empty()) return;
   Step& step = step_.emplace();

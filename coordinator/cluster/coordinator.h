@@ -68,6 +68,8 @@ class Coordinator {
   void OnDisconnect(WorkerId worker);
   // Checks the timeouts. Call it several times in each `heartbeat_timeout`.
   void Tick();
+  // A `Constraint` that gave no mask has one now.
+  void OnMaskReady() { Advance(); }
 
   // Whether requests may be submitted now, and if not, why.
   absl::Status CheckAccepting() const;

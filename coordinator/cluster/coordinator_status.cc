@@ -55,6 +55,8 @@ ServerStatus Coordinator::status() const {
                          .steps = committed_steps_,
                          .step_time = step_time_,
                          .worker_time = worker_time_};
+  for (const std::vector<int32_t>& owners : placement_.owners)
+    status.experts_per_layer.push_back(static_cast<int>(owners.size()));
   float founders_loaded = 0;
   for (const auto& [id, member] : roster_.members()) {
     const Scheduler::HomeLoad load = scheduler_.load(id);
@@ -63,6 +65,7 @@ ServerStatus Coordinator::status() const {
         .hello = member.hello,
         .loaded = member.loaded.value_or(Loaded{}),
         .cache = member.heartbeat.cache,
+        .expert_places = member.heartbeat.expert_places,
         .sequences = load.sequences,
         .kv_pages_used = load.pages_used};
     // A worker may be ready before its next heartbeat says so.

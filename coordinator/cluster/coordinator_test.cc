@@ -312,8 +312,11 @@ void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
   constexpr int kRequests = 12;
   std::mt19937 random(seed);
   const bool has_encoder = model == Model::kEncoderDecoder;
+  const auto disk =
+      std::make_shared<std::map<std::string, std::vector<int32_t>>>();
   const auto random_worker = [&] {
-    FakeWorker worker;
+    FakeWorker worker = {.disk = seed % 3 == 0 ? disk : nullptr};
+    worker.loaded.disk_pages = worker.disk ? 24 : 0;
     Loaded& loaded = worker.loaded;
     loaded.kv_pages =
         PageLayout(FakeWorker::Spec(model)).SequencePages(256, 0) +
@@ -344,6 +347,10 @@ void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
     SequenceRequest request = has_encoder ? RandomRequest(random, 256, 128, 126)
                                           : RandomRequest(random, 256, 60, 190);
     if (has_encoder) UseEncoder(request);
+    if (id % 3 == 0) request.constraint = FickleConstraint(seed, 256);
+    if (id % 4 == 0 && !disk->empty())
+      disk->erase(std::next(
+          disk->begin(), Draw(random, 1, static_cast<int>(disk->size())) - 1));
     cluster.Submit(request);
     for (int n = Draw(random, 0, 80); n > 0; --n) cluster.DeliverOne();
     const int fault = Draw(random, 0, 7);
@@ -386,6 +393,7 @@ TEST(RandomSchedules, GiveSoloOutputsAndLeakNoPage) {
     }
     EXPECT_GT(total.preemptions, 100);
     EXPECT_GT(total.restored_pages, 0);
+    EXPECT_EQ(total.loaded_pages > 0, model != Model::kEncoderDecoder);
     EXPECT_GT(total.accepted_tokens, 100);
     EXPECT_GT(total.drafted_tokens, total.accepted_tokens + 100);
   }
@@ -401,11 +409,17 @@ SchedulerCounts RunUnderPressure(Model model, uint32_t seed) {
       2 * PageLayout(FakeWorker::Spec(model)).SequencePages(128, 0);
   worker.loaded.max_seq_length = worker.loaded.max_batch_tokens = 128;
   worker.loaded.spill_slots = Draw(random, 1, 24);
+  if (seed % 3 == 0) {
+    worker.disk =
+        std::make_shared<std::map<std::string, std::vector<int32_t>>>();
+    worker.loaded.disk_pages = 16;
+  }
   worker.step_micros = 1000;
   FakeCluster cluster({.prefix_cache = seed % 4 != 0}, seed, model);
   cluster.StartMany(1, worker);
   cluster.on_answer = [&](WorkerId id, const Command& command, Report& report) {
     cluster.node(id).worker.fails_moves = Draw(random, 0, 40) == 0;
+    if (worker.disk && Draw(random, 0, 100) == 0) worker.disk->clear();
     const auto* plan = std::get_if<StepPlan>(&command);
     if (plan != nullptr && !plan->saves.empty() && Draw(random, 0, 20) == 0) {
       for (const PageMove& move :

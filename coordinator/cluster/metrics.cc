@@ -115,6 +115,9 @@ void Add(const SchedulerCounts& counts, const Snapshot& to) {
   to.Total("amoeba_kv_failed_pages_total",
            "KV pages that could not be offloaded or brought back.",
            counts.failed_moves);
+  to.Total("amoeba_kv_loaded_pages_total",
+           "KV pages that were read from the folder of prefixes.",
+           counts.loaded_pages);
   to.Total("amoeba_drafted_tokens_total", "Tokens that speculation guessed.",
            counts.drafted_tokens);
   to.Total("amoeba_accepted_tokens_total", "Guesses that proved right.",

@@ -39,6 +39,7 @@ struct WorkerStatus {
   Hello hello;
   Loaded loaded;
   CacheStats cache;
+  std::string expert_places;  // As in its heartbeat.
   int rank = -1;
   int experts = 0;
   int sequences = 0;
@@ -62,6 +63,7 @@ struct ServerStatus {
   absl::Duration step_time;
   absl::Duration worker_time;
   std::vector<WorkerStatus> workers;
+  std::vector<int> experts_per_layer;
 };
 
 }  // namespace amoeba

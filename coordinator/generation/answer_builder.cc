@@ -16,6 +16,7 @@ AnswerBuilder::AnswerBuilder(const GenerationParams& params)
 void AnswerBuilder::Push(Token token, bool may_stop, Generation& part) {
   const size_t begin = written_;
   written_ += token.text.size();
+  ++tokens_;
   if (token.is_skipped || token.is_stop || token.score) {
     // A token without text is a part of the next character.
     Mark& mark = marks_.emplace_back();
@@ -48,6 +49,12 @@ void AnswerBuilder::Finish(std::string_view rest, bool may_stop,
 
 void AnswerBuilder::Take(Reply reply, bool may_stop, Generation& part) {
   part.reasoning += reply.reasoning;
+  if (!reply.reasoning.empty()) reasoning_tokens_ = tokens_;
+  for (CallPiece& piece : reply.call_pieces) {
+    if (has_streamed_call_ && one_call_) break;
+    has_streamed_call_ |= piece.ends;
+    part.call_pieces.push_back(std::move(piece));
+  }
   for (ToolCall& call : reply.tool_calls) {
     if (std::exchange(has_call_, true) && one_call_) break;
     part.tool_calls.push_back(std::move(call));

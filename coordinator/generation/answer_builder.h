@@ -39,6 +39,9 @@ class AnswerBuilder {
     return stop_matcher_.stopped() || stop_at_ || (one_call_ && has_call_);
   }
 
+  std::string_view stop_string() const { return stop_matcher_.stop(); }
+  int reasoning_tokens() const { return reasoning_tokens_; }
+
  private:
   // A token that matters if it turns out to be in the answer. Offsets count in
   // all that the model wrote.
@@ -63,6 +66,9 @@ class AnswerBuilder {
   std::deque<size_t> origins_;  // Of the bytes that the stop matcher holds.
   std::optional<size_t> stop_at_;
   bool has_call_ = false;
+  bool has_streamed_call_ = false;
+  int tokens_ = 0;
+  int reasoning_tokens_ = 0;  // Up to the last that had some.
 };
 
 }  // namespace amoeba

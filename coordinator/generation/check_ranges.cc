@@ -8,6 +8,27 @@
 
 namespace amoeba {
 
+namespace {
+
+absl::Status CheckForm(const ReplyForm& form) {
+  size_t bytes = 0;
+  for (const ToolForm& tool : form.tools) bytes += tool.schema.size();
+  if (form.answer) {
+    const std::vector<std::string>& texts = form.answer->texts;
+    if (texts.empty() || texts.size() > kMaxFormChoices) {
+      return InvalidField(form.answer->field, "has ", texts.size(),
+                          " choices, but must have from 1 to ",
+                          kMaxFormChoices);
+    }
+    for (const std::string& text : texts) bytes += text.size();
+  }
+  if (bytes <= kMaxFormBytes) return absl::OkStatus();
+  return InvalidField(form.answer ? form.answer->field : "tools", "has ", bytes,
+                      " bytes to enforce, but the limit is ", kMaxFormBytes);
+}
+
+}  // namespace
+
 absl::Status CheckRanges(const GenerationParams& params) {
   struct Range {
     std::string_view name;
@@ -39,7 +60,7 @@ absl::Status CheckRanges(const GenerationParams& params) {
     return InvalidField("cache_salt", "has ", params.cache_salt.size(),
                         " bytes, but the limit is ", kMaxCacheSaltBytes);
   }
-  return absl::OkStatus();
+  return CheckForm(params.form);
 }
 
 }  // namespace amoeba

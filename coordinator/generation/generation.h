@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "coordinator/generation/form.h"
 #include "coordinator/prompt/prompt.h"
 #include "coordinator/scheduling/sequence.h"
 #include "coordinator/text/reply/reply_parser.h"
@@ -69,8 +70,11 @@ struct GenerationParams {
   std::optional<ReplyMarkup> markup;
   bool cache_prompt = true;
   std::string cache_salt;
-  // Which of the server's API keys came with the request. The front sets it.
-  int key_index = 0;
+  // The one of the server's API keys that came with the request. The front sets
+  // it.
+  std::string api_key;
+  ReplyForm form;  // The engine fills in what depends on the prompt.
+  bool prompt_token_ids = false;
 };
 
 struct TokenScore {
@@ -90,7 +94,8 @@ struct Usage {
   int completion_tokens = 0;
   double seconds_to_first_token = 0;
   double decode_tokens_per_second = 0;
-  int cached_tokens = 0;  // Of the prompt.
+  int cached_tokens = 0;     // Of the prompt.
+  int reasoning_tokens = 0;  // Of the completion, with markup.
 };
 
 // The next part of one prompt's result.
@@ -100,13 +105,16 @@ struct Generation {
   // With markup, `text` and `logprobs` are those of the answer, without these.
   std::string reasoning;
   std::vector<ToolCall> tool_calls;
+  std::vector<CallPiece> call_pieces;  // The same, for a stream.
   std::vector<int32_t> token_ids;
   std::vector<ScoredToken> logprobs;
   std::vector<ScoredToken> prompt_logprobs;
   std::vector<uint32_t> logits_digests;
-  // These two are set in the last part.
+  std::vector<int32_t> prompt_token_ids;  // In the first part, on request.
+  Usage usage;                            // So far.
+  // These are set in the last part.
   std::optional<FinishReason> finish;
-  Usage usage;
+  std::string stop_string;
 };
 
 }  // namespace amoeba

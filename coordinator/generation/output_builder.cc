@@ -17,6 +17,14 @@ bool IsSpecial(const Tokenizer& tokenizer, int32_t token) {
   return detokenizer->Push(token).empty() && detokenizer->Flush().empty();
 }
 
+std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> ids,
+                   bool skip_special_tokens) {
+  const auto detokenizer = tokenizer.NewDetokenizer({}, skip_special_tokens);
+  std::string text;
+  for (const int32_t id : ids) text += detokenizer->Push(id);
+  return text + detokenizer->Flush();
+}
+
 OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
                              const GenerationParams& params,
                              std::span<const int32_t> prompt, bool continues,
@@ -28,6 +36,7 @@ OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
       arrived_at_(arrived_at),
       last_token_at_(arrived_at),
       usage_{.prompt_tokens = static_cast<int>(prompt.size())} {
+  if (params.prompt_token_ids) prompt_.assign(prompt.begin(), prompt.end());
   if (tokenizer != nullptr) {
     detokenizer_ =
         tokenizer->NewDetokenizer(continues ? prompt : prompt.first(0),
@@ -37,8 +46,10 @@ OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
 
 void OutputBuilder::Add(const SequenceUpdate& update, absl::Time time,
                         Generation& part) {
+  if (!prompt_.empty()) part.prompt_token_ids = std::exchange(prompt_, {});
   usage_.cached_tokens = update.cached_tokens;
-  for (const SampledToken& score : update.prompt_scores) {
+  for (const SampledToken& score :
+       update.reused_scores ? *update.reused_scores : update.prompt_scores) {
     part.prompt_logprobs.push_back(
         Describe(score, params_.prompt_alternatives.value_or(
                             params_.sampling.logprobs.value_or(0))));
@@ -68,6 +79,7 @@ void OutputBuilder::Add(const SequenceUpdate& update, absl::Time time,
   if (update.finish || stopped() || is_late) {
     Finish(update.finish.value_or(FinishReason::kLength), time, part);
   }
+  part.usage = usage_;
 }
 
 void OutputBuilder::AddText(const SampledToken& sample, bool is_end,
@@ -108,13 +120,14 @@ void OutputBuilder::Finish(FinishReason reason, absl::Time time,
     part.text += stop_matcher_.Flush();
   }
   part.finish = stopped() ? FinishReason::kStop : reason;
+  part.stop_string = answer_ ? answer_->stop_string() : stop_matcher_.stop();
+  if (answer_) usage_.reasoning_tokens = answer_->reasoning_tokens();
   answer_.reset();
   if (usage_.completion_tokens > 1 && time > first_token_at_) {
     usage_.decode_tokens_per_second =
         (usage_.completion_tokens - 1) /
         absl::ToDoubleSeconds(time - first_token_at_);
   }
-  part.usage = usage_;
   finished_ = true;
   metrics_.OnSequenceEnd(time - arrived_at_);
 }

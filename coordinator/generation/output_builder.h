@@ -22,6 +22,9 @@ int CountCharacters(std::string_view text);
 // Whether `skip_special_tokens` leaves it out.
 bool IsSpecial(const Tokenizer& tokenizer, int32_t token);
 
+std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> ids,
+                   bool skip_special_tokens);
+
 // Turns one sequence's updates into what its client sees. Not thread-safe.
 class OutputBuilder {
  public:
@@ -63,6 +66,7 @@ class OutputBuilder {
   absl::Time last_token_at_;
   int characters_ = 0;
   Usage usage_;
+  std::vector<int32_t> prompt_;  // Until it has been reported.
   bool finished_ = false;
 };
 

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "coordinator/generation/check_ranges.h"
 #include "coordinator/generation/output_builder.h"
@@ -76,6 +77,45 @@ absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
                           _.SetPrepend() << place);
   }
   return requests;
+}
+
+ReplyForm RequestBuilder::FormOf(const Prompt& prompt,
+                                 const SequenceRequest& request,
+                                 const GenerationParams& params) const {
+  constexpr size_t kLastTokens = 32;
+  ReplyForm form = params.form;
+  const auto* chat = std::get_if<Chat>(&prompt);
+  if (chat == nullptr) return form;
+  form.format = chat_format().Reply(!chat->tools_json.empty());
+  std::string end;
+  for (const int32_t token :
+       std::span(request.prompt)
+           .last(std::min(kLastTokens, request.prompt.size())))
+    end += tokenizer()->TokenBytes(token);
+  form.in_reasoning = form.format.OpensReasoning(
+      params.markup ? params.markup->prompt_end : end);
+  return form;
+}
+
+// Of the special tokens, a grammar can ask only for those of the reply's
+// markup.
+GrammarVocabulary RequestBuilder::MakeGrammarVocabulary() const {
+  GrammarVocabulary vocabulary;
+  if (tokenizer() == nullptr) return vocabulary;
+  const std::string markup =
+      absl::StrCat(chat_format().Source(/*has_tools=*/false),
+                   chat_format().Source(/*has_tools=*/true), "<|constrain|>");
+  for (int32_t token = 0; token < vocab_size_; ++token) {
+    std::string& bytes =
+        vocabulary.bytes.emplace_back(tokenizer()->TokenBytes(token));
+    if (std::ranges::count(eos_tokens_, token) > 0) {
+      vocabulary.end_tokens.push_back(token);
+    } else if (IsSpecial(*tokenizer(), token) &&
+               !absl::StrContains(markup, bytes)) {
+      bytes.clear();
+    }
+  }
+  return vocabulary;
 }
 
 absl::Status RequestBuilder::CheckStops(const GenerationParams& params) const {
@@ -188,12 +228,13 @@ absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
       request.stop_tokens.push_back(token);
     }
   }
-  if (!params.ignore_eos) {
+  if (!params.ignore_eos || params.form.binds()) {
     request.stop_tokens.insert(request.stop_tokens.end(), eos_tokens_.begin(),
                                eos_tokens_.end());
   }
-  // The index has no colon, so no salt can pass for another key's.
-  request.cache_scope = absl::StrCat(params.key_index, ":", params.cache_salt);
+  // With the key's length, no salt can pass for another key's.
+  request.cache_scope = absl::StrCat(params.api_key.size(), ":", params.api_key,
+                                     params.cache_salt);
   if (!params.cache_prompt) request.cache_scope.reset();
   return request;
 }

@@ -35,6 +35,14 @@ class RequestBuilder {
       std::span<const Prompt> prompts, const GenerationParams& params,
       int max_seq_length) const;
 
+  absl::Status CheckTokens(std::span<const int32_t> tokens,
+                           std::string_view name) const;
+
+  // What the reply to `prompt`, which became `request`, is held to.
+  ReplyForm FormOf(const Prompt& prompt, const SequenceRequest& request,
+                   const GenerationParams& params) const;
+  GrammarVocabulary MakeGrammarVocabulary() const;
+
   // What a request has in the fields that it leaves out.
   const GenerationParams& defaults() const { return defaults_.params; }
   const PromptEncoder& encoder() const { return encoder_; }
@@ -43,8 +51,6 @@ class RequestBuilder {
 
  private:
   absl::Status CheckStops(const GenerationParams& params) const;
-  absl::Status CheckTokens(std::span<const int32_t> tokens,
-                           std::string_view name) const;
   absl::Status CheckBiases(std::span<const LogitBias> biases) const;
   absl::StatusOr<std::vector<int32_t>> Encode(const Prompt& prompt,
                                               const GenerationParams& params,

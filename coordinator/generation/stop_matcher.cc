@@ -13,7 +13,9 @@ std::string StopMatcher::Push(std::string_view text, bool may_stop) {
   for (const std::string_view stop : stops_) {
     const size_t at = held_.find(stop, seen - std::min(seen, stop.size() - 1));
     if (at == std::string::npos) continue;
-    end = std::min(end, keep_stop_ ? at + stop.size() : at);
+    const size_t its_end = keep_stop_ ? at + stop.size() : at;
+    if (its_end < end) found_ = stop;
+    end = std::min(end, its_end);
   }
   if (may_stop && end != std::string::npos) {
     stopped_ = true;

@@ -28,12 +28,14 @@ class StopMatcher {
   std::string Flush();
 
   bool stopped() const { return stopped_; }
+  std::string_view stop() const { return stopped_ ? found_ : ""; }
 
  private:
   std::vector<std::string_view> stops_;
   bool keep_stop_;
   std::string held_;
   bool stopped_ = false;
+  std::string_view found_;
 };
 
 }  // namespace amoeba

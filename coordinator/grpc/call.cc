@@ -40,11 +40,12 @@ std::string Metadata(const grpc::ServerContextBase& context, const char* key) {
   return {it->second.data(), it->second.size()};
 }
 
-absl::StatusOr<int> CheckClientKey(const grpc::ServerContextBase& context,
-                                   std::span<const std::string> api_keys) {
-  const std::optional<int> index =
+absl::StatusOr<std::string_view> CheckClientKey(
+    const grpc::ServerContextBase& context,
+    std::span<const std::string> api_keys) {
+  const std::optional<std::string_view> key =
       FindApiKey(Metadata(context, "authorization"), api_keys);
-  if (index) return *index;
+  if (key) return *key;
   return WithPayload(
       absl::UnauthenticatedError(
           "The API key is missing or wrong. Send the server's key as the "

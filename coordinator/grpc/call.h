@@ -21,8 +21,9 @@ void EndCall(grpc::ServerContextBase& context, const absl::Status& status);
 std::string Metadata(const grpc::ServerContextBase& context, const char* key);
 
 // Which of `api_keys` the call has as its bearer token, or 0 if there are none.
-absl::StatusOr<int> CheckClientKey(const grpc::ServerContextBase& context,
-                                   std::span<const std::string> api_keys);
+absl::StatusOr<std::string_view> CheckClientKey(
+    const grpc::ServerContextBase& context,
+    std::span<const std::string> api_keys);
 
 }  // namespace amoeba
 

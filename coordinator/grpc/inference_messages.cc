@@ -47,6 +47,25 @@ void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
 #undef AMOEBA_TIME
 }
 
+std::optional<AnswerForm> FromProto(const v1::StructuredOutputs& from) {
+  using Kind = AnswerForm::Kind;
+  const auto& choices = from.choice().texts();
+  if (from.has_json())
+    return AnswerForm{Kind::kSchema, {from.json()}, "structured_outputs.json"};
+  if (from.json_object())
+    return AnswerForm::AnyObject("structured_outputs.json_object");
+  if (from.has_regex())
+    return AnswerForm{Kind::kRegex, {from.regex()}, "structured_outputs.regex"};
+  if (from.has_choice())
+    return AnswerForm{Kind::kChoice,
+                      {choices.begin(), choices.end()},
+                      "structured_outputs.choice"};
+  if (from.has_grammar())
+    return AnswerForm{
+        Kind::kGrammar, {from.grammar()}, "structured_outputs.grammar"};
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<Prompt> FromProto(const v1::Prompt& prompt) {
@@ -100,6 +119,9 @@ GenerationParams FromProto(const v1::GenerationParams& from,
   to.target_language = from.target_language();
   to.cache_salt = from.cache_salt();
   if (from.has_cache_prompt()) to.cache_prompt = from.cache_prompt();
+  to.keep_stop = from.include_stop();
+  to.prompt_token_ids = from.prompt_token_ids();
+  to.form.answer = FromProto(from.structured_outputs());
   return to;
 }
 
@@ -116,6 +138,9 @@ v1::Generation ToProto(const Generation& from) {
   }
   to.mutable_logits_digests()->Add(from.logits_digests.begin(),
                                    from.logits_digests.end());
+  to.mutable_prompt_token_ids()->Add(from.prompt_token_ids.begin(),
+                                     from.prompt_token_ids.end());
+  to.set_stop_string(from.stop_string);
   if (from.finish) {
     to.set_finish_reason(from.finish == FinishReason::kStop
                              ? v1::FINISH_REASON_STOP

@@ -131,7 +131,7 @@ class InferenceService final : public v1::Inference::Service {
   absl::StatusOr<std::unique_ptr<Job>> Submit(grpc::ServerContext& call,
                                               Stream<Reply>& stream,
                                               Allowance::Hold& thread) {
-    ABSL_ASSIGN_OR_RETURN(const int key_index,
+    ABSL_ASSIGN_OR_RETURN(const std::string_view key,
                           CheckClientKey(call, options_.api_keys));
     ABSL_RETURN_IF_ERROR(thread.Resize(kCallBytes));
     Allowance::Hold work(engine_.allowance(), Allowance::Use::kWork);
@@ -140,11 +140,11 @@ class InferenceService final : public v1::Inference::Service {
         call, [&](grpc::ByteBuffer* into) { return stream.Read(into); },
         watchdog_, engine_.allowance(),
         LongestPromptText(engine_.max_seq_length()), work, request));
-    return Submit(request, key_index);
+    return Submit(request, key);
   }
 
   absl::StatusOr<std::unique_ptr<Job>> Submit(
-      const v1::GenerateRequest& request, int key_index) {
+      const v1::GenerateRequest& request, std::string_view key) {
     ABSL_RETURN_IF_ERROR(CheckPromptCount(request.prompts_size()));
     std::vector<Prompt> prompts;
     for (const v1::Prompt& prompt : request.prompts()) {
@@ -152,7 +152,7 @@ class InferenceService final : public v1::Inference::Service {
     }
     GenerationParams params =
         FromProto(request.params(), engine_.builder().defaults());
-    params.key_index = key_index;
+    params.api_key = key;
     return engine_.Submit(prompts, std::move(params));
   }
 

@@ -29,13 +29,11 @@ cc_library(
     name = "router",
     srcs = [
         "browser_policy.cc",
-        "error_response.cc",
         "json_routes.cc",
         "router.cc",
     ],
     hdrs = [
         "browser_policy.h",
-        "error_response.h",
         "json_routes.h",
         "router.h",
     ],
@@ -44,7 +42,7 @@ cc_library(
         "//base:access",
         "//base:json",
         "//base:sizes",
-        "//coordinator/openai",
+        "//coordinator/api",
         "//coordinator/serving:allowance",
         "//coordinator/serving:engine",
         "//coordinator/serving:front_options",
@@ -56,14 +54,35 @@ cc_library(
 
 cc_library(
     name = "http_front",
-    srcs = ["http_front.cc"],
+    srcs = [
+        "http_front.cc",
+        "page_files.inc",
+        "page_routes.cc",
+        "page_routes.h",
+    ],
     hdrs = ["http_front.h"],
     deps = [
         ":http_server",
         ":router",
+        "//base:json",
+        "//coordinator/anthropic",
         "//coordinator/openai",
         "//coordinator/serving:engine",
         "//coordinator/serving:front_options",
         "@conda//:abseil",
     ],
+)
+
+# An entry for each file of the web page: its name and its text.
+genrule(
+    name = "page_files",
+    srcs = glob(["page/*"]),
+    outs = ["page_files.inc"],
+    cmd = """
+        for file in $(SRCS); do
+          printf '{"/%s", R"page(' "$$(basename "$$file")"
+          cat "$$file"
+          echo ')page"},'
+        done >$@
+    """,
 )

@@ -36,6 +36,11 @@ bool IsThisMachine(const std::string& name) {
   return IsLoopback(name) || name.ends_with(".localhost");
 }
 
+bool IsAddress(std::string_view name) {
+  return name.starts_with('[') ||
+         name.find_first_not_of("0123456789.") == name.npos;
+}
+
 bool IsHost(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, [](char c) {
     return absl::ascii_isalnum(c) || absl::StrContains("-._:[]", c);
@@ -81,6 +86,7 @@ absl::StatusOr<BrowserPolicy> BrowserPolicy::Create(
   // Beyond loopback, a server cannot know its names. With TLS, browsers check
   // the name against the certificate.
   policy.checks_host_ = IsLoopback(options.host) && !options.tls;
+  policy.has_keys_ = !options.api_keys.empty();
   return policy;
 }
 
@@ -91,11 +97,13 @@ bool BrowserPolicy::Allows(std::string_view origin) const {
 absl::Status BrowserPolicy::CheckOrigin(const HttpRequest& request) const {
   const std::string origin = request.header("Origin");
   if (origin.empty() || Allows(origin)) return absl::OkStatus();
-  // The page is at the very address that it calls, as behind a proxy.
+  // The page is at the very address that it calls. A name could have been
+  // pointed here by a stranger, who would still lack any key.
   const std::string host = request.header("Host");
   const std::string name = NameOf(host);
   if ((origin == "http://" + host || origin == "https://" + host) &&
-      (IsThisMachine(name) || std::ranges::count(hosts_, name) > 0)) {
+      (has_keys_ || IsThisMachine(name) || IsAddress(name) ||
+       std::ranges::count(hosts_, name) > 0)) {
     return absl::OkStatus();
   }
   return WithPayload(

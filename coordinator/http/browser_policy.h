@@ -36,6 +36,7 @@ class BrowserPolicy {
 
   std::vector<std::string> origins_;
   std::vector<std::string> hosts_;
+  bool has_keys_ = false;
   bool checks_host_ = false;
 };
 

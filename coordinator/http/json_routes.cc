@@ -9,7 +9,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "base/sizes.h"
-#include "coordinator/http/error_response.h"
 #include "coordinator/prompt/request_error.h"
 #include "coordinator/serving/request_cost.h"
 
@@ -59,6 +58,7 @@ void Append(const Generation& part, std::vector<Generation>& results) {
   Extend(whole.logprobs, part.logprobs);
   Extend(whole.prompt_logprobs, part.prompt_logprobs);
   whole.finish = part.finish;
+  whole.stop_string = part.stop_string;
   whole.usage = part.usage;
 }
 
@@ -91,38 +91,33 @@ absl::StatusOr<HttpResponse> ReplyWhole(Job& job, ReplyWriter& writer,
   return ReplyWith(std::move(json), std::move(kept));
 }
 
-// Sends server-sent events. An error comes in place of the final "[DONE]".
 absl::Status Stream(Job& job, ReplyWriter& writer,
                     absl::FunctionRef<bool()> client_left,
                     HttpResponse::Write write) {
   Clock::time_point last_sent = Clock::now();
-  const auto send = [&](std::string_view data) {
+  const auto send = [&](std::string_view events) {
+    if (events.empty()) return absl::OkStatus();
     last_sent = Clock::now();
-    if (write(absl::StrCat("data: ", data, "\n\n"))) return absl::OkStatus();
+    if (write(events)) return absl::OkStatus();
     return client_left() ? absl::CancelledError()
                          : absl::DeadlineExceededError("Nothing was read.");
   };
   const auto keep_alive_or_leave = [&] {
-    if (client_left()) return true;
-    if (Clock::now() - last_sent < kKeepAlivePeriod) return false;
-    last_sent = Clock::now();
-    return !write(": keep-alive\n\n");
+    return client_left() || (Clock::now() - last_sent >= kKeepAlivePeriod &&
+                             !send(writer.KeepAlive()).ok());
   };
-  absl::Status status =
-      job.Run(keep_alive_or_leave,
-              [&](const Generation& part) { return send(writer.Event(part)); });
-  if (!status.ok()) {
-    send(ErrorResponse(status).body).IgnoreError();
-    return status;
-  }
-  if (const auto last = writer.LastEvent()) {
-    ABSL_RETURN_IF_ERROR(send(*last));
-  }
-  return send("[DONE]");
+  ABSL_RETURN_IF_ERROR(send(writer.FirstEvents()));
+  absl::Status status = job.Run(
+      keep_alive_or_leave,
+      [&](const Generation& part) { return send(writer.Events(part)); });
+  if (status.ok()) return send(writer.LastEvents());
+  send(writer.ErrorEvent(status)).IgnoreError();
+  return status;
 }
 
-absl::StatusOr<HttpResponse> Generate(const HttpRequest& request, int key_index,
-                                      Engine& engine, const CallReader& read) {
+absl::StatusOr<HttpResponse> Generate(const HttpRequest& request,
+                                      std::string_view key, Engine& engine,
+                                      const CallReader& read) {
   Allowance::Hold work(engine.allowance(), Allowance::Use::kWork);
   auto body =
       ReadJson(request, LongestPromptText(engine.max_seq_length()), work);
@@ -135,7 +130,7 @@ absl::StatusOr<HttpResponse> Generate(const HttpRequest& request, int key_index,
   ABSL_RETURN_IF_ERROR(body.status());
   ABSL_ASSIGN_OR_RETURN(GenerationCall call, read(**body));
   body->reset();
-  call.params.key_index = key_index;
+  call.params.api_key = key;
   const int64_t echo_bytes = call.params.choices * EchoBytes(call.prompts);
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<Job> job,
@@ -160,8 +155,8 @@ absl::StatusOr<HttpResponse> Generate(const HttpRequest& request, int key_index,
 Route GenerationRoute(std::string_view path, Engine& engine, CallReader read) {
   return {"POST", path, Route::Kind::kGeneration,
           [&engine, read = std::move(read)](const HttpRequest& request,
-                                            int key_index) {
-            return Generate(request, key_index, engine, read);
+                                            std::string_view key) {
+            return Generate(request, key, engine, read);
           }};
 }
 
@@ -172,7 +167,7 @@ Route TextRoute(
       "POST", path, Route::Kind::kPlain,
       [&engine, answer = std::move(answer)](
           const HttpRequest& request,
-          int /*key_index*/) -> absl::StatusOr<HttpResponse> {
+          std::string_view /*key*/) -> absl::StatusOr<HttpResponse> {
         Allowance::Hold work(engine.allowance(), Allowance::Use::kWork);
         ABSL_ASSIGN_OR_RETURN(
             const auto body,

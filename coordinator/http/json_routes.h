@@ -8,8 +8,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/call.h"
+#include "coordinator/api/request_body.h"
 #include "coordinator/http/router.h"
-#include "coordinator/openai/routes.h"
 #include "coordinator/serving/engine.h"
 
 namespace amoeba {

@@ -13,14 +13,22 @@ namespace amoeba {
 namespace {
 
 HttpResponse Refuse(const Route* route, const absl::Status& status) {
-  return route != nullptr ? route->refuse(status) : ErrorResponse(status);
+  HttpResponse response = {
+      HttpStatusOf(status),
+      (route != nullptr ? route->error_json : ErrorJson)(status)};
+  if (response.status == 401) response.headers["WWW-Authenticate"] = "Bearer";
+  if (response.status == 429 || response.status == 503) {
+    response.headers["Retry-After"] = "1";
+  }
+  return response;
 }
 
 absl::StatusOr<HttpResponse> Call(const Route& route,
-                                  const HttpRequest& request, int key_index) {
+                                  const HttpRequest& request,
+                                  std::string_view key) {
   if (request.method == route.method ||
       (request.method == "HEAD" && route.method == "GET")) {
-    return route.answer(request, key_index);
+    return route.answer(request, key);
   }
   return absl::UnimplementedError(absl::StrCat(
       request.path, " takes ", route.method, ", not ", request.method));
@@ -57,8 +65,9 @@ HttpResponse Router::Answer(const HttpRequest& request) {
 
 const Route* Router::Find(std::string_view path) const {
   for (const Route& route : routes_) {
-    if (route.path.ends_with('/') ? path.starts_with(route.path)
-                                  : path == route.path) {
+    if (route.path.size() > 1 && route.path.ends_with('/')
+            ? path.starts_with(route.path)
+            : path == route.path) {
       return &route;
     }
   }
@@ -74,29 +83,34 @@ absl::StatusOr<HttpResponse> Router::Admit(const HttpRequest& request,
   ABSL_RETURN_IF_ERROR(browsers_.CheckOrigin(request));
   // A browser sends no key with it.
   if (BrowserPolicy::IsPreflight(request)) return HttpResponse{.status = 204};
-  if (is_probe) return Call(*route, request, /*key_index=*/0);
+  if (is_probe) return Call(*route, request, /*key=*/"");
 
-  const std::optional<int> key_index =
+  std::optional<std::string_view> key =
       FindApiKey(request.header("Authorization"), api_keys_);
+  if (!key)
+    key = FindApiKey("Bearer " + request.header("x-api-key"), api_keys_);
+  const bool is_page = route != nullptr && route->kind == Route::Kind::kPage;
+  if (is_page && !api_keys_.empty()) return Call(*route, request, /*key=*/"");
   // Whoever has a key is no stray page, so its proxy needs no --allowed-host.
-  if (api_keys_.empty() || !key_index) {
+  if (api_keys_.empty() || !key) {
     ABSL_RETURN_IF_ERROR(browsers_.CheckHost(request));
   }
-  if (!key_index) {
+  if (!key) {
     return WithPayload(
         absl::UnauthenticatedError(
             "The API key is missing or wrong. Send the server's key as the "
-            "header \"Authorization: Bearer KEY\"."),
+            "header \"Authorization: Bearer KEY\" or \"x-api-key: KEY\"."),
         kCodePayload, "invalid_api_key");
   }
   if (route == nullptr) return NoRoute(request.path);
-  return Call(*route, request, *key_index);
+  return Call(*route, request, *key);
 }
 
 absl::Status Router::NoRoute(std::string_view path) const {
   std::vector<std::string_view> paths;
   for (const Route& route : routes_) {
-    if (!route.path.ends_with('/')) paths.push_back(route.path);
+    if (!route.path.ends_with('/') && route.kind != Route::Kind::kPage)
+      paths.push_back(route.path);
   }
   return absl::NotFoundError(absl::StrCat("There is no route ", path,
                                           ". This server has ",
@@ -109,7 +123,7 @@ void Router::Record(const Route* route, const absl::Status& status) {
   }
   if (status.ok()) return;
   refusals_.Note(route != nullptr ? route->path : "an unknown route",
-                 absl::StrCat(Refuse(route, status).status), status);
+                 absl::StrCat(HttpStatusOf(status)), status);
 }
 
 }  // namespace amoeba

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "coordinator/api/call.h"
 #include "coordinator/cluster/metrics.h"
 #include "coordinator/http/browser_policy.h"
-#include "coordinator/http/error_response.h"
 #include "coordinator/http/http_server.h"
 #include "coordinator/serving/refusal_log.h"
 
@@ -20,18 +20,20 @@ namespace amoeba {
 struct Route {
   enum class Kind : uint8_t {
     kProbe,  // Needs no key, never waits, and is answered under any load.
+    kPage,   // Needs no key, since it is the same for everyone.
     kPlain,
     kGeneration,  // Counts in the metrics.
   };
 
   std::string_view method;
-  // One that ends in a slash also takes every path below it.
+  // One that ends in a slash, but for the root, also takes every path below it.
   std::string_view path;
   Kind kind = Kind::kPlain;
-  // `key_index` says which of the server's API keys came.
-  std::function<absl::StatusOr<HttpResponse>(const HttpRequest&, int key_index)>
+  // `key` is the one of the server's API keys that came.
+  std::function<absl::StatusOr<HttpResponse>(const HttpRequest&,
+                                             std::string_view key)>
       answer;
-  HttpResponse (*refuse)(const absl::Status&) = ErrorResponse;
+  std::string (*error_json)(const absl::Status&) = ErrorJson;
 };
 
 // Does what all routes have in common: it decides who may come in, finds the

@@ -14,6 +14,7 @@ cc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//base:json",
+        "//coordinator/api",
         "//coordinator/serving:engine",
         "//coordinator/text/reply",
         "@conda//:abseil",

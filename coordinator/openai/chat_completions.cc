@@ -1,5 +1,4 @@
 // POST /v1/chat/completions.
-#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -7,22 +6,16 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "base/json.h"
-#include "coordinator/openai/foreign_fields.h"
+#include "coordinator/api/foreign_fields.h"
+#include "coordinator/openai/conversation.h"
 #include "coordinator/openai/openai.h"
 #include "coordinator/openai/routes.h"
 #include "coordinator/text/reply/reply_parser.h"
 
 namespace amoeba {
 namespace {
-
-// Mistral's templates refuse any other when the call comes back.
-constexpr int kCallIdLetters = 9;
-// As much of a prompt as a reply's parser needs.
-constexpr size_t kPromptEndBytes = 64;
 
 OrderedJson Describe(const TokenScore& token, bool as_id) {
   return {
@@ -46,6 +39,12 @@ OrderedJson Describe(const std::vector<ScoredToken>& tokens, bool as_ids) {
   return logprobs;
 }
 
+OrderedJson Describe(const ToolCall& call) {
+  return {{"id", NewCallId()},
+          {"type", "function"},
+          {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+}
+
 class ChatWriter final : public OpenAiWriter {
  public:
   ChatWriter(const Field& request, const ServedModel& model,
@@ -60,8 +59,26 @@ class ChatWriter final : public OpenAiWriter {
  private:
   struct Answer {
     bool started = false;
-    int calls = 0;
+    int calls = 0;  // That have started.
+    bool has_whole_call = false;
   };
+
+  // One entry for each call, since some clients read no more.
+  static void AddPieces(const std::vector<CallPiece>& pieces, Answer& answer,
+                        OrderedJson& delta) {
+    for (const CallPiece& piece : pieces) {
+      OrderedJson& calls = delta["tool_calls"];
+      if (!piece.name.empty()) {
+        calls.emplace_back(Describe(ToolCall{piece.name, ""}))["index"] =
+            answer.calls++;
+      } else if (calls.empty()) {
+        calls.push_back(
+            {{"index", answer.calls - 1}, {"function", {{"arguments", ""}}}});
+      }
+      calls.back()["function"]["arguments"].get_ref<std::string&>() +=
+          piece.arguments;
+    }
+  }
 
   void Fill(const Generation& part, bool streamed,
             OrderedJson& choice) override {
@@ -78,20 +95,18 @@ class ChatWriter final : public OpenAiWriter {
     if (has_reasoning_ && !part.reasoning.empty()) {
       message["reasoning_content"] = part.reasoning;
     }
-    for (const ToolCall& call : part.tool_calls) {
-      OrderedJson entry = {
-          {"id", RandomLetters(kCallIdLetters)},
-          {"type", "function"},
-          {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
-      if (streamed) entry["index"] = answer.calls;
-      ++answer.calls;
-      message["tool_calls"].push_back(std::move(entry));
+    answer.has_whole_call |= !part.tool_calls.empty();
+    if (streamed) {
+      AddPieces(part.call_pieces, answer, message);
+    } else {
+      for (const ToolCall& call : part.tool_calls)
+        message["tool_calls"].push_back(Describe(call));
     }
 
     choice[streamed ? "delta" : "message"] = std::move(message);
     if (has_logprobs_)
       choice["logprobs"] = Describe(part.logprobs, tokens_as_ids());
-    if (part.finish == FinishReason::kStop && answer.calls > 0) {
+    if (part.finish == FinishReason::kStop && answer.has_whole_call) {
       choice["finish_reason"] = "tool_calls";
     }
   }
@@ -109,17 +124,6 @@ std::optional<int> ReadLogprobs(const Field& request) {
   return std::nullopt;
 }
 
-// Whether the model is to go on with reasoning that the last message has begun.
-bool ContinuesReasoning(const Chat& chat, const ReplyFormat& format) {
-  const std::string last = chat.messages.back().content.value_or("");
-  const OrderedJson variables =
-      OrderedJson::parse(chat.template_variables_json);
-  return variables.value("continue_final_message", OrderedJson()) == true &&
-         absl::StripLeadingAsciiWhitespace(last).starts_with(
-             format.reasoning_open) &&
-         !absl::StrContains(last, format.reasoning_close);
-}
-
 }  // namespace
 
 absl::StatusOr<GenerationCall> ReadChatCompletion(RequestBody& body,
@@ -129,32 +133,11 @@ absl::StatusOr<GenerationCall> ReadChatCompletion(RequestBody& body,
   GenerationCall call = ReadOpenAiCall(request, model, /*least_new_tokens=*/1);
   GenerationParams& params = call.params;
   params.sampling.logprobs = ReadLogprobs(request);
-  const bool one_call = request["parallel_tool_calls"].Flag() == false;
-  Chat chat = ReadChat(request);
-  const ReplyFormat& format = model.dialects.For(chat).reply;
-  const bool has_tools = !chat.tools_json.empty();
-  if (has_tools && format.calls == CallSyntax::kNone) {
-    request["tools"].Refuse(
-        "cannot be called, since the chat template teaches no known format for "
-        "that. Leave them out, or start the server with --chat-template FILE.");
-  }
-  auto writer = std::make_unique<ChatWriter>(request, model, params);
+  const ChatRequest chat = ReadChat(request);
+  call.writer = std::make_unique<ChatWriter>(request, model, params);
   RefuseForeignFields(request);
   ABSL_RETURN_IF_ERROR(body.Check());
-
-  if (format.HasMarkup(has_tools)) {
-    ABSL_ASSIGN_OR_RETURN(std::string prompt,
-                          model.engine.builder().chat_format().Render(chat));
-    if (ContinuesReasoning(chat, format)) prompt = format.reasoning_open;
-    params.markup = {
-        .format = format,
-        .prompt_end = prompt.substr(prompt.size() -
-                                    std::min(prompt.size(), kPromptEndBytes)),
-        .tools_json = chat.tools_json,
-        .one_call = one_call};
-  }
-  call.prompts.emplace_back(std::move(chat));
-  call.writer = std::move(writer);
+  ABSL_RETURN_IF_ERROR(chat.Finish(model, call));
   return call;
 }
 

@@ -10,8 +10,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
-#include "coordinator/openai/common_fields.h"
-#include "coordinator/openai/foreign_fields.h"
+#include "coordinator/api/common_fields.h"
+#include "coordinator/api/foreign_fields.h"
 #include "coordinator/openai/openai.h"
 #include "coordinator/openai/routes.h"
 
@@ -29,14 +29,6 @@ struct Echo {
   TokenScore first;
   std::vector<int> offsets;
 };
-
-std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> ids,
-                   bool skip_special_tokens) {
-  const auto detokenizer = tokenizer.NewDetokenizer({}, skip_special_tokens);
-  std::string text;
-  for (const int32_t id : ids) text += detokenizer->Push(id);
-  return text + detokenizer->Flush();
-}
 
 // The text lacks what the tokenizer has added: a BOS, or a space before a word.
 std::vector<int> FindOffsets(const Tokenizer& tokenizer,

@@ -1,33 +1,17 @@
 #ifndef AMOEBA_COORDINATOR_OPENAI_CONVERSATION_H_
 #define AMOEBA_COORDINATOR_OPENAI_CONVERSATION_H_
 
-#include "coordinator/generation/generation.h"
-#include "coordinator/openai/request_body.h"
-#include "coordinator/prompt/chat_format.h"
-#include "coordinator/text/reply/reply_format.h"
+#include "coordinator/api/chat_request.h"
+#include "coordinator/api/request_body.h"
 
 namespace amoeba {
 
-// What a chat template teaches its model.
-struct ChatDialect {
-  ReplyFormat reply;
-};
+// Reads the members of a Chat Completions request that reach the template.
+ChatRequest ReadChat(const Field& request);
 
-// A model may have one template for chats with tools, and one for the others.
-struct ChatDialects {
-  static ChatDialects Of(const ChatFormat& format);
-
-  const ChatDialect& For(const Chat& chat) const {
-    return chat.tools_json.empty() ? without_tools : with_tools;
-  }
-
-  ChatDialect without_tools;
-  ChatDialect with_tools;
-};
-
-// Reads the members of an OpenAI request that reach the template. The result is
-// the same for every template: `ChatFormat` adapts it.
-Chat ReadChat(const Field& request);
+// Reads tool_choice and parallel_tool_calls, here or of the Responses API, once
+// `chat` has its tools.
+void ReadToolChoice(const Field& request, ChatRequest& chat);
 
 }  // namespace amoeba
 

@@ -1,14 +1,17 @@
-// POST /generate and POST /tokenize.
+// /generate, /tokenize, /detokenize and /tokenizer_info.
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "base/json.h"
-#include "coordinator/openai/common_fields.h"
-#include "coordinator/openai/foreign_fields.h"
+#include "coordinator/api/common_fields.h"
+#include "coordinator/api/foreign_fields.h"
+#include "coordinator/openai/conversation.h"
 #include "coordinator/openai/openai.h"
 #include "coordinator/openai/routes.h"
+#include "coordinator/prompt/request_error.h"
+#include "coordinator/serving/request_cost.h"
 
 namespace amoeba {
 namespace {
@@ -17,8 +20,8 @@ class GenerateWriter final : public ReplyWriter {
  public:
   explicit GenerateWriter(bool with_metadata) : with_metadata_(with_metadata) {}
 
-  std::string Event(const Generation& part) override {
-    return Describe(part).dump();
+  std::string Events(const Generation& part) override {
+    return Event(Describe(part).dump());
   }
 
   std::string Whole(std::span<const Generation> results) override {
@@ -76,7 +79,7 @@ absl::StatusOr<std::string> AnswerTokenize(RequestBody& body,
   Prompt prompt;
   const bool is_chat = static_cast<bool>(request["messages"]);
   if (is_chat) {
-    prompt = ReadChat(request);
+    prompt = ReadChat(request).ToChat();
   } else {
     prompt = request["prompt"].Required().Text().value_or("");
   }
@@ -93,6 +96,37 @@ absl::StatusOr<std::string> AnswerTokenize(RequestBody& body,
                      {"max_model_len", max_seq_length},
                      {"tokens", tokens}}
       .dump();
+}
+
+absl::StatusOr<std::string> AnswerDetokenize(RequestBody& body,
+                                             const ServedModel& model) {
+  const Field request = body.root();
+  ABSL_RETURN_IF_ERROR(CheckModelName(request["model"].Text(), model));
+  const std::vector<int32_t> tokens = request["tokens"].Required().TokenIds();
+  const bool skip_special_tokens =
+      request["skip_special_tokens"].Flag() == true;
+  ABSL_RETURN_IF_ERROR(body.Check());
+  const RequestBuilder& builder = model.engine.builder();
+  if (builder.tokenizer() == nullptr) return NoTokenizer("tokens to decode");
+  if (const int64_t most = LongestFreeText(model.engine.max_seq_length()) / 16;
+      std::ssize(tokens) > most) {
+    return InvalidField("tokens", "has ", tokens.size(),
+                        " ids, but the limit is ", most);
+  }
+  ABSL_RETURN_IF_ERROR(builder.CheckTokens(tokens, "tokens"));
+  const std::string text =
+      Decode(*builder.tokenizer(), tokens, skip_special_tokens);
+  // vLLM's name for it, and llama.cpp's.
+  return OrderedJson{{"prompt", text}, {"content", text}}.dump();
+}
+
+std::string TokenizerJson(const ServedModel& model) {
+  const ChatFormat& format = model.engine.builder().chat_format();
+  OrderedJson info = OrderedJson::object();
+  for (const auto& [name, text] : format.special_tokens()) info[name] = text;
+  if (format.has_template())
+    info["chat_template"] = ToValidUtf8(format.Source(/*has_tools=*/false));
+  return info.dump();
 }
 
 }  // namespace amoeba

@@ -1,13 +1,11 @@
 #include "coordinator/openai/openai.h"
 
 #include <algorithm>
-#include <random>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/json.h"
-#include "coordinator/openai/common_fields.h"
-#include "coordinator/prompt/request_error.h"
+#include "coordinator/api/common_fields.h"
 
 namespace amoeba {
 namespace {
@@ -19,7 +17,13 @@ OrderedJson Describe(const ServedModel& model) {
           {"object", "model"},
           {"created", model.created},
           {"owned_by", "amoeba"},
-          {"max_model_len", model.engine.max_seq_length()}};
+          {"max_model_len", model.engine.max_seq_length()},
+          // Anthropic's clients ask the same route.
+          {"type", "model"},
+          {"display_name", model.name},
+          {"created_at", absl::FormatTime(absl::FromUnixSeconds(model.created),
+                                          absl::UTCTimeZone())},
+          {"lifecycle", "active"}};
 }
 
 // In vLLM's form: for each token but the first, it and its alternatives by id.
@@ -48,18 +52,9 @@ std::string ModelJson(const ServedModel& model) {
 
 std::string ModelListJson(const ServedModel& model) {
   return OrderedJson{{"object", "list"},
-                     {"data", OrderedJson::array({Describe(model)})}}
+                     {"data", OrderedJson::array({Describe(model)})},
+                     {"has_more", false}}
       .dump();
-}
-
-absl::Status CheckModelName(const std::optional<std::string>& name,
-                            const ServedModel& model) {
-  if (!name || name == model.name) return absl::OkStatus();
-  if (!name->empty() && name == model.alias) return absl::OkStatus();
-  const absl::Status status = absl::NotFoundError(absl::StrCat(
-      "This server has the model \"", model.name, "\", not \"", *name, "\"."));
-  return WithPayload(WithPayload(status, kFieldPayload, "model"), kCodePayload,
-                     "model_not_found");
 }
 
 GenerationCall ReadOpenAiCall(const Field& request, const ServedModel& model,
@@ -93,15 +88,6 @@ GenerationCall ReadOpenAiCall(const Field& request, const ServedModel& model,
   return call;
 }
 
-std::string RandomLetters(int count) {
-  constexpr std::string_view kLetters =
-      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  std::random_device random;
-  std::string letters(count, ' ');
-  for (char& letter : letters) letter = kLetters[random() % kLetters.size()];
-  return letters;
-}
-
 const char* FinishName(FinishReason reason) {
   return reason == FinishReason::kStop ? "stop" : "length";
 }
@@ -122,18 +108,18 @@ OpenAiWriter::OpenAiWriter(Kind kind, const Field& request,
   has_prompt_logprobs_ = static_cast<bool>(request["prompt_logprobs"]);
 }
 
-std::string OpenAiWriter::Event(const Generation& part) {
+std::string OpenAiWriter::Events(const Generation& part) {
   OrderedJson chunk = Envelope(kind_.chunk);
   chunk["choices"].push_back(Choice(part, /*streamed=*/true));
   if (include_usage_) chunk["usage"] = nullptr;
-  return chunk.dump();
+  return Event(chunk.dump());
 }
 
-std::optional<std::string> OpenAiWriter::LastEvent() {
-  if (!include_usage_) return std::nullopt;
+std::string OpenAiWriter::LastEvents() {
+  if (!include_usage_) return ReplyWriter::LastEvents();
   OrderedJson chunk = Envelope(kind_.chunk);
   chunk["usage"] = UsageJson();
-  return chunk.dump();
+  return Event(chunk.dump()) + ReplyWriter::LastEvents();
 }
 
 std::string OpenAiWriter::Whole(std::span<const Generation> results) {

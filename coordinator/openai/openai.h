@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <nlohmann/json_fwd.hpp>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,15 +16,10 @@ namespace amoeba {
 std::string ModelJson(const ServedModel& model);
 std::string ModelListJson(const ServedModel& model);
 
-// A request that names no model means the one that is served.
-absl::Status CheckModelName(const std::optional<std::string>& name,
-                            const ServedModel& model);
-
 // Reads all that both kinds of completion take. See `ReadSampling`.
 GenerationCall ReadOpenAiCall(const Field& request, const ServedModel& model,
                               int least_new_tokens);
 
-std::string RandomLetters(int count);
 const char* FinishName(FinishReason reason);
 // JSON has no infinity.
 float FiniteLogprob(float logprob);
@@ -45,8 +39,8 @@ class OpenAiWriter : public ReplyWriter {
   OpenAiWriter(Kind kind, const Field& request, const ServedModel& model,
                int choices);
 
-  std::string Event(const Generation& part) final;
-  std::optional<std::string> LastEvent() final;
+  std::string Events(const Generation& part) final;
+  std::string LastEvents() final;
   std::string Whole(std::span<const Generation> results) final;
 
  protected:

@@ -5,7 +5,6 @@ package(default_visibility = [
     "//coordinator/generation:__subpackages__",
     "//coordinator/grpc:__subpackages__",
     "//coordinator/http:__subpackages__",
-    "//coordinator/openai:__subpackages__",
     "//coordinator/serving:__subpackages__",
     "//tests:__subpackages__",
 ])
@@ -20,6 +19,7 @@ cc_library(
     deps = [
         "//base:file",
         "//base:json",
+        "//base:thread_time",
         "//coordinator/text:marked_text",
         "//coordinator/text:tokenizer",
         "//coordinator/text:unicode",

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "coordinator/prompt/prompt.h"
 #include "coordinator/text/marked_text.h"
+#include "coordinator/text/reply/reply_format.h"
 #include "coordinator/text/tokenizer.h"
 
 namespace amoeba {
@@ -35,6 +36,13 @@ class ChatFormat {
   bool has_template() const { return !templates_.empty(); }
   // Of the template that such a chat gets. Empty if there is none.
   std::string_view Source(bool has_tools) const;
+  // What that template teaches.
+  ReplyFormat Reply(bool has_tools) const {
+    return ReplyFormat::OfTemplate(Source(has_tools));
+  }
+  const std::map<std::string, std::string>& special_tokens() const {
+    return special_tokens_;
+  }
 
  private:
   struct Entry {

@@ -9,10 +9,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "base/thread_time.h"
 #include "coordinator/prompt/outline.h"
 #include "coordinator/prompt/request_error.h"
 #include "coordinator/prompt/tool_definitions.h"
-#include "coordinator/text/jinja/thread_time.h"
 #include "coordinator/text/unicode.h"
 
 namespace amoeba {
@@ -105,7 +105,7 @@ class Repairer {
   }
 
  private:
-  bool HasTime() const { return jinja::ThreadTime() < deadline_; }
+  bool HasTime() const { return ThreadTime() < deadline_; }
 
   bool IsWhole(const std::optional<Omissions>& found) const {
     return found && (found->parts & wanted_) == 0;
@@ -143,7 +143,7 @@ class Repairer {
   const TranscriptWriter& writer_;
   const TemplateDialect& dialect_;
   const int wanted_;
-  const absl::Duration deadline_ = jinja::ThreadTime() + kMaxRepairTime;
+  const absl::Duration deadline_ = ThreadTime() + kMaxRepairTime;
 };
 
 }  // namespace
@@ -218,10 +218,10 @@ bool ChatTemplate::IsPlain(const Transcript& transcript) const {
 
 absl::StatusOr<MarkedText> ChatTemplate::RenderWhole(
     Transcript transcript) const {
-  absl::Duration start = jinja::ThreadTime();
+  absl::Duration start = ThreadTime();
   // A template that has run out of time would do so again.
   const auto is_final = [&](const absl::StatusOr<MarkedText>& text) {
-    return text.ok() || jinja::ThreadTime() - start >= kMaxRenderTime;
+    return text.ok() || ThreadTime() - start >= kMaxRenderTime;
   };
   if (IsPlain(transcript)) {
     absl::StatusOr<MarkedText> text = writer_.Write(transcript);
@@ -230,7 +230,7 @@ absl::StatusOr<MarkedText> ChatTemplate::RenderWhole(
   ABSL_RETURN_IF_ERROR(
       Repairer(writer_, dialect_, shows_messages_ ? kEveryPart : kToolPart)
           .Run(transcript));
-  start = jinja::ThreadTime();
+  start = ThreadTime();
   absl::StatusOr<MarkedText> text = writer_.Write(transcript);
   if (is_final(text)) return text;
   absl::StatusOr<MarkedText> again =

@@ -41,8 +41,16 @@ int LiveSequence::source_demand() const {
   return computed == 0 ? static_cast<int>(request.source.size()) : 0;
 }
 
-SequenceChunk LiveSequence::Chunk(int rows,
-                                  const std::vector<int32_t>& draft) const {
+absl::StatusOr<std::vector<TokenMask>> LiveSequence::Masks(
+    int rows, const std::vector<int32_t>& draft) const {
+  if (request.constraint == nullptr || computed + rows < std::ssize(tokens))
+    return std::vector<TokenMask>(1 + draft.size());
+  return request.constraint->Masks(std::span(tokens).subspan(prompt_length),
+                                   draft);
+}
+
+SequenceChunk LiveSequence::Chunk(int rows, const std::vector<int32_t>& draft,
+                                  std::vector<TokenMask> masks) const {
   const int chunk_end = computed + rows;
   SequenceChunk chunk = {
       .first_position = computed,
@@ -60,8 +68,8 @@ SequenceChunk LiveSequence::Chunk(int rows,
   }
   if (chunk_end < std::ssize(tokens)) return chunk;
 
-  for (int row = rows - 1; row < std::ssize(chunk.tokens); ++row)
-    chunk.logit_rows.push_back({.row = row});
+  for (int row = rows - 1; TokenMask& mask : masks)
+    chunk.logit_rows.push_back({.row = row++, .mask = std::move(mask)});
   if (request.penalty_window > 0) {
     chunk.history.assign(
         tokens.end() - std::min(chunk_end, request.penalty_window),

@@ -33,6 +33,9 @@ struct Holding {
   int published = 0;
   std::set<int> branches;      // Where other sequences are likely to go on.
   std::vector<int> snapshots;  // The latest of its answer, oldest first.
+  // Whether finite logits have come after all that it has computed, so that no
+  // NaN can have spread through its pages.
+  bool sound = false;
 };
 
 // A sequence that the scheduler has taken on, whether it waits or runs.
@@ -53,8 +56,13 @@ struct LiveSequence {
   // The rows that its next chunk would take in the encoder.
   int source_demand() const;
 
+  // As `Constraint::Masks`, for a chunk of `rows`. There is one empty mask for
+  // each row that samples freely, and for a chunk that samples nothing.
+  absl::StatusOr<std::vector<TokenMask>> Masks(
+      int rows, const std::vector<int32_t>& draft) const;
   // Its next `rows` and then `draft`, yet without pages.
-  SequenceChunk Chunk(int rows, const std::vector<int32_t>& draft) const;
+  SequenceChunk Chunk(int rows, const std::vector<int32_t>& draft,
+                      std::vector<TokenMask> masks) const;
   // Takes the samples of that chunk, once it has run up to `chunk_end`, and
   // adds to `updates`. Returns how many tokens of `draft` were right.
   int Advance(int chunk_end, const std::vector<int32_t>& draft,
@@ -67,6 +75,7 @@ struct LiveSequence {
   int computed = 0;  // Tokens whose KV and state it holds.
   int proven = 0;    // The most that `computed` has ever been.
   int cached_tokens = 0;
+  std::vector<SampledToken> page_scores;  // Of the page that it is scoring.
   enum class End : uint8_t { kOpen, kFinished, kNotFinite } ended = End::kOpen;
 
   std::optional<PrefixChain>

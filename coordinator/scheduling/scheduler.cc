@@ -49,8 +49,9 @@ bool HasCompany(const std::map<SequenceId, LiveSequence>& running,
 }  // namespace
 
 void Scheduler::AddHome(WorkerId worker, int32_t kv_pages, int32_t spill_slots,
-                        int32_t prefix_pages) {
-  memory_.AddHome(worker, PagePool(kv_pages, spill_slots, prefix_pages));
+                        int32_t prefix_pages, DiskIndex disk) {
+  memory_.AddHome(
+      worker, PagePool(kv_pages, spill_slots, prefix_pages, std::move(disk)));
 }
 
 void Scheduler::RemoveHome(WorkerId worker) {
@@ -101,6 +102,8 @@ std::vector<StepPlan> Scheduler::Plan(int max_rows) {
   if (running_.empty()) return {};
   std::vector<StepPlan> plans(memory_.homes());
   PlanRunning(max_rows, plans);
+  for (const SequenceId id : std::exchange(failed_, {})) Cancel(id);
+  if (step_.empty()) return {};
   CountRows(plans);
   memory_.ListMoves(plans);
   return plans;
@@ -132,7 +135,14 @@ void Scheduler::AdmitWaiting() {
     if (WaitsForALeader(sequence)) continue;
     const SequenceMemory::Offer offer = memory_.FindHome(sequence);
     if (offer.home == 0) return;  // Nothing overtakes it, so it cannot starve.
+    const bool needs_scores =
+        sequence.request.score_prompt && sequence.proven == 0;
     memory_.Admit(sequence, offer);
+    for (int page = 0; needs_scores && page < sequence.computed / kPageTokens;
+         ++page) {
+      updates_.push_back(
+          {.id = id, .reused_scores = memory_.scores().Use(sequence, page)});
+    }
     running_.insert(waiting_.extract(id));
   }
 }
@@ -220,9 +230,17 @@ void Scheduler::PlanRows(LiveSequence& sequence, int rows,
                          std::span<StepPlan> plans,
                          std::vector<int32_t> draft) {
   rows = memory_.Reach(sequence, rows);
+  absl::StatusOr<std::vector<TokenMask>> masks = sequence.Masks(rows, draft);
+  if (!masks.ok()) {
+    updates_.push_back({.id = sequence.request.id, .status = masks.status()});
+    return failed_.push_back(sequence.request.id);
+  }
+  // The row that samples has to wait for its mask.
+  if (masks->empty() && --rows == 0) return;
+  draft.resize(std::max<size_t>(masks->size(), 1) - 1);
   const int rank = memory_.RankOf(sequence.holding.home);
-  SequenceChunk& chunk =
-      plans[rank].chunks.emplace_back(sequence.Chunk(rows, draft));
+  SequenceChunk& chunk = plans[rank].chunks.emplace_back(
+      sequence.Chunk(rows, draft, *std::move(masks)));
   memory_.Fill(sequence, static_cast<int>(draft.size()), chunk);
   step_.push_back({.id = sequence.request.id,
                    .batch = sequence.request.batch,
@@ -244,7 +262,8 @@ double Scheduler::StepWork() const {
 void Scheduler::Commit(std::span<StepResult> results) {
   ObserveTimes(results);
   std::vector<bool> made;
-  for (const StepResult& result : results) made.push_back(!result.moves_failed);
+  for (const StepResult& result : results)
+    made.push_back(!result.moves_failed && result.failed_loads.empty());
   SettleMoves(made);
   std::vector<size_t> taken(results.size());
   for (const Slice& slice : step_) {
@@ -254,9 +273,12 @@ void Scheduler::Commit(std::span<StepResult> results) {
     const auto it = running_.find(slice.id);
     if (it == running_.end()) continue;
     LiveSequence& sequence = it->second;
+    memory_.scores().Record(sequence, slice.end, samples);
+    const int before = sequence.new_tokens();
     counts_.drafted_tokens += std::ssize(slice.draft);
     counts_.accepted_tokens +=
         sequence.Advance(slice.end, slice.draft, samples, updates_);
+    counts_.generated_tokens += sequence.new_tokens() - before;
     memory_.Commit(sequence, slice.end - slice.rows);
     if (sequence.ended != LiveSequence::End::kOpen) Cancel(slice.id);
   }
@@ -279,7 +301,8 @@ void Scheduler::ObserveTimes(std::span<const StepResult> results) {
   for (const StepResult& result : results) {
     run_micros = std::max(run_micros, result.run_micros);
     move_micros =
-        std::max(move_micros, result.save_micros + result.restore_micros);
+        std::max(move_micros, result.save_micros + result.restore_micros +
+                                  result.load_micros);
     stall_micros = std::max(stall_micros, result.stall_micros);
   }
   const int64_t micros = run_micros - move_micros;

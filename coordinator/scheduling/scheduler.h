@@ -48,7 +48,7 @@ class Scheduler {
   // A home's rank is its place in the order of ids. Each must have the pages
   // for the longest sequence. Adding a home again changes nothing.
   void AddHome(WorkerId worker, int32_t kv_pages, int32_t spill_slots = 0,
-               int32_t prefix_pages = 0);
+               int32_t prefix_pages = 0, DiskIndex disk = {});
   void RemoveHome(WorkerId worker);
 
   void Add(SequenceRequest request);
@@ -56,11 +56,15 @@ class Scheduler {
   void Cancel(SequenceId id);
   void FailAll(const absl::Status& status);
 
-  // The rows of each rank, at most `max_rows` in all; empty if there is no
-  // work. Source texts have as many rows again, and each must fit in them. Each
-  // step must end in `Commit`, `Drop` or `Interrupt` before the next is
-  // planned.
+  // The rows of each rank, at most `max_rows` in all; empty if none can run.
+  // Source texts have as many rows again, and each must fit in them. Each step
+  // must end in `Commit`, `Drop` or `Interrupt` before the next is planned.
   std::vector<StepPlan> Plan(int max_rows);
+  // By rank. They must be sent before the next plan is made.
+  std::vector<KeepPages> TakePagesToKeep() {
+    return memory_.TakePagesToKeep(/*all=*/running_.empty() &&
+                                   waiting_.empty());
+  }
   // `results` has, by rank, one sample for each `LogitRow`.
   void Commit(std::span<StepResult> results);
   // Call this after removing the homes that were lost, and before adding any.
@@ -119,6 +123,7 @@ class Scheduler {
   Sequences waiting_;
   Sequences running_;
   std::vector<Slice> step_;
+  std::vector<SequenceId> failed_;  // While the step is being planned.
   std::vector<SequenceUpdate> updates_;
 };
 

@@ -2,11 +2,13 @@
 #define AMOEBA_COORDINATOR_SCHEDULING_SEQUENCE_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "coordinator/scheduling/constraint.h"
 #include "model/protocol/step_plan.h"
 
 namespace amoeba {
@@ -38,6 +40,7 @@ struct SequenceRequest {
   // The first sequence of its request. Those of one request do not slow down
   // for each other.
   SequenceId batch = 0;
+  std::shared_ptr<Constraint> constraint;  // May be null.
 
   // The tokens that the client gave.
   const std::vector<int32_t>& input() const {
@@ -45,10 +48,14 @@ struct SequenceRequest {
   }
 };
 
+// The scores of the tokens that follow the rows of one page.
+using PageScores = std::shared_ptr<const std::vector<SampledToken>>;
+
 // What one step did for a sequence. With `finish` or an error it is the last.
 struct SequenceUpdate {
   SequenceId id = 0;
   std::vector<SampledToken> prompt_scores;
+  PageScores reused_scores;  // In their place, for a page that is not run.
   std::optional<SampledToken> token;
   std::optional<FinishReason> finish;
   absl::Status status;
@@ -66,6 +73,8 @@ struct SchedulerCounts {
   int64_t failed_moves = 0;  // Pages that a worker could not save or restore.
   int64_t drafted_tokens = 0;
   int64_t accepted_tokens = 0;  // Of those.
+  int64_t loaded_pages = 0;     // From the folder of prefixes.
+  int64_t generated_tokens = 0;
 };
 
 }  // namespace amoeba

@@ -2,6 +2,9 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 package(default_visibility = [
     "//coordinator:__pkg__",
+    "//coordinator/anthropic:__pkg__",
+    "//coordinator/api:__pkg__",
+    "//coordinator/constraint:__pkg__",
     "//coordinator/grpc:__subpackages__",
     "//coordinator/http:__subpackages__",
     "//coordinator/openai:__subpackages__",
@@ -55,6 +58,7 @@ cc_library(
     ],
     hdrs = [
         "engine.h",
+        "guide.h",
         "inbox.h",
     ],
     deps = [

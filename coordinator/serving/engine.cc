@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <tuple>
 #include <utility>
 #include <variant>
 
@@ -33,6 +34,11 @@ Engine::Engine(const ModelSpec& spec, RequestBuilder builder, Options options)
     : builder_(std::move(builder)),
       options_(std::move(options)),
       allowance_(options_.allowance_bytes),
+      guide_maker_(options_.make_guide_maker
+                       ? options_.make_guide_maker([this] {
+                           return builder_.MakeGrammarVocabulary();
+                         })
+                       : nullptr),
       coordinator_(spec, options_.coordinator, *this),
       ticker_([this] {
         const absl::Duration period =
@@ -51,6 +57,8 @@ Engine::~Engine() {
 absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
     std::span<const Prompt> prompts, GenerationParams params) {
   const absl::Time arrived_at = SteadyNow();
+  // The text must be the very one that the grammar has matched.
+  if (params.form.answer) params.skip_special_tokens = false;
   auto job = absl::WrapUnique(new Job(*this, std::move(params)));
   if (open_requests_ > options_.max_open_requests) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -79,8 +87,9 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
   ABSL_RETURN_IF_ERROR(job->hold_.Grow(PromptBytes(prompts, tokens)));
   std::vector<SequenceRequest> requests;
   for (size_t i = 0; i < originals.size(); ++i) {
-    const bool continues = originals[i].source.empty() &&
-                           !std::holds_alternative<Chat>(prompts[i]);
+    const bool continues =
+        job->params_.form.answer || (originals[i].source.empty() &&
+                                     !std::holds_alternative<Chat>(prompts[i]));
     for (int choice = 0; choice < choices; ++choice) {
       requests.emplace_back(originals[i]).sampling.seed += choice;
       job->outputs_.emplace_back(builder_.tokenizer(), job->params_,
@@ -88,6 +97,7 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
                                  metrics_);
     }
   }
+  ABSL_RETURN_IF_ERROR(Constrain(prompts, requests, *job));
 
   const absl::MutexLock lock(mutex_);
   ABSL_RETURN_IF_ERROR(CheckRoom(std::ssize(requests), tokens));
@@ -102,6 +112,34 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
   coordinator_.Submit(std::move(requests));
   Deliver();
   return job;
+}
+
+absl::Status Engine::Constrain(std::span<const Prompt> prompts,
+                               std::span<SequenceRequest> requests, Job& job) {
+  if (!job.params_.form.binds()) return absl::OkStatus();
+  if (guide_maker_ == nullptr)
+    return absl::UnimplementedError("This engine cannot constrain its output.");
+  // Prompts of one request can differ only in how their replies start.
+  std::map<std::tuple<CallSyntax, std::string_view, bool>, Guide*> guides;
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    const auto choices =
+        requests.subspan(i * job.params_.choices, job.params_.choices);
+    const ReplyForm form =
+        builder_.FormOf(prompts[i], choices.front(), job.params_);
+    Guide*& guide = guides[{form.format.calls, form.format.reasoning_open,
+                            form.in_reasoning}];
+    if (guide == nullptr) {
+      const auto on_ready = [this] {
+        Apply([&] { coordinator_.OnMaskReady(); });
+      };
+      ABSL_ASSIGN_OR_RETURN(job.guides_.emplace_back(),
+                            guide_maker_->Make(form, allowance_, on_ready));
+      guide = job.guides_.back().get();
+    }
+    for (SequenceRequest& request : choices)
+      request.constraint = guide->NewConstraint();
+  }
+  return absl::OkStatus();
 }
 
 // Trying such a request again would not help.

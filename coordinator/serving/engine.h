@@ -21,6 +21,7 @@
 #include "coordinator/generation/output_builder.h"
 #include "coordinator/generation/request_builder.h"
 #include "coordinator/serving/allowance.h"
+#include "coordinator/serving/guide.h"
 #include "coordinator/serving/inbox.h"
 
 namespace amoeba {
@@ -56,6 +57,10 @@ class Engine : private Coordinator::Environment {
     int64_t max_open_prompt_tokens = int64_t{4} << 20;
     // How far one request's reader may fall behind.
     int64_t max_unread_tokens = 32768;
+    // If unset, output cannot be constrained.
+    std::function<std::unique_ptr<GuideMaker>(
+        std::function<GrammarVocabulary()>)>
+        make_guide_maker;
   };
 
   Engine(const ModelSpec& spec, RequestBuilder builder, Options options);
@@ -103,6 +108,9 @@ class Engine : private Coordinator::Environment {
   // Runs `event` under the lock, and passes on what came of it.
   template <typename Event>
   void Apply(Event event);
+  // Gives each of `requests`, which are by prompt and choice, its constraint.
+  absl::Status Constrain(std::span<const Prompt> prompts,
+                         std::span<SequenceRequest> requests, Job& job);
   absl::Status CheckFitsQueue(int64_t prompts, int64_t tokens) const;
   absl::Status CheckRoom(int64_t prompts, int64_t tokens) const;
   void Deliver();
@@ -113,6 +121,7 @@ class Engine : private Coordinator::Environment {
   const Options options_;
   Metrics metrics_;
   Allowance allowance_;
+  const std::unique_ptr<GuideMaker> guide_maker_;
   std::atomic<int> open_requests_ = 0;
 
   mutable absl::Mutex mutex_;
@@ -157,6 +166,7 @@ class Job {
   const GenerationParams params_;
   Allowance::Hold hold_;  // For all but the unread output.
   Inbox inbox_;
+  std::vector<std::unique_ptr<Guide>> guides_;
   std::vector<OutputBuilder> outputs_;  // By `prompt_index`.
   SequenceId first_id_ = 0;             // Of consecutive ids; 0 until accepted.
   int64_t unfinished_ = 0;

@@ -16,6 +16,7 @@ constexpr int64_t kMostScoresTaken = 128;
 struct Size {
   int64_t tokens = 0;
   int64_t scores = 0;
+  int64_t reused_scores = 0;  // They take no memory of their own.
 
   int64_t bytes() const {
     return int64_t{sizeof(Inbox::Item)} +
@@ -32,6 +33,9 @@ Size SizeOf(const SequenceUpdate& update) {
   };
   std::ranges::for_each(update.prompt_scores, add);
   if (update.token) add(*update.token);
+  if (update.reused_scores)
+    size.reused_scores = std::ssize(*update.reused_scores) *
+                         (1 + std::ssize(update.reused_scores->front().top));
   return size;
 }
 
@@ -89,7 +93,7 @@ absl::StatusOr<std::vector<Inbox::Item>> Inbox::Take(absl::Duration timeout) {
   std::vector<Item> taken;
   for (int64_t scores = 0; !items_.empty(); items_.pop_front()) {
     const Size size = SizeOf(items_.front().update);
-    scores += size.scores;
+    scores += size.scores + size.reused_scores;
     if (scores > kMostScoresTaken && !taken.empty()) break;
     tokens_ -= size.tokens;
     bytes_ -= size.bytes();

@@ -122,6 +122,12 @@ int64_t SequenceBytes(std::span<const Prompt> prompts,
     const int64_t tools = chat != nullptr ? std::ssize(chat->tools_json) : 0;
     bytes += params.choices * (each + 2 * tools);
   }
+  for (const ToolForm& tool : params.form.tools)
+    bytes += std::ssize(tool.schema);
+  if (params.form.answer) {
+    for (const std::string& text : params.form.answer->texts)
+      bytes += std::ssize(text);
+  }
   const bool scored = params.sampling.logprobs || params.prompt_logprobs;
   return bytes + (scored ? kScoredEventBytes : 0);
 }
@@ -147,7 +153,8 @@ int64_t EchoBytes(std::span<const Prompt> prompts) {
 
 int64_t ReplyBytes(const Generation& part) {
   int64_t bytes = std::ssize(part.text) + std::ssize(part.reasoning) +
-                  kBytesPerToken * std::ssize(part.token_ids);
+                  kBytesPerToken * (std::ssize(part.token_ids) +
+                                    std::ssize(part.prompt_token_ids));
   for (const ToolCall& call : part.tool_calls)
     bytes += std::ssize(call.name) + std::ssize(call.arguments);
   for (const auto* tokens : {&part.logprobs, &part.prompt_logprobs}) {

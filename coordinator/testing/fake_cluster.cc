@@ -80,7 +80,11 @@ bool FakeCluster::DeliverOne() {
 }
 
 void FakeCluster::Settle() {
-  while (DeliverOne()) {
+  const auto wake = [&] {
+    coordinator_.OnMaskReady();
+    return DeliverOne();
+  };
+  while (DeliverOne() || wake()) {
   }
 }
 

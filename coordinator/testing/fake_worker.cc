@@ -23,13 +23,16 @@ uint32_t Hash(std::span<const int32_t> tokens) {
 }
 
 SampledToken Sample(std::span<const int32_t> context,
-                    const SamplingParams& params,
-                    std::optional<int32_t> forced) {
+                    const SamplingParams& params, std::optional<int32_t> forced,
+                    const TokenMask& mask = {}) {
   const uint32_t hash = Hash(context);
   const bool biased = !params.logit_bias.empty() && hash / 65536 % 8 != 0;
-  return {.token =
-              forced.value_or(biased ? params.logit_bias[0].token
-                                     : (hash / 256 + params.seed) % kVocabSize),
+  auto token =
+      static_cast<int32_t>(biased ? params.logit_bias[0].token
+                                  : (hash / 256 + params.seed) % kVocabSize);
+  while (!mask.empty() && !Allows(mask, token))
+    token = (token + 1) % kVocabSize;
+  return {.token = forced.value_or(token),
           .logprob = -static_cast<float>(hash % 100),
           .logits_digest = hash};
 }
@@ -95,27 +98,42 @@ void RunChunk(const SequenceChunk& chunk, FakeWorker& worker,
   context.insert(context.end(), tokens.begin(), tokens.end());
   for (const LogitRow& row : chunk.logit_rows) {
     CHECK(row.forced_token || !chunk.sampling.has_penalties() ||
-          chunk.history == tokens || worker.fails_moves);
+          chunk.history == tokens || worker.fails_moves || worker.disk);
     samples.push_back(
         Sample(std::span(context).first(chunk.source_length +
                                         chunk.first_position + row.row + 1),
-               chunk.sampling, row.forced_token));
+               chunk.sampling, row.forced_token, row.mask));
   }
 }
 
+std::span<int32_t> Cells(std::vector<int32_t>& pages, size_t page) {
+  return {&pages.at(page * kPageTokens), kPageTokens};
+}
+
+std::vector<int32_t> LoadPages(const StepPlan& plan, FakeWorker& worker) {
+  std::vector<int32_t> failed;
+  for (int32_t i = 0; const auto& [name, page] : plan.loads) {
+    std::ranges::fill(Cells(worker.kv, page), -1);
+    if (worker.disk->contains(name)) {
+      std::ranges::copy(worker.disk->at(name), Cells(worker.kv, page).begin());
+    } else {
+      failed.push_back(i);
+    }
+    ++i;
+  }
+  return failed;
+}
+
 void MovePages(const StepPlan& plan, FakeWorker& worker) {
-  const auto cells = [](std::vector<int32_t>& pages, size_t page) {
-    return std::span(&pages.at(page * kPageTokens), kPageTokens);
-  };
   for (const auto& [page, slot] : plan.saves) {
     if (worker.fails_moves) break;
-    std::ranges::copy(cells(worker.kv, page),
-                      cells(worker.spill, slot).begin());
+    std::ranges::copy(Cells(worker.kv, page),
+                      Cells(worker.spill, slot).begin());
   }
   for (const auto& [page, slot] : plan.restores) {
-    std::ranges::copy(cells(worker.spill, slot),
-                      cells(worker.kv, page).begin());
-    if (worker.fails_moves) std::ranges::fill(cells(worker.kv, page), -1);
+    std::ranges::copy(Cells(worker.spill, slot),
+                      Cells(worker.kv, page).begin());
+    if (worker.fails_moves) std::ranges::fill(Cells(worker.kv, page), -1);
   }
 }
 
@@ -131,7 +149,8 @@ StepResult RunStep(const StepPlan& plan, FakeWorker& worker) {
       .step = plan.step,
       .run_micros = worker.step_micros,
       .moves_failed =
-          worker.fails_moves && plan.saves.size() + plan.restores.size() > 0};
+          worker.fails_moves && plan.saves.size() + plan.restores.size() > 0,
+      .failed_loads = LoadPages(plan, worker)};
   CHECK_LE(
       std::reduce(plan.rank_source_rows.begin(), plan.rank_source_rows.end()),
       worker.loaded.max_batch_tokens);
@@ -179,7 +198,12 @@ Outcome FakeWorker::Solo(const SequenceRequest& request) {
         Sample(std::span(tokens).first(i), {}, tokens[i]));
   }
   while (std::ssize(outcome.tokens) < request.max_new_tokens) {
-    outcome.tokens.push_back(Sample(tokens, request.sampling, std::nullopt));
+    std::vector<TokenMask> masks(request.constraint ? 0 : 1);
+    while (masks.empty())
+      masks = *request.constraint->Masks(
+          std::span(tokens).last(outcome.tokens.size()), {});
+    outcome.tokens.push_back(
+        Sample(tokens, request.sampling, std::nullopt, masks[0]));
     tokens.push_back(outcome.tokens.back().token);
     if (absl::c_linear_search(request.stop_tokens, tokens.back())) {
       outcome.finish = FinishReason::kStop;
@@ -198,7 +222,17 @@ std::optional<Report> FakeWorker::Handle(const Command& command) {
     instruction_set = welcome->instruction_set;
     kv.assign(static_cast<size_t>(loaded.kv_pages) * kPageTokens, -1);
     spill.assign(static_cast<size_t>(loaded.spill_slots) * kPageTokens, -1);
+    if (disk) {
+      for (const auto& [name, cells] : *disk)
+        loaded.names_on_disk.push_back(name);
+    }
     return loaded;
+  }
+  if (const auto* keep = std::get_if<KeepPages>(&command)) {
+    for (const auto& [name, page] : keep->pages) {
+      if (page != NamedPage::kNoPage)
+        disk->try_emplace(name, Cells(kv, page).begin(), Cells(kv, page).end());
+    }
   }
   if (const auto* regroup = std::get_if<Regroup>(&command)) {
     CHECK_GT(regroup->epoch, epoch);

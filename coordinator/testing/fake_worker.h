@@ -2,6 +2,8 @@
 #define AMOEBA_COORDINATOR_TESTING_FAKE_WORKER_H_
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -56,6 +58,8 @@ struct FakeWorker {
 
   std::vector<int32_t> kv;     // [page][kPageTokens]
   std::vector<int32_t> spill;  // [slot][kPageTokens]
+  // Pages by name. Workers may share it, and tests may take any away.
+  std::shared_ptr<std::map<std::string, std::vector<int32_t>>> disk;
 };
 
 }  // namespace amoeba

@@ -36,6 +36,38 @@ SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
   return request;
 }
 
+std::shared_ptr<Constraint> FickleConstraint(uint32_t seed, int vocab_size) {
+  struct Fickle : Constraint {
+    absl::StatusOr<std::vector<TokenMask>> Masks(
+        std::span<const int32_t> output,
+        std::span<const int32_t> draft) override {
+      std::vector<TokenMask> masks;
+      was_late = !was_late && Draw(random, 0, 7) == 0;
+      if (was_late) return masks;
+      for (int32_t last = output.empty() ? 0 : output.back();;
+           last = draft[masks.size() - 1]) {
+        TokenMask& mask = masks.emplace_back(TokenMaskBytes(size), '\0');
+        for (int32_t token = 0; token < size; ++token) {
+          if ((token + 2 * last) % 3 != 1)
+            mask[token / 8] =
+                static_cast<char>(mask[token / 8] | 1 << token % 8);
+        }
+        if (masks.size() > draft.size() ||
+            !Allows(mask, draft[masks.size() - 1]) || Draw(random, 0, 15) == 0)
+          return masks;
+      }
+    }
+
+    std::mt19937 random;
+    int size = 0;
+    bool was_late = false;
+  };
+  auto constraint = std::make_shared<Fickle>();
+  constraint->random.seed(seed);
+  constraint->size = vocab_size;
+  return constraint;
+}
+
 void UseEncoder(SequenceRequest& request) {
   request.source = request.prompt;
   request.prompt.resize(1 + request.source.size() % 2);
@@ -56,9 +88,10 @@ void Collect(const std::vector<SequenceUpdate>& updates,
   for (const SequenceUpdate& update : updates) {
     Outcome& outcome = outcomes[update.id];
     CHECK(!outcome.ended());
-    outcome.prompt_scores.insert(outcome.prompt_scores.end(),
-                                 update.prompt_scores.begin(),
-                                 update.prompt_scores.end());
+    const std::vector<SampledToken>& scores =
+        update.reused_scores ? *update.reused_scores : update.prompt_scores;
+    outcome.prompt_scores.insert(outcome.prompt_scores.end(), scores.begin(),
+                                 scores.end());
     if (update.token) outcome.tokens.push_back(*update.token);
     outcome.finish = update.finish;
     outcome.status = update.status;
@@ -70,7 +103,7 @@ void AddTo(SchedulerCounts& total, const SchedulerCounts& counts) {
   for (const auto count :
        {&Counts::preemptions, &Counts::reused_tokens, &Counts::saved_pages,
         &Counts::restored_pages, &Counts::failed_moves, &Counts::drafted_tokens,
-        &Counts::accepted_tokens}) {
+        &Counts::accepted_tokens, &Counts::loaded_pages}) {
     total.*count += counts.*count;
   }
 }

@@ -2,6 +2,7 @@
 #define AMOEBA_COORDINATOR_TESTING_WORKLOAD_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <ostream>
 #include <random>
@@ -18,6 +19,10 @@ int Draw(std::mt19937& random, int least, int most);
 // Greedy or sampled, at times with penalties, a bias or a scored prompt.
 SequenceRequest RandomRequest(std::mt19937& random, int vocab_size,
                               int max_prompt, int max_new_tokens);
+
+// Allows two thirds of the tokens, by the last of the output. Now and then it
+// is late, or has no masks for a draft.
+std::shared_ptr<Constraint> FickleConstraint(uint32_t seed, int vocab_size);
 
 // Makes its prompt a source text, and starts the answer with one token or two.
 void UseEncoder(SequenceRequest& request);

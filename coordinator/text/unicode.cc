@@ -94,6 +94,13 @@ char32_t CodePoint(std::string_view character) {
   return code;
 }
 
+std::u32string DecodeUtf8(std::string_view text) {
+  std::u32string codes;
+  for (const std::string_view character : Chars(text))
+    codes += CodePoint(character);
+  return codes;
+}
+
 std::string_view StripLeadingWhitespace(std::string_view text) {
   while (!text.empty() && IsWhitespace(CodePoint(text))) {
     text.remove_prefix(FirstChar(text).size());

@@ -25,6 +25,7 @@ std::string_view LastChar(std::string_view text);
 // The rest take valid UTF-8, and the first needs it not to be empty.
 
 char32_t CodePoint(std::string_view character);
+std::u32string DecodeUtf8(std::string_view text);
 
 std::string_view StripLeadingWhitespace(std::string_view text);
 std::string_view StripTrailingWhitespace(std::string_view text);

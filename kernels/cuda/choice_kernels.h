@@ -16,10 +16,11 @@ struct RouteArgs {
 };
 Kernel<RouteArgs> RouteKernel();
 
-// A `SampleRequest` whose edits are on the device, where the kernel spoils
-// them.
+// A `SampleRequest` whose edits and mask are on the device, where the kernel
+// spoils the edits.
 struct SampleRow {
   LogitEdit* edits;
+  const uint8_t* mask;
   int32_t edit_count;
   double uniform;
   int32_t forced_token;

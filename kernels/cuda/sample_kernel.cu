@@ -63,13 +63,17 @@ __device__ int Reach(int count, const WeightOf& weight_of, Weight& wanted) {
 }
 
 struct Logits {
+  __device__ bool Allows(int id) const {
+    return mask == nullptr || (mask[id / 8] >> id % 8 & 1) != 0;
+  }
+
   // The highest rank below `bound`.
   __device__ Rank NextBelow(Rank bound) const {
     Rank best = 0;
 #pragma unroll 8
     for (int i = Thread(); i < size; i += Threads()) {
       const Rank rank = RankOf(values[i], i);
-      if (rank < bound) best = Higher()(best, rank);
+      if (rank < bound && Allows(i)) best = Higher()(best, rank);
     }
     return BlockReduce(best, SharedMemory<Room>()->warps, Higher());
   }
@@ -87,7 +91,7 @@ struct Logits {
 #pragma unroll 4
     for (int i = Thread(); i < size; i += Threads()) {
       const Rank bin = (RankOf(values[i], i) ^ prefix) >> shift;
-      if (bin >= kBins) continue;
+      if (bin >= kBins || !Allows(i)) continue;
       const Weight weight = weigh(values[i]);
       const auto low = static_cast<uint32_t>(weight);
       const uint32_t before = atomicAdd(&room.low[bin][Lane()], low);
@@ -125,6 +129,7 @@ struct Logits {
 
   float* values;
   int size;
+  const uint8_t* mask;  // Null allows all.
 };
 
 // Gives a logit its weight, which is never zero.
@@ -148,11 +153,16 @@ __device__ int Pick(const Logits& logits, const SampleRow& row, Rank best) {
   Rank cut = 0;
   Weight least = 0;
   const auto kept_weight = [&](int i) -> Weight {
-    if (RankOf(logits.values[i], i) < cut) return 0;
+    if (RankOf(logits.values[i], i) < cut || !logits.Allows(i)) return 0;
     const Weight weight = weigh(logits.values[i]);
     return weight < least ? 0 : weight;
   };
-  if (row.top_k > 0 && row.top_k < logits.size) {
+  const auto allowed = [&]() -> Weight {
+    if (logits.mask == nullptr) return logits.size;
+    return Total(logits.size,
+                 [&](int i) -> Weight { return logits.Allows(i); });
+  };
+  if (row.top_k > 0 && static_cast<Weight>(row.top_k) < allowed()) {
     cut = logits.Cut(row.top_k, [](float /*logit*/) { return Weight{1}; });
   }
   if (row.top_p < 1) {
@@ -177,7 +187,7 @@ __device__ int PickWithEdits(const Logits& logits, const SampleRow& row,
     logits.values[edit.token] = fminf(fmaxf(edited, -FLT_MAX), FLT_MAX);
     edit.addend = logit;
   }
-  if (row.edit_count > 0) {
+  if (row.edit_count > 0 || logits.mask != nullptr) {
     __syncthreads();
     best = logits.NextBelow(kAboveEveryRank);
   }
@@ -211,7 +221,8 @@ __device__ void Report(const Logits& logits, Rank best, int token, int top,
 __global__ void __launch_bounds__(kMaxThreads)
     Sample(const __grid_constant__ SampleArgs args) {
   const SampleRow& row = args.rows[blockIdx.x];
-  const Logits logits = {RowOf(args.logits, blockIdx.x), args.logits.cols};
+  const Logits logits = {RowOf(args.logits, blockIdx.x), args.logits.cols,
+                         nullptr};
   SampleResult& result = args.results[blockIdx.x];
   if (Thread() == 0) result = {SampleRequest::kNone};
 
@@ -230,9 +241,10 @@ __global__ void __launch_bounds__(kMaxThreads)
   best = BlockReduce(best, SharedMemory<Room>()->warps, Higher());
   if (best == kAboveEveryRank) return;
 
-  const int token = row.forced_token != SampleRequest::kNone
-                        ? row.forced_token
-                        : PickWithEdits(logits, row, best);
+  const int token =
+      row.forced_token != SampleRequest::kNone
+          ? row.forced_token
+          : PickWithEdits({logits.values, logits.size, row.mask}, row, best);
   if (Thread() == 0) result.token = token;
   if (row.logprobs != SampleRequest::kNone) {
     Report(logits, best, token, row.logprobs, result);

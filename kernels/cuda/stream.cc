@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "base/token_mask.h"
 #include "kernels/cuda/attention_runner.h"
 #include "kernels/cuda/choice_kernels.h"
 #include "kernels/cuda/entry_runner.h"
@@ -29,7 +30,8 @@ constexpr int64_t kCounterBytes = kProductCounters * sizeof(int32_t);
 
 // The ops take turns with it. The products' counters follow it.
 int64_t ScratchBytes(const OpLimits& limits) {
-  const int64_t edits = limits.vocab_size * int64_t{sizeof(LogitEdit)};
+  const int64_t edits = limits.vocab_size * int64_t{sizeof(LogitEdit)} +
+                        TokenMaskBytes(limits.vocab_size);
   const int64_t most = std::max({Products::ScratchBytes(limits),
                                  AttentionRunner::ScratchBytes(limits), edits});
   return most == 0
@@ -302,23 +304,31 @@ class CudaStream final : public Stream {
   void Sample(Tensor<float> logits, float scale,
               std::span<const SampleRequest> requests,
               Tensor<SampleResult> results) override {
-    auto* const room = reinterpret_cast<LogitEdit*>(scratch_.data());
+    // Where `bytes` will be on the device.
+    const auto stage = [&](std::span<const std::byte> bytes) {
+      staged_.insert(staged_.end(), bytes.begin(), bytes.end());
+      return bytes.empty() ? nullptr
+                           : scratch_.data() + staged_.size() - bytes.size();
+    };
     for (int first = 0; first < logits.rows; first += sample_rows_.size()) {
       sample_rows_.clear();
-      edits_.clear();
+      staged_.clear();
       for (const SampleRequest& from : requests.subspan(first)) {
         if (!sample_rows_.empty() && !CanJoinLaunch(from)) break;
-        SampleRow to = {room + edits_.size(),
-                        static_cast<int32_t>(from.edits.size()), from.uniform,
-                        from.forced_token, from.logprobs};
+        SampleRow to = {
+            reinterpret_cast<LogitEdit*>(stage(std::as_bytes(from.edits))),
+            reinterpret_cast<uint8_t*>(stage(std::as_bytes(from.mask))),
+            static_cast<int32_t>(from.edits.size()),
+            from.uniform,
+            from.forced_token,
+            from.logprobs};
         AMOEBA_SAMPLING_FILTERS(AMOEBA_COPY_PARAM)
         sample_rows_.push_back(to);
-        edits_.insert(edits_.end(), from.edits.begin(), from.edits.end());
       }
       const int count = static_cast<int>(sample_rows_.size());
-      if (!edits_.empty()) {
-        launcher_->ExpectRepeats(false);  // Their number keeps changing.
-        launcher_->Upload(std::as_bytes(std::span(edits_)), room);
+      if (!staged_.empty()) {
+        launcher_->ExpectRepeats(false);  // Their size keeps changing.
+        launcher_->Upload(staged_, scratch_.data());
       }
       SampleArgs args = {logits.Rows(first, count), scale, results.Row(first)};
       launcher_->Fill(args.rows, sample_rows_);
@@ -344,7 +354,7 @@ class CudaStream final : public Stream {
   }
 
   bool CanJoinLaunch(const SampleRequest& request) const {
-    return (edits_.size() + request.edits.size()) * sizeof(LogitEdit) <=
+    return staged_.size() + request.edits.size_bytes() + request.mask.size() <=
                scratch_.size() &&
            (sample_rows_.size() + 1) * sizeof(SampleRow) <=
                Launcher::kMaxStagedBytes;
@@ -360,7 +370,7 @@ class CudaStream final : public Stream {
 
   std::vector<StateRows> state_rows_;
   std::vector<SampleRow> sample_rows_;
-  std::vector<LogitEdit> edits_;
+  std::vector<std::byte> staged_;  // The edits and masks of a launch.
 };
 
 }  // namespace

@@ -242,7 +242,10 @@ class DeferredStream final : public Stream, private DeferredHandle {
               std::span<const SampleRequest> requests,
               Tensor<SampleResult> results) override {
     const std::span<SampleRequest> kept = Keep(requests);
-    for (SampleRequest& request : kept) request.edits = Keep(request.edits);
+    for (SampleRequest& request : kept) {
+      request.edits = Keep(request.edits);
+      request.mask = Keep(request.mask);
+    }
     Defer(&Stream::Sample, logits, scale, kept, results);
   }
 

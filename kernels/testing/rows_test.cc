@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "base/token_mask.h"
 #include "kernels/testing/conformance.h"
 
 namespace amoeba {
@@ -239,6 +240,44 @@ TEST_P(Conformance, SampleMatchesForEveryFilter) {
   ExpectConforms(GetParam(), 1e-6f, [&](TestDevice& device) {
     return SampleRows(device, device.Random(9, 4003), requests);
   });
+}
+
+TEST_P(Conformance, SamplePicksAmongTheAllowedAsIfThereWereNoOthers) {
+  constexpr int kVocabulary = 4003;
+  const std::array<int32_t, 6> allowed = {0, 7, 8, 1234, 3999, 4002};
+  std::vector<uint8_t> mask(TokenMaskBytes(kVocabulary));
+  // The others are so much likelier that any mass left to them would win.
+  Values row(kVocabulary, 1e4f);
+  Values few;
+  for (const int32_t id : allowed) {
+    mask[id / 8] |= 1 << id % 8;
+    row[id] = few.emplace_back(static_cast<float>(id % 5) / 2);
+  }
+  TestDevice device(GetParam().make(1));
+  const auto pick = [&](const Values& logits, const SampleRequest& request) {
+    const Tensor<SampleResult> result = device.Blank<SampleResult>(1, 1);
+    device.stream().Sample(device.Put(logits, static_cast<int>(logits.size())),
+                           1, {&request, 1}, result);
+    return device.Get(result).front();
+  };
+  for (SampleRequest request : std::vector<SampleRequest>{{.temperature = 0},
+                                                          {},
+                                                          {.temperature = 1e6f},
+                                                          {.top_k = 3},
+                                                          {.top_k = 40},
+                                                          {.top_p = 0.7f},
+                                                          {.min_p = 0.5f}}) {
+    for (const double uniform : {0.0, 0.3, 0.6, 0.9999999}) {
+      request.uniform = uniform;
+      request.logprobs = 1;
+      request.mask = {};
+      const int32_t expected = allowed[pick(few, request).token];
+      request.mask = mask;
+      const SampleResult result = pick(row, request);
+      EXPECT_EQ(result.token, expected);
+      EXPECT_EQ(result.top_tokens[0], 1);  // The model's own.
+    }
+  }
 }
 
 TEST_P(Conformance, SampleBreaksTiesByIdAndReportsLogitsThatAreNotFinite) {

@@ -12,6 +12,7 @@
 //                  ◄──    Placement      after each Formed, and any move
 //                  ◄──    StepPlan       ┐ to every rank, each step
 //   StepResult     ──►                   ┘
+//                  ◄──    KeepPages      between steps, with --prefix-dir
 //
 // Heartbeats and aborts travel apart from these, since they must pass a worker
 // that is busy or stuck.
@@ -53,6 +54,10 @@ struct Loaded {
   std::string memory_plan;   // For people.
   int32_t spill_slots = 0;   // Each can keep a KV page outside the pool.
   int32_t prefix_pages = 0;  // Of `kv_pages`, for old prefixes; 0 is all.
+  // How many pages it can keep on disk, and the names of those that it has
+  // there, oldest first.
+  int32_t disk_pages = 0;
+  std::vector<std::string> names_on_disk;
 };
 
 // The worker cannot go on, and leaves.
@@ -84,8 +89,13 @@ struct StepResult {
   // One of them failed, so none can be trusted. The step ran all the same, and
   // only the sequences that hold a restored page have wrong samples.
   bool moves_failed = false;
-  int64_t stall_micros =
-      0;  // The part of `run_micros` spent waiting for experts.
+  // The parts of `run_micros` spent waiting for experts, and on the plan's
+  // loads.
+  int64_t stall_micros = 0;
+  int64_t load_micros = 0;
+  // Indices of the loads that were missing or damaged. The outcome is as with
+  // `moves_failed`.
+  std::vector<int32_t> failed_loads;
 };
 
 // Where the other ranks of an epoch reach this worker.
@@ -119,8 +129,14 @@ struct Formation {
   std::vector<std::string> addresses;  // Of each rank's `Endpoint`.
 };
 
-using Command =
-    std::variant<Welcome, Dismissal, Regroup, Formation, Placement, StepPlan>;
+// Pages for the disk, where the last will last longest. One that is there
+// already is not written again, and needs no page.
+struct KeepPages {
+  std::vector<NamedPage> pages;
+};
+
+using Command = std::variant<Welcome, Dismissal, Regroup, Formation, Placement,
+                             StepPlan, KeepPages>;
 
 struct CacheStats {
 #define AMOEBA_COUNT(name) int64_t name = 0;
@@ -130,12 +146,21 @@ struct CacheStats {
 #undef AMOEBA_TIME
 };
 
+// Where a worker has an expert. The values are what `/status` shows.
+enum class ExpertPlace : char {
+  kElsewhere = '-',  // Not in its shard.
+  kDisk = 'd',
+  kMemory = 'm',
+  kDevice = 'g',
+};
+
 struct Heartbeat {
   // Grows whenever the worker finishes a layer or reads weights, so a slow step
   // can be told from a stuck one.
   int64_t progress = 0;
   float loaded_fraction = 0;  // Of the weights that must load before serving.
   CacheStats cache;
+  std::string expert_places;  // An `ExpertPlace` for each, layer after layer.
 };
 
 // Ends the step or formation, running or still to come, of every epoch up to

@@ -8,9 +8,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/sampling_params.h"
+#include "base/token_mask.h"
 
 namespace amoeba {
 
@@ -41,6 +43,7 @@ struct LogitRow {
   int32_t row = 0;  // Index into `SequenceChunk::tokens`.
   // Scores this token instead of sampling one.
   std::optional<int32_t> forced_token;
+  TokenMask mask;  // Empty allows all.
 };
 
 // Where the recurrent state goes once `rows` of a chunk have run.
@@ -83,6 +86,15 @@ struct PageMove {
   bool operator==(const PageMove&) const = default;
 };
 
+// A page of the KV pool, and its name among the prefixes on disk.
+struct NamedPage {
+  static constexpr int kNameBytes = 36;
+  static constexpr int32_t kNoPage = -1;
+
+  std::string name;
+  int32_t page = kNoPage;
+};
+
 struct StepPlan {
   int64_t epoch = 0;
   int64_t step = 0;
@@ -98,6 +110,7 @@ struct StepPlan {
   // those slots to their pages.
   std::vector<PageMove> saves;
   std::vector<PageMove> restores;
+  std::vector<NamedPage> loads;  // Then these are read from the disk.
 };
 
 struct TokenLogprob {

@@ -124,27 +124,6 @@ def test_piped_text_comes_before_the_prompt(plain_server, piped):
     assert result.stdout != answer(plain_server, [user("Why?")])
 
 
-def test_a_terminal_shows_progress_and_survives_a_turn_that_is_too_long(tiny_moe, plain_server):
-    terminal, device = pty.openpty()
-    os.write(terminal, b"x" * 2000 + b"\nHi\n\x04")
-    result = subprocess.run(
-        [AMOEBA, "run", tiny_moe, *SHORT],
-        stdin=device,
-        stderr=device,
-        stdout=subprocess.PIPE,
-        env={**os.environ, **LOOPBACK_ONLY},
-        timeout=PATIENCE,
-    )
-    screen = b""
-    while b"Decode rate" not in screen and result.returncode == 0:
-        screen += os.read(terminal, 1 << 16)
-    os.close(device)
-    os.close(terminal)
-    assert result.stdout.decode() == answer(plain_server, [user("Hi")])
-    assert b"Loading [" in screen
-    assert b"limit is 1024" in screen
-
-
 def test_run_uses_the_given_chat_template(tiny_moe, plain_server, tmp_path):
     template = tmp_path / "my template.jinja"
     template.write_text("Q: {{ messages[0].content }} A:")

@@ -5,8 +5,10 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/json.h"
-#include "coordinator/http/error_response.h"
+#include "coordinator/anthropic/messages.h"
 #include "coordinator/openai/openai.h"
 #include "coordinator/openai/routes.h"
 #include "glog/logging.h"
@@ -35,7 +37,7 @@ const ServedModel& Model() {
     spec.vocab_size = 4;
     const auto* engine =
         new Engine(spec, RequestBuilder(spec, std::move(text), format), {});
-    return new ServedModel{*engine, "model", "", 0, ChatDialects::Of(format)};
+    return new ServedModel{*engine, "model", "", 0};
   }();
   return *model;
 }
@@ -48,9 +50,11 @@ absl::StatusOr<std::vector<std::string>> Answer(const Sections& sections) {
     ABSL_ASSIGN_OR_RETURN(std::string reply, AnswerTokenize(*body, Model()));
     return std::vector{std::move(reply)};
   }
-  const auto read = route == "chat"       ? ReadChatCompletion
-                    : route == "generate" ? ReadGenerate
-                                          : ReadCompletion;
+  const auto read = route == "chat"        ? ReadChatCompletion
+                    : route == "generate"  ? ReadGenerate
+                    : route == "responses" ? ReadResponse
+                    : route == "messages"  ? ReadMessages
+                                           : ReadCompletion;
   ABSL_ASSIGN_OR_RETURN(const GenerationCall call, read(*body, Model()));
   ABSL_ASSIGN_OR_RETURN(
       const std::vector<SequenceRequest> requests,
@@ -63,8 +67,15 @@ absl::StatusOr<std::vector<std::string>> Answer(const Sections& sections) {
       {.text = ToValidUtf8(sections["reply"]),
        .finish = FinishReason::kLength}};
   if (!call.stream) return std::vector{call.writer->Whole(results)};
-  return std::vector{call.writer->Event(results[0]),
-                     call.writer->LastEvent().value_or("{}")};
+  std::string events = call.writer->FirstEvents();
+  events += call.writer->Events(results[0]);
+  events += call.writer->LastEvents();
+  std::vector<std::string> data;
+  for (std::string_view line : absl::StrSplit(events, '\n')) {
+    if (absl::ConsumePrefix(&line, "data: ") && line != "[DONE]")
+      data.emplace_back(line);
+  }
+  return data;
 }
 
 }  // namespace
@@ -72,8 +83,7 @@ absl::StatusOr<std::vector<std::string>> Answer(const Sections& sections) {
 bool HttpRequestBody(std::string_view input) {
   const auto answer = Answer(Sections(input));
   for (const std::string& json :
-       answer.ok() ? *answer
-                   : std::vector{ErrorResponse(answer.status()).body}) {
+       answer.ok() ? *answer : std::vector{ErrorJson(answer.status())}) {
     CHECK(Json::accept(json)) << json;
   }
   return answer.ok();

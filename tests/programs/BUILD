@@ -168,3 +168,16 @@ cc_binary(
         "@conda//:json",
     ],
 )
+
+cc_binary(
+    name = "constraint_walk",
+    testonly = True,
+    srcs = ["constraint_walk.cc"],
+    deps = [
+        "//base:json",
+        "//coordinator/constraint",
+        "//coordinator/text:tokenizer",
+        "//coordinator/text/reply",
+        "@conda//:abseil",
+    ],
+)

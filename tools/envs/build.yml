@@ -17,6 +17,7 @@ dependencies:
   - libutf8proc=2.11
   - nlohmann_json=3.12
   - cli11=2.7
+  - libedit=3.1
   - indicators=2.3
   - cpp-httplib=0.43
   - prometheus-cpp=1.3

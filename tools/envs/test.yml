@@ -12,6 +12,8 @@ dependencies:
   - protobuf
   - psutil
   - openai
+  - anthropic
+  - selenium
   - curl
   - grpcurl
   - jsonschema

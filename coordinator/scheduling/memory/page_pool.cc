@@ -45,7 +45,8 @@ void PagePool::ReturnExpendable(int32_t id) {
 
 bool PagePool::Has(const PageKey& key) const {
   const auto found = index_.find(key);
-  return found != index_.end() && (found->second.page != kNone || restoring_);
+  return disk_.Has(key) ||
+         (found != index_.end() && (found->second.page != kNone || restoring_));
 }
 
 bool PagePool::IsHeld(const PageKey& key) const {
@@ -54,14 +55,22 @@ bool PagePool::IsHeld(const PageKey& key) const {
          pages_[found->second.page].holders > 0;
 }
 
+int32_t PagePool::PageOf(const PageKey& key) const {
+  const auto found = index_.find(key);
+  const bool is_here = found != index_.end() && found->second.page != kNone &&
+                       !pages_[found->second.page].arriving;
+  return is_here ? found->second.page : NamedPage::kNoPage;
+}
+
 std::vector<int32_t> PagePool::Acquire(std::span<const PageKey> keys) {
   // Taking a page evicts and saves another, which must harm none of these.
   std::vector<Node*> nodes;
   for (const PageKey& key : keys) {
-    const Entry& entry = nodes.emplace_back(&*index_.find(key))->second;
+    const Entry& entry =
+        nodes.emplace_back(&*index_.try_emplace(key).first)->second;
     if (entry.page != kNone) {
       Hold(entry.page);
-    } else {
+    } else if (entry.slot != kNone) {
       being_read_.splice(being_read_.begin(), turns_, slots_[entry.slot].turn);
       slots_[entry.slot].being_read = true;
     }
@@ -72,7 +81,12 @@ std::vector<int32_t> PagePool::Acquire(std::span<const PageKey> keys) {
     if (entry.page == kNone) {
       entry.page = Take();
       pages_[entry.page].node = node;
-      restores_.push_back({entry.page, entry.slot});
+      pages_[entry.page].arriving = true;
+      if (entry.slot != kNone) {
+        restores_.push_back({entry.page, entry.slot});
+      } else {
+        loads_.emplace_back(node->first, entry.page);
+      }
     }
     pages.push_back(entry.page);
   }
@@ -113,8 +127,14 @@ void PagePool::Settle(bool made) {
   for (const int32_t slot : std::views::keys(saves_)) {
     if (!made && slots_[slot].node != nullptr) Forget(*slots_[slot].node);
   }
+  for (const PageMove& move : restores_) pages_[move.page].arriving = false;
+  for (const auto& [key, page] : loads_) {
+    pages_[page].arriving = false;
+    if (!made) Withdraw(key);
+  }
   saves_.clear();
   restores_.clear();
+  loads_.clear();
 }
 
 void PagePool::Hold(int32_t id) {
@@ -127,8 +147,16 @@ void PagePool::Evict(int32_t page) {
   Node& node = *pages_[page].node;
   Entry& entry = node.second;
   entry.page = kNone;
+  if (pages_[page].arriving) {
+    std::erase_if(loads_,
+                  [&](const auto& load) { return load.second == page; });
+    std::erase_if(restores_,
+                  [&](const PageMove& move) { return move.page == page; });
+  }
   if (entry.slot == kNone) {
-    if (!pages_[page].expendable) entry.slot = TakeSlot();
+    if (!pages_[page].expendable && !pages_[page].arriving &&
+        !disk_.Has(node.first))
+      entry.slot = TakeSlot();
     if (entry.slot == kNone) return Forget(node);
     slots_[entry.slot].node = &node;
     saves_[entry.slot] = page;

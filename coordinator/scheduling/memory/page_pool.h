@@ -11,13 +11,10 @@
 #include <vector>
 
 #include "absl/container/node_hash_map.h"
-#include "coordinator/scheduling/memory/prefix_chain.h"
+#include "coordinator/scheduling/memory/disk_index.h"
 #include "model/protocol/step_plan.h"
 
 namespace amoeba {
-
-// What a page holds: one of the parts of what is kept at the end of a prefix.
-using PageKey = std::pair<PrefixDigest, int32_t>;
 
 // The ids of one worker's KV pages and spill slots, and an index of what they
 // hold. Not thread-safe.
@@ -28,8 +25,9 @@ using PageKey = std::pair<PrefixDigest, int32_t>;
 //
 // An evicted page goes to a spill slot, in place of what was evicted longest
 // ago. The slot keeps its copy when that is restored, so it is written once.
-// The pool only lists these moves, for the next step to make. Once they are in
-// a plan, nothing may be taken or published until `Settle`.
+// What neither has may be loaded from the worker's disk. The pool only lists
+// these moves, for the next step to make. Once they are in a plan, nothing may
+// be taken or published until `Settle`.
 //
 // The lowest blank id goes out first, so pages that were never needed never
 // become resident.
@@ -38,10 +36,11 @@ class PagePool {
   // Once `prefix_pages` are idle, they are evicted before a page is first used.
   // 0 is no limit.
   explicit PagePool(int32_t size, int32_t spill_slots = 0,
-                    int32_t prefix_pages = 0)
+                    int32_t prefix_pages = 0, DiskIndex disk = {})
       : size_(size),
         spill_slots_(spill_slots),
-        prefix_pages_(prefix_pages > 0 ? prefix_pages : size) {}
+        prefix_pages_(prefix_pages > 0 ? prefix_pages : size),
+        disk_(std::move(disk)) {}
   PagePool(const PagePool&) = delete;
   PagePool(PagePool&&) = default;
 
@@ -52,7 +51,7 @@ class PagePool {
   // It will be the first to be evicted, and is not worth a spill slot.
   void ReturnExpendable(int32_t id);
 
-  // Whether `Acquire` would find it, in the pool or in a slot.
+  // Whether `Acquire` would find it, in the pool, in a slot or on the disk.
   bool Has(const PageKey& key) const;
   bool IsHeld(const PageKey& key) const;
   // Requires a free page for each that is not held.
@@ -72,9 +71,16 @@ class PagePool {
   // The moves since the last `Settle`.
   std::vector<PageMove> saves() const;
   const std::vector<PageMove>& restores() const { return restores_; }
+  const std::vector<std::pair<PageKey, int32_t>>& loads() const {
+    return loads_;
+  }
   // Unless the moves were `made`, forgets all that they carried. The pages of
-  // `restores` are then worthless to whoever holds them.
+  // `restores` and `loads` are then worthless to whoever holds them.
   void Settle(bool made);
+
+  DiskIndex& disk() { return disk_; }
+  // The page that has the key's contents now, or `NamedPage::kNoPage`.
+  int32_t PageOf(const PageKey& key) const;
 
   // Pages that a sequence holds.
   int32_t used() const {
@@ -98,6 +104,7 @@ class PagePool {
     Node* node = nullptr;
     std::list<int32_t>::iterator idle;  // If it is published and has no holder.
     bool expendable = false;
+    bool arriving = false;  // It is among the restores or the loads.
   };
 
   struct Slot {
@@ -115,6 +122,7 @@ class PagePool {
   int32_t size_;
   int32_t spill_slots_;
   int32_t prefix_pages_;
+  DiskIndex disk_;
   bool saving_ = true;
   bool restoring_ = true;
 
@@ -129,6 +137,7 @@ class PagePool {
   std::list<int32_t> being_read_;
   std::map<int32_t, int32_t> saves_;  // The page for each slot.
   std::vector<PageMove> restores_;
+  std::vector<std::pair<PageKey, int32_t>> loads_;
 };
 
 }  // namespace amoeba

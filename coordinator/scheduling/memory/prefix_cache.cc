@@ -1,6 +1,9 @@
 #include "coordinator/scheduling/memory/prefix_cache.h"
 
 #include <algorithm>
+#include <set>
+
+#include "absl/container/flat_hash_set.h"
 
 namespace amoeba {
 namespace {
@@ -18,14 +21,16 @@ int PrefixCache::Reusable(LiveSequence& sequence) const {
   if (!enabled_ || !request.cache_scope || !request.source.empty()) return 0;
   if (!sequence.chain) sequence.chain.emplace(*request.cache_scope);
   sequence.chain->Extend(sequence.tokens);
-  const int last = sequence.end() - 1;
-  return (request.score_prompt ? std::min(sequence.proven, last) : last) /
-         kPageTokens;
+  return (sequence.end() - 1) / kPageTokens;
 }
 
 int PrefixCache::MatchWholeTables(LiveSequence& sequence,
                                   const PagePool& pool) const {
-  const int most = Reusable(sequence);
+  int most = Reusable(sequence);
+  if (sequence.request.score_prompt) {
+    most = sequence.proven > 0 ? std::min(most, sequence.proven / kPageTokens)
+                               : scores_.Match(sequence, most);
+  }
   for (int pages = 0; pages < most; ++pages) {
     for (int group = 0; group < groups(); ++group) {
       if (layout_.groups[group].window == 0 &&
@@ -62,8 +67,16 @@ int PrefixCache::Shared(LiveSequence& sequence,
                         const LiveSequence& other) const {
   const int most = Reusable(sequence);
   if (most == 0 || !other.chain) return 0;
-  return std::min(most, sequence.chain->SharedPages(*other.chain)) *
-         kPageTokens;
+  const int shared =
+      std::min(most, sequence.chain->SharedPages(*other.chain)) * kPageTokens;
+  const SequenceRequest& request = sequence.request;
+  if (!request.score_prompt || shared == 0) return shared;
+  if (!other.request.score_prompt ||
+      other.request.sampling.logprobs < request.sampling.logprobs)
+    return 0;
+  const bool scores_last_row = shared < other.prompt_length &&
+                               other.tokens[shared] == sequence.tokens[shared];
+  return scores_last_row ? shared : shared - kPageTokens;
 }
 
 std::vector<PageKey> PrefixCache::Keys(const LiveSequence& sequence,
@@ -120,6 +133,25 @@ void PrefixCache::PublishState(LiveSequence& sequence, int tokens,
   }
   for (int i = 0; i < layout_.state_pages; ++i)
     pages[i] = pool.Publish({digest, groups() + i}, pages[i]);
+}
+
+void PrefixCache::Keep(const LiveSequence& sequence, PagePool& pool) const {
+  if (!sequence.chain || !pool.disk().enabled()) return;
+  const Holding& holding = sequence.holding;
+  std::set<int> starts = holding.branches;
+  starts.insert(holding.snapshots.begin(), holding.snapshots.end());
+  starts.insert(holding.published);
+  std::vector<PageKey> keys;
+  absl::flat_hash_set<PageKey> listed;
+  for (const int pages : starts) {
+    if (pages > holding.published ||
+        !HasWindowsAndState(*sequence.chain, pages, pool))
+      continue;
+    for (const PageKey& key : Keys(sequence, pages)) {
+      if (listed.insert(key).second) keys.push_back(key);
+    }
+  }
+  pool.disk().Want(keys);
 }
 
 void PrefixCache::WithdrawState(const PrefixDigest& digest,

@@ -6,6 +6,7 @@
 
 #include "coordinator/scheduling/live_sequence.h"
 #include "coordinator/scheduling/memory/page_pool.h"
+#include "coordinator/scheduling/memory/score_cache.h"
 #include "model/spec/page_layout.h"
 
 namespace amoeba {
@@ -21,9 +22,9 @@ namespace amoeba {
 // sequence was seen to leave another's tokens.
 class PrefixCache {
  public:
-  // `layout` outlives it.
-  PrefixCache(const PageLayout& layout, bool enabled)
-      : layout_(layout), enabled_(enabled) {}
+  // `layout` and `scores` outlive it.
+  PrefixCache(const PageLayout& layout, const ScoreCache& scores, bool enabled)
+      : layout_(layout), scores_(scores), enabled_(enabled) {}
 
   // How many tokens of a waiting sequence `pool` would save it.
   int Match(LiveSequence& sequence, const PagePool& pool) const;
@@ -41,6 +42,8 @@ class PrefixCache {
   // The same for its state after `tokens`, if that is worth keeping.
   void PublishState(LiveSequence& sequence, int tokens,
                     std::vector<int32_t>& pages, PagePool& pool) const;
+  // Asks for what later sequences could start from to go to the disk.
+  void Keep(const LiveSequence& sequence, PagePool& pool) const;
   // Takes back all that it has offered. A NaN may have spread to earlier rows
   // of its chunk.
   void Withdraw(const LiveSequence& sequence, PagePool& pool) const;
@@ -49,13 +52,15 @@ class PrefixCache {
   int groups() const { return static_cast<int>(layout_.groups.size()); }
   // The pages whose rows it need not run itself. Makes its chain, if it shares.
   int Reusable(LiveSequence& sequence) const;
-  // How many of those `pool` has in every group that has no window.
+  // How many of those `pool` has in every group that has no window, and whose
+  // scores are known if it needs them.
   int MatchWholeTables(LiveSequence& sequence, const PagePool& pool) const;
   bool HasWindowsAndState(const PrefixChain& chain, int pages,
                           const PagePool& pool) const;
   void WithdrawState(const PrefixDigest& digest, PagePool& pool) const;
 
   const PageLayout& layout_;
+  const ScoreCache& scores_;
   const bool enabled_;
 };
 

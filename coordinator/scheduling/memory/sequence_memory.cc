@@ -137,6 +137,10 @@ void SequenceMemory::Admit(LiveSequence& sequence, const Offer& offer) {
   }
   sequence.computed = offer.kept_tokens;
   if (sequence.proven == 0) sequence.cached_tokens = sequence.computed;
+  // The pages that it started from may have failed to arrive.
+  if (sequence.new_tokens() == 0)
+    sequence.cached_tokens =
+        std::min(sequence.cached_tokens, sequence.computed);
   sequence.proven = std::max(sequence.proven, sequence.computed);
   counts_.reused_tokens += sequence.computed;
   prefixes_.Begin(sequence, pool);
@@ -239,6 +243,11 @@ void SequenceMemory::Commit(LiveSequence& sequence, int first) {
     if (tokens == sequence.computed) std::swap(pages, holding.state);
     pool.Return(pages);
   }
+  const bool has_sampled =
+      sequence.computed >= std::ssize(sequence.tokens) - 1 &&
+      sequence.new_tokens() > 0;
+  if (has_sampled && !std::exchange(holding.sound, true))
+    prefixes_.Keep(sequence, pool);
 }
 
 void SequenceMemory::Revert(LiveSequence& sequence) {
@@ -264,16 +273,29 @@ void SequenceMemory::Park(LiveSequence& sequence) {
 
 void SequenceMemory::Release(LiveSequence& sequence) {
   Home& home = homes_.at(sequence.holding.home);
+  if (sequence.holding.sound && sequence.ended != LiveSequence::End::kNotFinite)
+    prefixes_.Keep(sequence, home.pool);
   home.pool.Return(AllPages(sequence.holding));
   --home.sequences;
   sequence.holding = {};
   sequence.computed = 0;
 }
 
+std::vector<KeepPages> SequenceMemory::TakePagesToKeep(bool all) {
+  std::vector<KeepPages> by_rank;
+  for (Home& home : std::views::values(homes_)) {
+    by_rank.push_back({home.pool.disk().TakeWanted(
+        all, [&](const PageKey& key) { return home.pool.PageOf(key); })});
+  }
+  return by_rank;
+}
+
 void SequenceMemory::ListMoves(std::span<StepPlan> plans) const {
   for (auto plan = plans.begin();
        const Home& home : std::views::values(homes_)) {
     plan->saves = home.pool.saves();
+    for (const auto& [key, page] : home.pool.loads())
+      plan->loads.push_back({NameOf(key), page});
     plan++->restores = home.pool.restores();
   }
 }
@@ -286,6 +308,12 @@ void SequenceMemory::ObserveMoves(std::span<const StepResult> results,
     home.gate.ObservePrefill(prefill_rows, prefill_micros);
     home.gate.ObserveMoves(saves, restores, *result);
     home.pool.AllowMoves(home.gate.saving(), home.gate.restoring());
+    const auto& loads = home.pool.loads();
+    for (const int32_t failed : result->failed_loads) {
+      if (failed >= 0 && failed < std::ssize(loads))
+        home.pool.disk().Forget(loads[failed].first);
+    }
+    if (result->failed_loads.empty()) counts_.loaded_pages += std::ssize(loads);
     if (result++->moves_failed) {
       counts_.failed_moves += saves + restores;
     } else {
@@ -297,8 +325,9 @@ void SequenceMemory::ObserveMoves(std::span<const StepResult> results,
 
 bool SequenceMemory::DependsOnMoves(const LiveSequence& sequence) const {
   absl::flat_hash_set<int32_t> restored;
-  for (const PageMove& move : homes_.at(sequence.holding.home).pool.restores())
-    restored.insert(move.page);
+  const PagePool& pool = homes_.at(sequence.holding.home).pool;
+  for (const PageMove& move : pool.restores()) restored.insert(move.page);
+  for (const auto& [key, page] : pool.loads()) restored.insert(page);
   return !restored.empty() &&
          std::ranges::any_of(AllPages(sequence.holding), [&](int32_t page) {
            return restored.contains(page);

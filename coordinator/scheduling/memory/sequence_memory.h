@@ -37,7 +37,7 @@ class SequenceMemory {
   // `counts` outlives it.
   SequenceMemory(PageLayout layout, bool prefix_cache, SchedulerCounts& counts)
       : layout_(std::move(layout)),
-        prefixes_(layout_, prefix_cache),
+        prefixes_(layout_, scores_, prefix_cache),
         counts_(counts) {}
   SequenceMemory(const SequenceMemory&) = delete;
 
@@ -53,6 +53,7 @@ class SequenceMemory {
   HomeLoad load(WorkerId worker) const;
 
   const PrefixCache& prefixes() const { return prefixes_; }
+  ScoreCache& scores() { return scores_; }
 
   // Where a waiting sequence would run, and how many tokens it would skip.
   struct Offer {
@@ -78,12 +79,15 @@ class SequenceMemory {
   void Park(LiveSequence& sequence);
   void Release(LiveSequence& sequence);
 
-  // Adds the saves and restores since the last step to the plans, by rank.
+  // By rank, the pages that should go to the disk now, while no step is in
+  // flight. That is `all` of them, or as many as hardly delay the next step.
+  std::vector<KeepPages> TakePagesToKeep(bool all);
+  // Adds the moves since the last step to the plans, by rank.
   void ListMoves(std::span<StepPlan> plans) const;
   // `prefill_micros` is the time of a step's `prefill_rows`, without its moves.
   void ObserveMoves(std::span<const StepResult> results, int prefill_rows,
                     int64_t prefill_micros);
-  // Whether it holds a page that the step in flight restores.
+  // Whether it holds a page that the step in flight restores or loads.
   bool DependsOnMoves(const LiveSequence& sequence) const;
   // `made` is by rank. Without it, those sequences must be released first.
   void SettleMoves(const std::vector<bool>& made);
@@ -107,6 +111,7 @@ class SequenceMemory {
                                int source_tokens) const;
 
   const PageLayout layout_;
+  ScoreCache scores_;
   const PrefixCache prefixes_;
   SchedulerCounts& counts_;
   std::map<WorkerId, Home> homes_;

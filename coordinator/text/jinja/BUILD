@@ -63,7 +63,6 @@ cc_library(
     ],
     hdrs = [
         "template.h",
-        "thread_time.h",
     ],
     copts = ["-O1"],
     visibility = [
@@ -74,6 +73,7 @@ cc_library(
     deps = [
         ":runtime",
         "//base:json",
+        "//base:thread_time",
         "//coordinator/text:marked_text",
         "//coordinator/text:unicode",
         "@conda//:abseil",

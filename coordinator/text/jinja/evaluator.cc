@@ -4,11 +4,11 @@
 #include <span>
 #include <utility>
 
+#include "base/thread_time.h"
 #include "coordinator/text/jinja/expression_parser.h"
 #include "coordinator/text/jinja/runtime/access.h"
 #include "coordinator/text/jinja/runtime/objects.h"
 #include "coordinator/text/jinja/runtime/operators.h"
-#include "coordinator/text/jinja/thread_time.h"
 
 namespace amoeba::jinja {
 namespace {

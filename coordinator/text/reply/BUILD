@@ -2,36 +2,24 @@ load("@rules_cc//cc:defs.bzl", "cc_library", "cc_test")
 
 cc_library(
     name = "reply",
-    srcs = [
-        "call_reader.cc",
-        "call_reader.h",
-        "cursor.h",
-        "gemma_calls.cc",
-        "gemma_calls.h",
-        "harmony_parser.cc",
-        "harmony_parser.h",
-        "marker_parser.cc",
-        "marker_parser.h",
-        "nested_calls.cc",
-        "nested_calls.h",
-        "readings.cc",
-        "readings.h",
-        "reply_format.cc",
-        "reply_parser.cc",
-        "tagged_parser.cc",
-        "tagged_parser.h",
-        "tool_schema.cc",
-        "tool_schema.h",
-        "xml_calls.cc",
-        "xml_calls.h",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = [
+            "*_test.cc",
+            "reply_format.h",
+            "reply_parser.h",
+        ],
+    ),
     hdrs = [
         "reply_format.h",
         "reply_parser.h",
     ],
     visibility = [
         "//coordinator:__subpackages__",
-        "//tests/fuzz:__pkg__",
+        "//tests:__subpackages__",
     ],
     deps = [
         "//base:json",
@@ -49,6 +37,7 @@ cc_test(
         "//base:file",
         "//base:json",
         "//base:shared_data",
+        "//coordinator/text:unicode",
         "//coordinator/text/jinja:template",
         "@conda//:abseil",
         "@conda//:gtest",

@@ -6,166 +6,25 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "base/json.h"
-#include "coordinator/text/reply/cursor.h"
 #include "coordinator/text/reply/gemma_calls.h"
+#include "coordinator/text/reply/json_calls.h"
+#include "coordinator/text/reply/llama_calls.h"
 #include "coordinator/text/reply/nested_calls.h"
 #include "coordinator/text/reply/xml_calls.h"
 
 namespace amoeba {
 namespace {
 
-constexpr std::string_view kQwenOpen = "<tool_call>";
-constexpr std::string_view kQwenClose = "</tool_call>";
 constexpr std::string_view kQwenFunction = "<function=";
-constexpr std::string_view kGraniteOpen = "<|tool_call|>";
-constexpr std::string_view kMistralOpen = "[TOOL_CALLS]";
-constexpr std::string_view kDeepSeekOpen = "<｜tool▁calls▁begin｜>";
-constexpr std::string_view kDeepSeekClose = "<｜tool▁calls▁end｜>";
-constexpr std::string_view kKimiOpen = "<|tool_calls_section_begin|>";
-constexpr std::string_view kKimiClose = "<|tool_calls_section_end|>";
 
-std::optional<std::string> Unquote(std::string_view json) {
-  const absl::StatusOr<Json> value = ParseJson(json, "");
-  if (!value.ok() || !value->is_string()) return std::nullopt;
-  return value->get<std::string>();
+bool IsName(std::string_view name) {
+  return !name.empty() && name.find_first_of(" \n<>[]{}\"") == name.npos;
 }
-
-// Reads calls with JSON arguments off the front of a text. These are passed on
-// as they were written, so that numbers keep their digits. After a rule has
-// returned false, the scanner is of no more use.
-class CallScanner : public Cursor {
- public:
-  using Cursor::Cursor;
-
-  std::vector<ToolCall>& calls() { return calls_; }
-
-  bool Hermes() {
-    if (!Skip(kQwenOpen)) return false;
-    do {
-      if (!JsonCalls()) return false;
-    } while (IsNext("{"));
-    return Close(kQwenClose) || IsNext(kQwenOpen);
-  }
-
-  bool Granite() {
-    if (!Skip(kGraniteOpen) && !Skip(kQwenOpen)) return false;
-    const bool is_list = IsNext("[");
-    return JsonCalls() && (Close(kQwenClose) || is_list || IsNext("<"));
-  }
-
-  bool Mistral() {
-    if (!Skip(kMistralOpen)) return false;
-    if (IsNext("[")) return JsonCalls();
-    const std::optional<std::string_view> head = Until("[ARGS]");
-    if (!head) return false;
-    const size_t id = std::min(head->find("[CALL_ID]"), head->size());
-    // Else it could be the head of a later call.
-    if (head->find(kMistralOpen, id) != std::string_view::npos) return false;
-    return Add(head->substr(0, id), JsonValue());
-  }
-
-  bool DeepSeek() {
-    if (!Skip(kDeepSeekOpen)) return false;
-    while (Skip("<｜tool▁call▁begin｜>")) {
-      std::optional<std::string_view> name = Until("<｜tool▁sep｜>");
-      // V3 and R1 have the kind of tool where V3.1 has its name.
-      const bool fenced = name == "function" && !text_.starts_with('{');
-      if (fenced) name = Until("```json");
-      if (!name || !Add(*name, JsonValue()) || (fenced && !Skip("```")) ||
-          !Skip("<｜tool▁call▁end｜>")) {
-        return false;
-      }
-    }
-    return Close(kDeepSeekClose);
-  }
-
-  bool Kimi() {
-    if (!Skip(kKimiOpen)) return false;
-    while (Skip("<|tool_call_begin|>")) {
-      // A call's id is functions.NAME:NUMBER.
-      Skip("functions.");
-      const std::optional<std::string_view> id =
-          Until("<|tool_call_argument_begin|>");
-      if (!id || !Add(id->substr(0, id->rfind(':')), JsonValue()) ||
-          !Skip("<|tool_call_end|>")) {
-        return false;
-      }
-    }
-    return Close(kKimiClose);
-  }
-
- private:
-  // Passes and returns the string, or the text in balanced brackets, that comes
-  // next. Empty if there is none.
-  std::string_view JsonValue() {
-    text_ = absl::StripLeadingAsciiWhitespace(text_);
-    int depth = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < text_.size(); ++i) {
-      const char c = text_[i];
-      if (c == '"') {
-        in_string = !in_string;
-      } else if (in_string) {
-        i += c == '\\' ? 1 : 0;
-      } else if (c == '[' || c == '{') {
-        ++depth;
-      } else if (depth == 0) {
-        break;
-      } else if (c == ']' || c == '}') {
-        --depth;
-      }
-      if (depth == 0 && !in_string) {
-        return std::exchange(text_, text_.substr(i + 1)).substr(0, i + 1);
-      }
-    }
-    return {};
-  }
-
-  // {"name": ..., "arguments": ...}
-  bool JsonCall() {
-    if (!Skip("{")) return false;
-    std::optional<std::string> name;
-    std::optional<std::string> arguments;
-    do {
-      const std::optional<std::string> key = Unquote(JsonValue());
-      if (!key || !Skip(":")) return false;
-      const std::string_view value = Skip("null") ? "{}" : JsonValue();
-      if (key == "name" && !name) {
-        name = Unquote(value).value_or("");
-      } else if ((key == "arguments" || key == "parameters") && !arguments) {
-        // Some models write the object within a string, as the OpenAI API does.
-        arguments = value.starts_with('"') ? Unquote(value).value_or("")
-                                           : std::string(value);
-      } else if ((key != "id" && key != "type") || !Unquote(value)) {
-        return false;
-      }
-    } while (Skip(","));
-    return Skip("}") && name && Add(*name, arguments.value_or("{}"));
-  }
-
-  // One, or a list.
-  bool JsonCalls() {
-    if (!Skip("[")) return JsonCall();
-    do {
-      if (!JsonCall()) return false;
-    } while (Skip(","));
-    return Skip("]");
-  }
-
-  bool Add(std::string_view name, std::string_view arguments) {
-    std::optional<ToolCall> call = MakeCall(name, arguments);
-    if (!call) return false;
-    calls_.push_back(*std::move(call));
-    return true;
-  }
-
-  std::vector<ToolCall> calls_;
-};
 
 }  // namespace
 
 CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
-    : syntax_(syntax), tools_json_(tools_json) {
+    : syntax_(syntax), tools_(tools_json) {
   switch (syntax) {
     case CallSyntax::kHermes:
     case CallSyntax::kGlm:
@@ -207,6 +66,14 @@ CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
       openers_ = {kGemmaOpen};
       closers_ = {kGemmaClose};
       break;
+    case CallSyntax::kLlama:
+      openers_ = {"{", "["};
+      fillers_ = {"<|python_tag|>", "<|python_start|>", "<|python_end|>"};
+      break;
+    case CallSyntax::kNemotron:
+      openers_ = {kNemotronOpen};
+      closers_ = {kNemotronClose};
+      break;
     case CallSyntax::kNone:
     case CallSyntax::kHarmony:
       break;
@@ -215,6 +82,7 @@ CallReader::CallReader(CallSyntax syntax, std::string_view tools_json)
 
 std::optional<bool> CallReader::MayBeBlock(std::string_view text) const {
   constexpr size_t kMaxLookAhead = 64;
+  if (syntax_ == CallSyntax::kLlama) return StartsLlamaCall(tools_, text);
   // The other openers are hardly ever a part of prose.
   if (!absl::ConsumePrefix(&text, kQwenOpen)) return true;
   const std::string_view next =
@@ -230,43 +98,49 @@ std::optional<bool> CallReader::MayBeBlock(std::string_view text) const {
          (next.front() == '_' || !absl::ascii_ispunct(next.front()));
 }
 
-std::optional<CallReader::Block> CallReader::Read(std::string_view text,
-                                                  bool is_all) const {
+CallReader::Block CallReader::Scan(std::string_view text, bool is_all) const {
   if (syntax_ == CallSyntax::kGemma) return ReadGemmaCall(text);
-  if (syntax_ == CallSyntax::kNested) return ReadNestedCalls(tools_json_, text);
+  if (syntax_ == CallSyntax::kNested) return ReadNestedCalls(tools_, text);
+  if (syntax_ == CallSyntax::kLlama && text.starts_with('['))
+    return ReadPythonCalls(text);
+  Block xml;
   if (syntax_ == CallSyntax::kQwenXml || syntax_ == CallSyntax::kGlm ||
       syntax_ == CallSyntax::kDeepSeekMarkup ||
       syntax_ == CallSyntax::kMiniMax) {
-    std::optional<Block> block =
-        ReadXmlCalls(syntax_, tools_json_, text, is_all);
-    if (block) return block;
+    xml = ReadXmlCalls(syntax_, tools_, text, is_all);
   }
-  CallScanner scanner(text);
-  const auto scan = [&] {
-    switch (syntax_) {
-      case CallSyntax::kGranite:
-        return scanner.Granite();
-      case CallSyntax::kMistral:
-        return scanner.Mistral();
-      case CallSyntax::kDeepSeek:
-        return scanner.DeepSeek();
-      case CallSyntax::kKimi:
-        return scanner.Kimi();
-      default:
-        // Models of the XML formats fall back on it too.
-        return scanner.Hermes();
-    }
-  };
-  if (!scan() || scanner.calls().empty()) return std::nullopt;
-  return Block{std::move(scanner.calls()), text.size() - scanner.bytes_left()};
+  return xml.calls.empty() ? ReadJsonCalls(syntax_, text) : xml;
+}
+
+std::optional<CallReader::Block> CallReader::Read(std::string_view text,
+                                                  bool is_all) const {
+  Block block = Scan(text, is_all);
+  if (!block.is_whole()) return std::nullopt;
+  return block;
+}
+
+std::vector<ToolCall> CallReader::Preview(std::string_view text) const {
+  Block block = Scan(text, /*is_all=*/false);
+  if (block.is_whole()) block.AddOpen("", "");
+  return std::move(block.calls);
+}
+
+void CallReader::Block::AddOpen(std::string_view name,
+                                std::string_view start_of_arguments) {
+  name = absl::StripAsciiWhitespace(name);
+  if (IsName(name)) {
+    calls.push_back({std::string(name), std::string(start_of_arguments)});
+  } else if (!calls.empty()) {
+    calls.back().arguments.pop_back();
+  }
 }
 
 std::optional<ToolCall> MakeCall(std::string_view name,
                                  std::string_view arguments) {
   name = absl::StripAsciiWhitespace(name);
   arguments = absl::StripAsciiWhitespace(arguments);
-  if (name.empty() || name.find_first_of(" \n<>[]{}\"") != name.npos ||
-      !arguments.starts_with('{') || !ParseJson(arguments, "").ok()) {
+  if (!IsName(name) || !arguments.starts_with('{') ||
+      !ParseJson(arguments, "").ok()) {
     return std::nullopt;
   }
   return ToolCall{std::string(name), std::string(arguments)};

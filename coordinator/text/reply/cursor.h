@@ -1,6 +1,7 @@
 #ifndef AMOEBA_COORDINATOR_TEXT_REPLY_CURSOR_H_
 #define AMOEBA_COORDINATOR_TEXT_REPLY_CURSOR_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string_view>
@@ -43,6 +44,13 @@ class Cursor {
     const std::string_view before = text_.substr(0, at);
     text_.remove_prefix(at + word.size());
     return before;
+  }
+
+  // The rest of the text, as far as it cannot be the start of `word`.
+  std::string_view AllBefore(std::string_view word) const {
+    size_t size = text_.size() - std::min(text_.size(), word.size());
+    while (!word.starts_with(text_.substr(size))) ++size;
+    return text_.substr(0, size);
   }
 
   std::string_view text_;

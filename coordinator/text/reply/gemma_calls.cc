@@ -1,6 +1,5 @@
 #include "coordinator/text/reply/gemma_calls.h"
 
-#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -18,17 +17,27 @@ class GemmaScanner : public Cursor {
  public:
   using Cursor::Cursor;
 
-  std::optional<ToolCall> Call() {
-    if (!Skip(kGemmaOpen) || !Skip("call:")) return std::nullopt;
+  CallReader::Block Call() {
+    const size_t size = text_.size();
+    CallReader::Block block;
+    if (!Skip(kGemmaOpen) || !Skip("call:")) return block;
     const std::string_view name = Word("{<");
-    if (!Value(0) || !Close(kGemmaClose)) return std::nullopt;
-    return MakeCall(name, json_);
+    const bool has_value = Value(0);
+    if (const auto call = has_value && Close(kGemmaClose)
+                              ? MakeCall(name, json_)
+                              : std::nullopt)
+      return {{*call}, size - text_.size()};
+    if (has_value) json_.pop_back();
+    block.AddOpen(name, json_);
+    return block;
   }
 
  private:
-  // Passes and returns what comes before the first of the characters `ends`.
+  // Passes and returns what comes before the first of the characters `ends`, if
+  // one comes.
   std::string_view Word(std::string_view ends) {
-    const size_t size = std::min(text_.find_first_of(ends), text_.size());
+    const size_t size = text_.find_first_of(ends);
+    if (size == std::string_view::npos) return {};
     return absl::StripAsciiWhitespace(
         std::exchange(text_, text_.substr(size)).substr(0, size));
   }
@@ -36,7 +45,8 @@ class GemmaScanner : public Cursor {
   // Its opening mark has been passed.
   bool String() {
     const std::optional<std::string_view> text = Until(kQuote);
-    if (text) json_ += Quote(*text);
+    json_ += Quote(text.value_or(AllBefore(kQuote)));
+    if (!text) json_.pop_back();
     return text.has_value();
   }
 
@@ -80,12 +90,8 @@ class GemmaScanner : public Cursor {
 
 }  // namespace
 
-std::optional<CallReader::Block> ReadGemmaCall(std::string_view text) {
-  GemmaScanner scanner(text);
-  std::optional<ToolCall> call = scanner.Call();
-  if (!call) return std::nullopt;
-  return CallReader::Block{{*std::move(call)},
-                           text.size() - scanner.bytes_left()};
+CallReader::Block ReadGemmaCall(std::string_view text) {
+  return GemmaScanner(text).Call();
 }
 
 }  // namespace amoeba

@@ -1,7 +1,6 @@
 #ifndef AMOEBA_COORDINATOR_TEXT_REPLY_GEMMA_CALLS_H_
 #define AMOEBA_COORDINATOR_TEXT_REPLY_GEMMA_CALLS_H_
 
-#include <optional>
 #include <string_view>
 
 #include "coordinator/text/reply/call_reader.h"
@@ -11,9 +10,9 @@ namespace amoeba {
 inline constexpr std::string_view kGemmaOpen = "<|tool_call>";
 inline constexpr std::string_view kGemmaClose = "<tool_call|>";
 
-// `CallReader::Read` for Gemma 4. Its arguments are like JSON, but keys are
+// Reads a call of Gemma 4. Its arguments are like JSON, but keys are
 // bare, and a string stands unescaped between two special tokens.
-std::optional<CallReader::Block> ReadGemmaCall(std::string_view text);
+CallReader::Block ReadGemmaCall(std::string_view text);
 
 }  // namespace amoeba
 

@@ -129,9 +129,9 @@ bool HarmonyParser::ReadHeader() {
   Take(is_whole ? found.size() : header.bytes);
 
   std::string_view tool = header.recipient;
-  if (!tools_json_.empty() && !tool.empty() &&
+  if (!tools_.empty() && !tool.empty() &&
       (absl::ConsumePrefix(&tool, "functions.") ||
-       ToolSchema(tools_json_, tool).is_offered())) {
+       tools_.Find(tool).is_offered())) {
     tool_ = tool;
     call_bytes_ = 0;
     state_ = State::kCall;
@@ -161,18 +161,28 @@ bool HarmonyParser::ReadText(Reply& reply) {
 
 bool HarmonyParser::ReadCall(Reply& reply) {
   const Found found = Find(kMarkup, call_bytes_, kMaxToolCallBytes);
-  if (found.marker.empty()) {
-    if (rest().size() >= kMaxToolCallBytes) return StartText(content_);
-    if (!finished()) return false;
-  } else if (EndsWithinString(found.text)) {
+  const bool is_too_long =
+      found.marker.empty() && rest().size() >= kMaxToolCallBytes;
+  if (found.marker.empty() && !is_too_long && !finished()) {
+    const std::string_view so_far = absl::StripAsciiWhitespace(found.text);
+    CallReader::Block block;
+    if (streamer_.IsDue(so_far.size()))
+      block.AddOpen(
+          tool_, so_far.starts_with('{') ? absl::StripSuffix(so_far, "}") : "");
+    streamer_.Show(block.calls, reply);
+    return false;
+  }
+  if (!found.marker.empty() && EndsWithinString(found.text)) {
     call_bytes_ = found.size();
     return true;
   }
-  std::optional<ToolCall> call = MakeCall(tool_, found.text);
-  if (call) {
-    reply.tool_calls.push_back(*std::move(call));
+  std::vector<ToolCall> calls;
+  if (std::optional<ToolCall> call = MakeCall(tool_, found.text);
+      call && !is_too_long) {
+    calls.push_back(*std::move(call));
     Take(found.text.size());
   }
+  streamer_.Settle(std::move(calls), reply);
   return StartText(content_);
 }
 

@@ -4,7 +4,9 @@
 #include <string>
 #include <string_view>
 
+#include "coordinator/text/reply/call_streamer.h"
 #include "coordinator/text/reply/marker_parser.h"
+#include "coordinator/text/reply/tool_schema.h"
 
 namespace amoeba {
 
@@ -18,8 +20,7 @@ namespace amoeba {
 // reaches the reply, outside of a call's arguments.
 class HarmonyParser final : public MarkerParser {
  public:
-  explicit HarmonyParser(std::string_view tools_json)
-      : tools_json_(tools_json) {}
+  explicit HarmonyParser(std::string_view tools_json) : tools_(tools_json) {}
 
  private:
   enum class State { kHeader, kText, kCall };
@@ -37,7 +38,8 @@ class HarmonyParser final : public MarkerParser {
   bool ReadCall(Reply& reply);
   bool StartText(Field& field);
 
-  std::string_view tools_json_;
+  Tools tools_;
+  CallStreamer streamer_;
   State state_ = State::kHeader;
   Field reasoning_ = {&Reply::reasoning};
   Field content_ = {&Reply::content};

@@ -22,6 +22,7 @@ struct Element {
   std::string_view name;
   std::string_view text;
   std::vector<Element> children;
+  bool is_closed = false;
 };
 
 // The element at `path` as JSON. Nothing if an object has a key twice.
@@ -53,29 +54,53 @@ std::optional<std::string> ToJson(const ToolSchema& schema,
   return absl::StrCat(is_array ? "[" : "{", members, is_array ? "]" : "}");
 }
 
+std::string StartOfJson(const ToolSchema& schema, Element invoke) {
+  std::optional<Element> open;
+  if (!invoke.children.empty() && !invoke.children.back().is_closed) {
+    open = std::move(invoke.children.back());
+    invoke.children.pop_back();
+  }
+  std::vector<std::string_view> path;
+  std::string json = ToJson(schema, invoke, path).value_or("}");
+  json.pop_back();
+  if (!open || json.empty()) return json;
+  return absl::StrCat(
+      json, invoke.children.empty() ? "" : ", ", Quote(open->name), ": ",
+      open->children.empty() ? schema.StartOfValue({open->name, open->text})
+                             : "");
+}
+
 class NestedScanner : public Cursor {
  public:
   using Cursor::Cursor;
 
-  std::optional<std::vector<ToolCall>> Calls(std::string_view tools_json) {
-    std::vector<ToolCall> calls;
-    if (!Skip(kNestedOpen)) return std::nullopt;
+  CallReader::Block Calls(const Tools& tools) {
+    const size_t size = text_.size();
+    CallReader::Block block;
+    if (!Skip(kNestedOpen)) return block;
     do {
-      if (!Skip(kTagStart) || !Skip("invoke name=\"")) return std::nullopt;
-      const std::optional<std::string_view> name = Until("\">");
+      const std::string_view name = Skip(kTagStart) && Skip("invoke name=\"")
+                                        ? Until("\">").value_or("")
+                                        : "";
       Element invoke = {.name = "invoke"};
-      if (!name || !Contents(invoke, 0) ||
-          !absl::StripAsciiWhitespace(invoke.text).empty()) {
-        return std::nullopt;
-      }
       std::vector<std::string_view> path;
-      std::optional<ToolCall> call = MakeCall(
-          *name,
-          ToJson(ToolSchema(tools_json, *name), invoke, path).value_or(""));
-      if (!call) return std::nullopt;
-      calls.push_back(*std::move(call));
+      const bool is_whole = !name.empty() && Contents(invoke, 0) &&
+                            absl::StripAsciiWhitespace(invoke.text).empty();
+      std::optional<ToolCall> call =
+          is_whole
+              ? MakeCall(name,
+                         ToJson(tools.Find(name), invoke, path).value_or(""))
+              : std::nullopt;
+      if (!call) {
+        block.AddOpen(name, name.empty() ? ""
+                                         : StartOfJson(tools.Find(name),
+                                                       std::move(invoke)));
+        return block;
+      }
+      block.calls.push_back(*std::move(call));
     } while (!Close(kNestedClose));
-    return calls;
+    block.bytes = size - text_.size();
+    return block;
   }
 
  private:
@@ -90,23 +115,20 @@ class NestedScanner : public Cursor {
       }
     }
     const std::optional<std::string_view> text = Until(kTagStart);
-    if (!text) return false;
-    element.text = *text;
-    return (element.children.empty() ||
-            absl::StripAsciiWhitespace(*text).empty()) &&
-           absl::ConsumePrefix(&text_, absl::StrCat("/", element.name, ">"));
+    element.text = text.value_or(AllBefore(kTagStart));
+    return element.is_closed =
+               text &&
+               (element.children.empty() ||
+                absl::StripAsciiWhitespace(*text).empty()) &&
+               absl::ConsumePrefix(&text_,
+                                   absl::StrCat("/", element.name, ">"));
   }
 };
 
 }  // namespace
 
-std::optional<CallReader::Block> ReadNestedCalls(std::string_view tools_json,
-                                                 std::string_view text) {
-  NestedScanner scanner(text);
-  std::optional<std::vector<ToolCall>> calls = scanner.Calls(tools_json);
-  if (!calls) return std::nullopt;
-  return CallReader::Block{*std::move(calls),
-                           text.size() - scanner.bytes_left()};
+CallReader::Block ReadNestedCalls(const Tools& tools, std::string_view text) {
+  return NestedScanner(text).Calls(tools);
 }
 
 }  // namespace amoeba

@@ -13,7 +13,22 @@
 namespace amoeba {
 namespace {
 
-// Respells Python's quotes and constants, which the templates print too.
+// What JSON would not take for a number or a flag, such as 007, +.5 or TRUE.
+std::string Respell(std::string_view text) {
+  if (int64_t whole = 0; absl::SimpleAtoi(text, &whole)) {
+    return absl::StrCat(whole);
+  }
+  if (double real = 0; absl::SimpleAtod(text, &real) && std::isfinite(real)) {
+    return Json(real).dump();
+  }
+  for (const char* word : {"true", "false", "null"}) {
+    if (absl::EqualsIgnoreCase(text, word)) return word;
+  }
+  return FromPython(text);
+}
+
+}  // namespace
+
 std::string FromPython(std::string_view text) {
   std::string json;
   char quote = 0;
@@ -36,29 +51,13 @@ std::string FromPython(std::string_view text) {
         quote = quote == 0 ? c : '\0';
         json += '"';
       } else {
-        if (c == '"') json += '\\';
-        json += c;
+        if (c == '"' || (quote != 0 && c == '\n')) json += '\\';
+        json += quote != 0 && c == '\n' ? 'n' : c;
       }
     }
   }
   return json;
 }
-
-// What JSON would not take for a number or a flag, such as 007, +.5 or TRUE.
-std::string Respell(std::string_view text) {
-  if (int64_t whole = 0; absl::SimpleAtoi(text, &whole)) {
-    return absl::StrCat(whole);
-  }
-  if (double real = 0; absl::SimpleAtod(text, &real) && std::isfinite(real)) {
-    return Json(real).dump();
-  }
-  for (const char* word : {"true", "false", "null"}) {
-    if (absl::EqualsIgnoreCase(text, word)) return word;
-  }
-  return FromPython(text);
-}
-
-}  // namespace
 
 std::vector<Reading> ReadingsOf(const RawArgument& argument) {
   std::vector<Reading> readings;

@@ -19,6 +19,9 @@ struct Reading {
 // The likeliest comes first. One of them is the text as a string.
 std::vector<Reading> ReadingsOf(const RawArgument& argument);
 
+// Respells Python's quotes and constants, which the templates print too.
+std::string FromPython(std::string_view text);
+
 // `text` as a JSON string.
 std::string Quote(std::string_view text);
 

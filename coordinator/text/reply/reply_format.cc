@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 
 namespace amoeba {
@@ -18,10 +19,14 @@ ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
       {"<|tool_call>", CallSyntax::kGemma},
       {"[TOOL_CALLS]", CallSyntax::kMistral},
       {"<|tool_call|>", CallSyntax::kGranite},
+      {"<TOOLCALL>", CallSyntax::kNemotron},
       {"<function=", CallSyntax::kQwenXml},
       // GLM has the tag of Hermes around something else.
       {"<arg_key>", CallSyntax::kGlm},
       {"<tool_call>", CallSyntax::kHermes},
+      {R"({"name": function name, "parameters")", CallSyntax::kLlama},
+      {"<|python_start|>", CallSyntax::kLlama},
+      {"[func_name1(", CallSyntax::kLlama},
   };
   const auto has = [&](std::string_view text) {
     return absl::StrContains(source, text);
@@ -50,6 +55,11 @@ ReplyFormat ReplyFormat::OfTemplate(std::string_view source) {
     }
   }
   return format;
+}
+
+bool ReplyFormat::OpensReasoning(std::string_view prompt) const {
+  return !reasoning_open.empty() &&
+         absl::StripTrailingAsciiWhitespace(prompt).ends_with(reasoning_open);
 }
 
 bool ReplyFormat::HasMarkup(bool has_tools) const {

@@ -19,6 +19,8 @@ enum class CallSyntax {
   kMiniMax,
   kNested,  // MiniMax-M3's.
   kGemma,
+  kLlama,
+  kNemotron,
   kHarmony,  // Has its own way of marking reasoning, too.
 };
 
@@ -32,6 +34,8 @@ struct ReplyFormat {
   // any text through. No token of the markup may end the generation: not
   // gpt-oss's <|end|> either, which only closes one message of the reply.
   bool HasMarkup(bool has_tools) const;
+  // Whether a reply to `prompt`, or to its end, starts within the reasoning.
+  bool OpensReasoning(std::string_view prompt) const;
 
   CallSyntax calls = CallSyntax::kNone;
   // Around the reasoning that starts a reply. Empty if there is none.

@@ -25,11 +25,21 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+// A part of a call, for a client that takes it as it is written. Calls come one
+// after the other. One that never `ends` turned out to be malformed or was cut
+// short, and its arguments then never make valid JSON.
+struct CallPiece {
+  std::string name;       // Only in the piece that starts a call.
+  std::string arguments;  // Their next part.
+  bool ends = false;
+};
+
 // A reply, or the next part of one.
 struct Reply {
   std::string reasoning;
   std::string content;
   std::vector<ToolCall> tool_calls;
+  std::vector<CallPiece> call_pieces;  // The same, and sooner.
   // For each byte of `content`, its offset in all that the model wrote.
   std::vector<size_t> origins;
 
@@ -43,8 +53,8 @@ struct Reply {
 // result does not depend on where the stream is cut. Not thread-safe.
 //
 // Only markup, and white space between it and either end of the reasoning or
-// the content, is dropped. A call is held back until it is whole, so that one
-// that is malformed or cut short can come out as content.
+// the content, is dropped. A call is among `tool_calls` only once it is whole.
+// One that is malformed or cut short comes out as content.
 class ReplyParser {
  public:
   // `prompt` is the rendered chat, or at least its last 64 bytes, which show

@@ -20,6 +20,7 @@
 #include "base/json.h"
 #include "base/testing/shared_data.h"
 #include "coordinator/text/jinja/template.h"
+#include "coordinator/text/unicode.h"
 
 namespace amoeba {
 
@@ -48,12 +49,28 @@ constexpr const char* kArguments =
     R"({"text": " 歪 \"}]\n</tool_call> [TOOL_CALLS]\\", "zip": "10115", )"
     R"("note": null, "count": 3, "sync": true, "tags": ["a", "🦙"]})";
 
+// The calls that the pieces have ended. Any other must be no valid JSON.
+std::vector<ToolCall> Assembled(const std::vector<CallPiece>& pieces) {
+  std::vector<ToolCall> calls;
+  ToolCall open;
+  for (const auto& [name, arguments, ends] : pieces) {
+    if (!name.empty()) open = {name};
+    EXPECT_NE(open.name, "");
+    open.arguments += arguments;
+    EXPECT_EQ(Json::accept(open.arguments), ends) << open.arguments;
+    if (ends) calls.push_back(std::exchange(open, {}));
+  }
+  return calls;
+}
+
 struct Parsing {
   Reply InPieces(const std::vector<std::string_view>& pieces) const {
     const auto parser = ReplyParser::Create(format, prompt, tools);
     Reply reply;
     for (const std::string_view piece : pieces) parser->Push(piece, reply);
     parser->Finish(reply);
+    EXPECT_THAT(Assembled(reply.call_pieces),
+                testing::IsSupersetOf(reply.tool_calls));
     return reply;
   }
 
@@ -77,6 +94,32 @@ struct Parsing {
 Parsing With(std::string_view source) {
   return {ReplyFormat::OfTemplate(source)};
 }
+
+// Each call is sent once, and a long string as it is written.
+void ExpectToStream(const Parsing& parse, std::string_view text,
+                    const std::vector<ToolCall>& calls) {
+  const auto parser =
+      ReplyParser::Create(parse.format, parse.prompt, parse.tools);
+  Reply reply;
+  for (const std::string_view character : Chars(text)) {
+    parser->Push(character, reply);
+    if (character != "⟁") continue;
+    std::string sent;
+    for (const CallPiece& piece : reply.call_pieces)
+      sent += piece.name + piece.arguments;
+    EXPECT_THAT(sent, testing::EndsWith(R"(write{"text": "A long story,\n⟁)"));
+  }
+  parser->Finish(reply);
+  EXPECT_EQ(Assembled(reply.call_pieces), calls);
+  EXPECT_EQ(std::ranges::count_if(
+                reply.call_pieces,
+                [](const CallPiece& piece) { return !piece.name.empty(); }),
+            calls.size())
+      << text;
+}
+
+constexpr const char* kStory =
+    R"({"text": "A long story,\n⟁ and <b>more</b>", "count": 3})";
 
 // How a template is given an assistant's turn.
 struct RealTemplate {
@@ -147,8 +190,9 @@ class RoundTripTest : public testing::TestWithParam<RealTemplate> {
     const size_t end = text.rfind(GetParam().end_token);
     ASSERT_NE(end, std::string::npos) << text;
     text.erase(end);
-    EXPECT_EQ((Parsing{ReplyFormat::OfTemplate(source_), prompt})(text), reply)
-        << text;
+    const Parsing parse = {ReplyFormat::OfTemplate(source_), prompt};
+    EXPECT_EQ(parse(text), reply) << text;
+    ExpectToStream(parse, text, reply.tool_calls);
   }
 
   std::string source_;
@@ -160,6 +204,10 @@ TEST_P(RoundTripTest, Answer) {
 
 TEST_P(RoundTripTest, OneCall) {
   ExpectRoundTrip({.tool_calls = {{"write", kArguments}}});
+}
+
+TEST_P(RoundTripTest, ACallStreams) {
+  ExpectRoundTrip({.tool_calls = {{"write", kStory}}});
 }
 
 TEST_P(RoundTripTest, AllThatOneTurnCanHold) {
@@ -196,6 +244,10 @@ constexpr RealTemplate kRealTemplates[] = {
     {"llama.cpp/deepseek-ai-DeepSeek-V3.1", kDeepSeekEnd},
     {"llama.cpp/deepseek-ai-DeepSeek-V3.2", kDeepSeekEnd, "reasoning_content"},
     {"llama.cpp/deepseek-ai-DeepSeek-V4", kDeepSeekEnd, "reasoning_content"},
+    {.file = "llama.cpp/meta-llama-Llama-3.1-8B-Instruct",
+     .end_token = "<|eot_id|>",
+     .content_beside_calls = false,
+     .several_calls = false},
     {.file = "llama.cpp/openai-gpt-oss-120b",
      .end_token = "<|",  // <|return|> or <|call|>
      .reasoning = "thinking",
@@ -229,6 +281,48 @@ TEST(ReplyParserTest, ReadsWhatGranitesTemplatesAskFor) {
   EXPECT_EQ(recent("<|tool_call|>" + calls), expected);
   EXPECT_EQ(recent("<think>Hm.</think> <response>Yes.</response>"),
             (Reply{"Hm.", "Yes."}));
+}
+
+TEST(ReplyParserTest, StreamsTheFormatsThatHaveNoTemplateHere) {
+  const std::string json =
+      absl::StrCat(R"({"name": "write", "arguments": )", kStory, "}");
+  const std::string story = "A long story,\n⟁ and <b>more</b>";
+  for (
+      const std::string& text :
+      {"<|tool_call|>[" + json + "]", "<TOOLCALL>[" + json + "]</TOOLCALL>",
+       "<|python_start|><|python_end|>" + json,
+       std::string(
+           R"(<|python_start|>[write(text='A long story,\n⟁ and <b>more</b>', count=3)]<|python_end|>)"),
+       "<|tool_call>call:write{text:<|\"|>" + story +
+           "<|\"|>,count:3}<tool_call|>",
+       "<minimax:tool_call><invoke name=\"write\"><parameter name=\"text\">" +
+           story +
+           "</parameter><parameter "
+           "name=\"count\">3</parameter></invoke></minimax:tool_call>",
+       absl::StrReplaceAll(
+           "@<tool_call>@<invoke name=\"write\">@<text>" + story +
+               "@</text>@<count>3@</count>@</invoke>@</tool_call>",
+           {{"@", "]<]minimax[>["}})}) {
+    EXPECT_EQ(With(text)(text), (Reply{.tool_calls = {{"write", kStory}}}));
+    ExpectToStream(With(text), text, {{"write", kStory}});
+  }
+}
+
+TEST(ReplyParserTest, TakesOnlyAToolsNameForACallOfLlama) {
+  const Parsing parse = With("<|python_start|>");
+  for (const char* text : {R"(A person: {"name": "Ann", "parameters": {}})",
+                           "[print(1)] {a} [now] {"}) {
+    EXPECT_EQ(parse(text), Reply{.content = text});
+  }
+  const Reply both = {
+      .tool_calls = {{"now", "{}"},
+                     {"write", R"x({"tags": ["a,)", "b"], "sync": true})x"}}};
+  EXPECT_EQ(parse(R"x([now(), write(tags=['a,)', "b"], sync=True)])x"), both);
+  EXPECT_EQ(
+      parse(
+          R"x(<|python_tag|>{"type": "function", "name": "now", "parameters": {}}; )x"
+          R"x({"name": "write", "parameters": {"tags": ["a,)", "b"], "sync": true}})x"),
+      both);
 }
 
 TEST(ReplyParserTest, SeparatesReasoningThatThePromptOpened) {
@@ -565,6 +659,9 @@ TEST(ReplyParserTest, LosesNothingOfRandomReplies) {
       {"<mm:think>", "</mm:think>", "]<]minimax[>[<tool_call>",
        "]<]minimax[>[</tool_call>",
        "]<]minimax[>[<invoke name=\"@\">]<]minimax[>[</invoke>"},
+      {"<|python_start|>", "{", "[",
+       R"({"name": "now", "parameters": {"a": "@"}})", "[now(a='@')]", "[now("},
+      {"<TOOLCALL>", "</TOOLCALL>", R"([{"name": "@"}])"},
       {"<|start|>assistant", "<|channel|>analysis", "<|message|>", "<|end|>",
        " to=functions.f<|message|>", R"({"a": "@"}<|call|>)"},
   };

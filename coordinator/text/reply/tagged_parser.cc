@@ -37,13 +37,12 @@ TaggedParser::TaggedParser(const ReplyFormat& format, std::string_view prompt,
                            CallReader reader)
     : format_(format),
       reader_(std::move(reader)),
-      prompt_opens_reasoning_(
-          !format.reasoning_open.empty() &&
-          absl::StripTrailingAsciiWhitespace(prompt).ends_with(
-              format.reasoning_open)),
+      prompt_opens_reasoning_(format.OpensReasoning(prompt)),
       markers_(reader_.openers()),
       reasoning_markers_(reader_.openers()) {
   reasoning_markers_.push_back(format.reasoning_close);
+  markers_.insert(markers_.end(), reader_.fillers().begin(),
+                  reader_.fillers().end());
 }
 
 void TaggedParser::Finish(Reply& reply) {
@@ -186,7 +185,7 @@ bool TaggedParser::ReadContent(Reply& reply) {
   const Found found = Find(markers_);
   Write(found.text.size(), content_, reply);
   if (found.marker.empty()) return false;
-  if (found.marker == format_.answer_close) {
+  if (std::ranges::count(reader_.openers(), found.marker) == 0) {
     Take(found.marker.size());
     content_.NoteMarkup();
   } else {
@@ -196,8 +195,8 @@ bool TaggedParser::ReadContent(Reply& reply) {
   return true;
 }
 
-// A call is read at most twice, which keeps the work linear: at its first
-// closer, and when no more text can belong to it.
+// A call is settled at its first closer, or else when no more text can belong
+// to it.
 bool TaggedParser::ReadCall(Reply& reply) {
   const std::optional<bool> may_be_call = reader_.MayBeBlock(rest());
   if (!may_be_call && !finished()) return false;
@@ -212,10 +211,15 @@ bool TaggedParser::ReadCall(Reply& reply) {
       state_ = State::kDoubtfulCall;
     }
   }
-  if (!finished() && rest().size() < kMaxToolCallBytes) return false;
+  if (!finished() && rest().size() < kMaxToolCallBytes) {
+    if (streamer_.IsDue(rest().size()))
+      streamer_.Show(reader_.Preview(rest()), reply);
+    return false;
+  }
   if (TakeCalls(rest().substr(0, kMaxToolCallBytes), /*is_all=*/true, reply)) {
     return true;
   }
+  streamer_.Settle({}, reply);
   CountMalformedCall();
   return PassOpener(content_, State::kContent, reply);
 }
@@ -235,9 +239,7 @@ void TaggedParser::CountMalformedCall() {
 bool TaggedParser::TakeCalls(std::string_view text, bool is_all, Reply& reply) {
   std::optional<CallReader::Block> block = reader_.Read(text, is_all);
   if (!block) return false;
-  for (ToolCall& call : block->calls) {
-    reply.tool_calls.push_back(std::move(call));
-  }
+  streamer_.Settle(std::move(block->calls), reply);
   Take(block->bytes);
   content_.NoteMarkup();
   state_ = State::kContent;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "coordinator/text/reply/call_reader.h"
+#include "coordinator/text/reply/call_streamer.h"
 #include "coordinator/text/reply/marker_parser.h"
 #include "coordinator/text/reply/reply_format.h"
 
@@ -83,6 +84,7 @@ class TaggedParser final : public MarkerParser {
 
   ReplyFormat format_;
   CallReader reader_;
+  CallStreamer streamer_;
   bool prompt_opens_reasoning_;
   // What interrupts the content, and the reasoning.
   std::vector<std::string_view> markers_;

@@ -8,11 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/json.h"
 #include "coordinator/text/reply/readings.h"
 
@@ -369,6 +371,30 @@ std::string ToolSchema::ToJson(std::span<const RawArgument> arguments) const {
   return absl::StrCat("{", members, "}");
 }
 
+std::string ToolSchema::StartOfValue(const RawArgument& open) const {
+  // A shorter one may yet be a word such as false.
+  constexpr size_t kLongestWord = 5;
+  if (absl::StripAsciiWhitespace(open.text).size() <= kLongestWord) return "";
+  for (const std::string_view text :
+       {open.text, {"7"}, {"1.5"}, {"[]"}, {"{}"}, {R"("a")"}}) {
+    const RawArgument probe = {open.key, text, open.is_string};
+    if (!ToJson({&probe, 1}).ends_with(absl::StrCat(": ", Quote(text), "}")))
+      return "";
+  }
+  return std::string(absl::StripSuffix(Quote(open.text), "\""));
+}
+
+std::string ToolSchema::StartOfJson(
+    std::span<const RawArgument> arguments,
+    const std::optional<RawArgument>& open) const {
+  std::string json = ToJson(arguments);
+  json.pop_back();
+  if (open)
+    absl::StrAppend(&json, arguments.empty() ? "" : ", ", Quote(open->key),
+                    ": ", StartOfValue(*open));
+  return json;
+}
+
 bool ToolSchema::Allows(Path path, const Json& value, bool only_types) const {
   return parameters_ == nullptr ||
          Checker(*parameters_, {}, only_types)
@@ -392,6 +418,22 @@ std::string ToolSchema::LeafToJson(Path path, std::string_view text) const {
     }
   }
   return readings.front().json;
+}
+
+const ToolSchema& Tools::Find(std::string_view name) const {
+  if (last_ == nullptr || name != last_name_)
+    last_ = std::make_unique<ToolSchema>(json_, name);
+  last_name_ = name;
+  return *last_;
+}
+
+const std::vector<std::string>& Tools::names() const {
+  if (names_) return *names_;
+  names_.emplace();
+  for (const Json& tool : ParseJson(json_, "").value_or(Json())) {
+    names_->emplace_back(Text(Member(Member(&tool, "function"), "name")));
+  }
+  return *names_;
 }
 
 }  // namespace amoeba

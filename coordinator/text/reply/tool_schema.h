@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace amoeba {
 
@@ -33,6 +34,14 @@ class ToolSchema {
   // its text can be read as one. Numbers keep their digits.
   std::string ToJson(std::span<const RawArgument> arguments) const;
 
+  // The start of that object, when the value of a further argument is still
+  // being written, and `open.text` is sure to begin it. It has no more than the
+  // whole object will, unless later arguments change the types of earlier ones.
+  std::string StartOfJson(std::span<const RawArgument> arguments,
+                          const std::optional<RawArgument>& open) const;
+  // The start of such a value by itself. Empty unless it must be a string.
+  std::string StartOfValue(const RawArgument& open) const;
+
   // A path leads from the arguments to a value within them. Its steps are keys,
   // or empty for an element of an array.
   using Path = std::span<const std::string_view>;
@@ -46,6 +55,25 @@ class ToolSchema {
   bool Allows(Path path, const nlohmann::json& value, bool only_types) const;
 
   std::unique_ptr<const nlohmann::json> parameters_;
+};
+
+// A chat's tools. Not thread-safe.
+class Tools {
+ public:
+  // `json` is their array, and outlives this.
+  explicit Tools(std::string_view json) : json_(json) {}
+
+  bool empty() const { return json_.empty(); }
+  // The result lasts until the next call.
+  const ToolSchema& Find(std::string_view name) const;
+  const std::vector<std::string>& names() const;
+
+ private:
+  std::string_view json_;
+  // A call that streams is read many times.
+  mutable std::string last_name_;
+  mutable std::unique_ptr<const ToolSchema> last_;
+  mutable std::optional<std::vector<std::string>> names_;
 };
 
 }  // namespace amoeba

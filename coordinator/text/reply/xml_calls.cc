@@ -1,6 +1,7 @@
 #include "coordinator/text/reply/xml_calls.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <string>
 #include <utility>
@@ -79,27 +80,39 @@ size_t LineStart(std::string_view text) {
 // After a rule has failed, the scanner is of no more use.
 class XmlScanner {
  public:
-  XmlScanner(CallSyntax syntax, std::string_view tools_json,
-             std::string_view text, bool is_all)
+  XmlScanner(CallSyntax syntax, const Tools& tools, std::string_view text,
+             bool is_all)
       : syntax_(syntax),
         tags_(TagsOf(syntax, text)),
-        tools_json_(tools_json),
+        tools_(tools),
         is_all_(is_all),
         text_(text) {}
 
-  std::optional<CallReader::Block> ReadBlock() {
+  CallReader::Block ReadBlock() {
     const size_t size = text_.size();
     CallReader::Block block;
     // Qwen3-Coder often leaves out the outer tag.
     Skip(text_, tags_.block_open);
     do {
-      std::optional<ToolCall> call = ReadCall();
-      if (!call) return std::nullopt;
-      block.calls.push_back(*std::move(call));
+      Call call;
+      std::optional<ToolCall> whole =
+          ReadCall(call)
+              ? MakeCall(call.name,
+                         tools_.Find(call.name).ToJson(call.arguments))
+              : std::nullopt;
+      if (!whole) {
+        block.AddOpen(call.name, tools_.Find(call.name).StartOfJson(
+                                     call.arguments, call.open));
+        return block;
+      }
+      block.calls.push_back(*std::move(whole));
     } while (tags_.quotes_names() && IsNext(text_, tags_.call_open));
     Skip(text_, tags_.block_close);
-    if (IsNext(text_, tags_.argument_open)) return std::nullopt;
-    block.bytes = size - text_.size();
+    if (IsNext(text_, tags_.argument_open)) {
+      block.AddOpen("", "");
+    } else {
+      block.bytes = size - text_.size();
+    }
     return block;
   }
 
@@ -110,29 +123,55 @@ class XmlScanner {
     size_t implied = kNone;  // If that is missing.
   };
 
-  std::optional<ToolCall> ReadCall() {
-    if (!Skip(text_, tags_.call_open)) return std::nullopt;
+  struct Call {
+    std::string_view name;
+    std::vector<RawArgument> arguments;
+    std::optional<RawArgument> open;  // One whose value has no end yet.
+  };
+
+  bool ReadCall(Call& call) {
+    if (!Skip(text_, tags_.call_open)) return false;
     const std::string_view name = TakeName(text_, "<>\"");
     if (tags_.quotes_names()) Skip(text_, "\"");
-    if (syntax_ != CallSyntax::kGlm && !Skip(text_, ">")) return std::nullopt;
-    const ToolSchema schema(tools_json_, name);
-    std::vector<RawArgument> arguments;
+    if (syntax_ != CallSyntax::kGlm && !Skip(text_, ">")) return false;
+    call.name = name;
     std::set<std::string_view> keys;
     while (IsNext(text_, tags_.argument_open)) {
       std::optional<RawArgument> argument = ReadHead(text_);
       // A key that comes twice may be that of another call.
-      if (!argument || !keys.insert(argument->key).second ||
-          !ReadValue(schema, *argument)) {
-        return std::nullopt;
+      if (!argument || !keys.insert(argument->key).second) return false;
+      const std::string_view rest = text_;
+      if (!ReadValue(tools_.Find(name), *argument)) {
+        call.open.emplace(*argument).text = SureStart(rest);
+        return false;
       }
-      arguments.push_back(*argument);
+      call.arguments.push_back(*argument);
     }
     // At the end of the text, more arguments may have been cut off.
-    if (!Skip(text_, tags_.call_close) && !IsNext(text_, tags_.block_close) &&
-        !StartsCall(text_)) {
-      return std::nullopt;
+    return Skip(text_, tags_.call_close) || IsNext(text_, tags_.block_close) ||
+           StartsCall(text_);
+  }
+
+  // The part of `text` that starts its value, wherever that may end.
+  std::string_view SureStart(std::string_view text) const {
+    constexpr size_t kLongestBrokenTag = 64;
+    if (syntax_ == CallSyntax::kQwenXml) absl::ConsumePrefix(&text, "\n");
+    for (size_t at = text.find('<'); at != kNone; at = text.find('<', at + 1)) {
+      const auto may_start = [tail = text.substr(at)](std::string_view tag) {
+        return !tag.empty() && (tail.starts_with(tag) || tag.starts_with(tail));
+      };
+      if (std::ranges::any_of(
+              std::array{tags_.block_open, tags_.block_close, tags_.call_open,
+                         tags_.call_close, tags_.argument_open,
+                         tags_.argument_close},
+              may_start)) {
+        text = text.substr(0, at);
+      }
     }
-    return MakeCall(name, schema.ToJson(arguments));
+    if (const size_t at = text.rfind("</");
+        at != kNone && text.size() - at < kLongestBrokenTag)
+      text = text.substr(0, at);
+    return absl::StripTrailingAsciiWhitespace(text);
   }
 
   // Passes all of an argument that comes before its value.
@@ -277,18 +316,16 @@ class XmlScanner {
 
   const CallSyntax syntax_;
   const Tags tags_;
-  const std::string_view tools_json_;
+  const Tools& tools_;
   const bool is_all_;
   std::string_view text_;
 };
 
 }  // namespace
 
-std::optional<CallReader::Block> ReadXmlCalls(CallSyntax syntax,
-                                              std::string_view tools_json,
-                                              std::string_view text,
-                                              bool is_all) {
-  return XmlScanner(syntax, tools_json, text, is_all).ReadBlock();
+CallReader::Block ReadXmlCalls(CallSyntax syntax, const Tools& tools,
+                               std::string_view text, bool is_all) {
+  return XmlScanner(syntax, tools, text, is_all).ReadBlock();
 }
 
 }  // namespace amoeba

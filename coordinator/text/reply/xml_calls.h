@@ -1,7 +1,6 @@
 #ifndef AMOEBA_COORDINATOR_TEXT_REPLY_XML_CALLS_H_
 #define AMOEBA_COORDINATOR_TEXT_REPLY_XML_CALLS_H_
 
-#include <optional>
 #include <string_view>
 
 #include "coordinator/text/reply/call_reader.h"
@@ -9,16 +8,14 @@
 
 namespace amoeba {
 
-// `CallReader::Read` for the syntaxes that put each argument between tags.
+// Reads a block of the syntaxes that put each argument between tags.
 //
 // Nothing in a value is escaped, so a tag there may be text, or may show that
 // the value's closing tag is missing. A reading in which all tags pair up comes
 // first. Failing that, a value ends where the next argument or call starts, or
 // where its own call ends. A call that still leaves doubt is malformed.
-std::optional<CallReader::Block> ReadXmlCalls(CallSyntax syntax,
-                                              std::string_view tools_json,
-                                              std::string_view text,
-                                              bool is_all);
+CallReader::Block ReadXmlCalls(CallSyntax syntax, const Tools& tools,
+                               std::string_view text, bool is_all);
 
 }  // namespace amoeba
 

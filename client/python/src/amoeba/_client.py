@@ -2,7 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import AsyncGenerator, Coroutine, Generator, Iterator, Mapping, Sequence
+import queue
+import time
+from collections.abc import (
+    AsyncGenerator,
+    Coroutine,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, cast, overload
@@ -15,6 +25,9 @@ from ._wire import REFLECTION_METHOD, REFLECTION_REQUEST, SERVICE, Schema
 _GENERATE = f"/{SERVICE}/Generate"
 _GENERATE_STREAM = f"/{SERVICE}/GenerateStream"
 _GET_STATUS = f"/{SERVICE}/GetStatus"
+# A request that is too large has the same code as one that finds the server busy.
+_TRY_LATER = "Try again later"
+_BUSY_SECONDS = 0.1
 _CHANNEL_OPTIONS = [
     # The log-probabilities of a long prompt exceed the default of 4 MB.
     ("grpc.max_receive_message_length", -1),
@@ -158,6 +171,56 @@ class LLMClient:
         if stream:
             return self._stream_async(batch, params)
         return self._generate_async(batch, is_batch, params)
+
+    def generate_each(
+        self, requests: Iterable[tuple[Prompt, GenerationParams]], *, at_once: int = 128
+    ) -> Generator[tuple[int, Generation | Exception], None, None]:
+        """Runs any number of prompts, each as a request of its own and `at_once` at a time.
+
+        Gives each one's index with its result or its error, in the order in which they end. A
+        server that is busy is asked again. Closing or dropping it cancels the open requests.
+        """
+        with self._errors():
+            schema = self._get_schema()
+        call = self._channel.unary_unary(_GENERATE)
+        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        running: dict[Any, tuple[int, bytes]] = {}
+
+        def send(index: int, request: bytes) -> None:
+            future = call.future(request, **self._call_options)
+            running[future] = index, request
+            future.add_done_callback(ended.put)
+
+        def await_one() -> Iterator[tuple[int, Generation | Exception]]:
+            future = ended.get()
+            index, request = running.pop(future)
+            try:
+                with self._errors():
+                    result: Generation | Exception = schema.generations(future.result())[0]
+            except AmoebaError as error:
+                if error.code == "RESOURCE_EXHAUSTED" and _TRY_LATER in error.message:
+                    time.sleep(_BUSY_SECONDS)
+                    send(index, request)
+                    return
+                result = error
+            yield index, result
+
+        try:
+            for index, (prompt, params) in enumerate(requests):
+                try:
+                    batch = [prompt if isinstance(prompt, str | Chat) else _items(prompt)]
+                    request = schema.request(batch, params)
+                except (TypeError, ValueError) as error:
+                    yield index, error
+                    continue
+                send(index, request)
+                while len(running) >= at_once:
+                    yield from await_one()
+            while running:
+                yield from await_one()
+        finally:
+            for future in running:
+                future.cancel()
 
     def status(self) -> dict[str, Any]:
         """The server's state, workers and caches, as `amoeba status --json` prints them."""

@@ -27,7 +27,7 @@ def find_program() -> str:
     if found := shutil.which("amoeba") or shutil.which(str(in_checkout)):
         return found
     raise FileNotFoundError(
-        "MoE needs the amoeba program, which is not on the PATH. Install it with "
+        "This needs the amoeba program, which is not on the PATH. Install it with "
         "deploy/install.sh PREFIX, then add PREFIX/bin to the PATH or set AMOEBA_PROGRAM."
     )
 

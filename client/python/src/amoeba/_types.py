@@ -1,7 +1,7 @@
 """Requests and results. They mirror the server's inference.proto."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -42,6 +42,28 @@ Prompt = str | Chat | Sequence[int]
 
 
 @dataclass(frozen=True, kw_only=True)
+class StructuredOutputsParams:
+    """Holds an answer to a form. Set exactly one. The names are vLLM's."""
+
+    #: A JSON Schema, its text, or a pydantic model.
+    json: Mapping[str, Any] | str | type | None = None
+    #: Any JSON object.
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: Sequence[str] | None = None
+    #: In GBNF or in Lark's syntax.
+    grammar: str | None = None
+
+    def __post_init__(self) -> None:
+        _keep_iterators(self)
+        given = [name for name, value in vars(self).items() if value not in (None, False)]
+        if len(given) != 1:
+            raise ValueError(f"set exactly one of {', '.join(vars(self))}")
+        if isinstance(self.choice, str):
+            raise TypeError("choice is a list of texts")
+
+
+@dataclass(frozen=True, kw_only=True)
 class GenerationParams:
     """How to generate. What is None has the checkpoint's default, or else the server's."""
 
@@ -74,6 +96,11 @@ class GenerationParams:
     cache_salt: str | None = None
     #: With False, the request neither reuses a prefix nor leaves one.
     cache_prompt: bool | None = None
+    structured_outputs: StructuredOutputsParams | None = None
+    #: Ends the text after its stop, and not before it.
+    include_stop: bool | None = None
+    #: Also reports the tokens that the prompt became.
+    prompt_token_ids: bool | None = None
 
     def __post_init__(self) -> None:
         _keep_iterators(self)
@@ -112,3 +139,7 @@ class Generation:
     #: These two are None until a prompt's last part.
     finish_reason: Literal["stop", "length"] | None
     usage: Usage | None
+    #: The one that ended the text, if any did.
+    stop_string: str = ""
+    #: In a prompt's first part, on request.
+    prompt_token_ids: list[int] = field(default_factory=list)

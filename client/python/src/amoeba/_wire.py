@@ -10,7 +10,16 @@ from typing import Any, Literal
 
 from google.protobuf import descriptor_pb2, message_factory
 
-from ._types import AmoebaError, Chat, Generation, GenerationParams, Prompt, ScoredToken, Usage
+from ._types import (
+    AmoebaError,
+    Chat,
+    Generation,
+    GenerationParams,
+    Prompt,
+    ScoredToken,
+    StructuredOutputsParams,
+    Usage,
+)
 
 SERVICE = "amoeba.v1.Inference"
 REFLECTION_METHOD = "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
@@ -57,6 +66,8 @@ class Schema:
         }
         if isinstance(fields.get("stop_strings"), str):
             fields["stop_strings"] = [fields["stop_strings"]]
+        if "structured_outputs" in fields:
+            fields["structured_outputs"] = _form(fields["structured_outputs"])
         message = self._types["GenerateRequest"](prompts=list(map(_prompt, prompts)), params=fields)
         return bytes(message.SerializeToString())
 
@@ -73,6 +84,17 @@ class Schema:
 
 def _json(value: object) -> str:
     return json.dumps(value) if value else ""
+
+
+def _form(form: StructuredOutputsParams) -> dict[str, Any]:
+    fields = {name: value for name, value in vars(form).items() if value not in (None, False)}
+    if form.choice is not None:
+        fields["choice"] = {"texts": form.choice}
+    if describe := getattr(form.json, "model_json_schema", None):
+        fields["json"] = json.dumps(describe())
+    elif isinstance(form.json, Mapping):
+        fields["json"] = json.dumps(form.json)
+    return fields
 
 
 def _chat_message(message: Mapping[str, Any]) -> dict[str, Any]:
@@ -111,6 +133,8 @@ def _generation(message: Any) -> Generation:
         prompt_logprobs=_scores(message.prompt_logprobs),
         finish_reason=_FINISH_REASONS.get(message.finish_reason),
         usage=Usage(**usage) if message.finish_reason else None,
+        stop_string=message.stop_string,
+        prompt_token_ids=list(message.prompt_token_ids),
     )
 
 

@@ -1,0 +1,5 @@
+import { startChat } from "./chat.js";
+import { watchServer } from "./live.js";
+
+startChat();
+watchServer();

@@ -1,0 +1,5 @@
+# The browser in which the tests open the web page.
+channels: [conda-forge]
+dependencies:
+  - firefox
+  - geckodriver
