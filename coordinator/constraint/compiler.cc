@@ -1,5 +1,6 @@
 #include "coordinator/constraint/compiler.h"
 
+#include <support/logging.h>
 #include <xgrammar/compiler.h>
 
 #include <algorithm>
@@ -7,7 +8,6 @@
 #include <optional>
 #include <stdexcept>
 #include <utility>
-#include <variant>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
@@ -27,7 +27,7 @@ namespace {
 
 using Use = Allowance::Use;
 
-constexpr absl::Duration kMaxCompileTime = absl::Seconds(20);
+constexpr absl::Duration kMaxCompileTime = absl::Seconds(10);
 constexpr int kMostAtOnce = 2;
 // Of all the allowance for work. The rest is for reading other requests.
 constexpr int kCompilerShare = 3;
@@ -48,11 +48,9 @@ std::string KeyOf(const ReplyForm& form) {
   return key.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-// XGrammar's messages start with a time and a place in its sources, and may
-// quote a whole rule.
-std::string Cause(std::string_view message) {
+// XGrammar's messages may quote a whole rule.
+std::string Shortened(std::string_view message) {
   constexpr size_t kEachEnd = 150;
-  if (message.starts_with('[')) message.remove_prefix(message.find(": ") + 2);
   message = absl::StripAsciiWhitespace(message);
   if (message.size() <= 2 * kEachEnd) return std::string(message);
   return absl::StrCat(message.substr(0, kEachEnd), " ... ",
@@ -100,7 +98,7 @@ class Compiler final : public GuideMaker {
       };
       const absl::MutexLock lock(mutex_);
       if (!mutex_.AwaitWithTimeout(absl::Condition(&has_turn),
-                                   3 * kMaxCompileTime)) {
+                                   6 * kMaxCompileTime)) {
         return absl::ResourceExhaustedError(
             "Too many grammars wait to be compiled. Try again later.");
       }
@@ -147,7 +145,9 @@ class Compiler final : public GuideMaker {
     return absl::OkStatus();
   }
 
-  // XGrammar can neither be stopped nor be told how much memory it may take.
+  // XGrammar can neither be stopped nor be told how much memory it may take, so
+  // a copy of the process tries first. Compiling again is quicker than passing
+  // the result as XGrammar's JSON, whose size is quadratic in the rules.
   absl::StatusOr<xgrammar::CompiledGrammar> Compile(const ReplyForm& form,
                                                     Allowance& allowance) {
     ABSL_RETURN_IF_ERROR(LoadVocabulary(allowance));
@@ -156,38 +156,32 @@ class Compiler final : public GuideMaker {
         allowance.Most(Use::kWork) / kCompilerShare, kWorkPatience));
     const std::string field =
         form.answer && !form.must_call ? form.answer->field : "tools";
-    const absl::StatusOr<std::string> text = RunIsolated(
-        kMaxCompileTime, work.bytes(), [&]() -> absl::StatusOr<std::string> {
-          try {
-            ABSL_ASSIGN_OR_RETURN(const xgrammar::Grammar grammar,
-                                  GrammarOf(form));
-            return xgrammar::GrammarCompiler(*tokens_, /*max_threads=*/1)
-                .CompileGrammar(grammar)
-                .SerializeJSON();
-          } catch (const std::runtime_error& error) {
-            return InvalidField(field,
-                                "cannot be compiled: ", Cause(error.what()));
-          }
-        });
-    if (absl::IsDeadlineExceeded(text.status())) {
+    const auto compile = [&]() -> absl::StatusOr<xgrammar::CompiledGrammar> {
+      try {
+        ABSL_ASSIGN_OR_RETURN(const xgrammar::Grammar grammar, GrammarOf(form));
+        return xgrammar::GrammarCompiler(*tokens_, /*max_threads=*/1)
+            .CompileGrammar(grammar);
+      } catch (const std::runtime_error& error) {
+        return InvalidField(field,
+                            "cannot be compiled: ", Shortened(error.what()));
+      }
+    };
+    const absl::Status trial = TryIsolated(kMaxCompileTime, work.bytes(),
+                                           [&] { return compile().status(); });
+    if (absl::IsDeadlineExceeded(trial)) {
       return InvalidField(
           field, "is too complex: compiling it passed the limit of ",
           absl::FormatDuration(kMaxCompileTime), ". Simplify it.");
     }
-    if (absl::IsResourceExhausted(text.status())) {
+    if (absl::IsResourceExhausted(trial)) {
       return InvalidField(field,
                           "is too complex: compiling it passed the limit of ",
                           FormatSize(work.bytes()),
                           " of memory, or is nested too deeply. Simplify it, "
                           "or raise the server's --host-memory.");
     }
-    ABSL_RETURN_IF_ERROR(text.status());
-    auto read = xgrammar::CompiledGrammar::DeserializeJSON(*text, *tokens_);
-    if (auto* grammar = std::get_if<xgrammar::CompiledGrammar>(&read))
-      return std::move(*grammar);
-    return absl::InternalError(
-        std::visit([](const auto& error) { return std::string(error.what()); },
-                   std::get<1>(read)));
+    ABSL_RETURN_IF_ERROR(trial);
+    return compile();
   }
 
   const std::function<GrammarVocabulary()> vocabulary_;
@@ -208,3 +202,17 @@ std::unique_ptr<GuideMaker> MakeGrammarCompiler(
 }
 
 }  // namespace amoeba
+
+// XGrammar calls these to report. Its warnings are about clients' grammars, and
+// not for the server's log.
+namespace xgrammar {
+
+void LogFatalImpl(const std::string& /*file*/, int /*lineno*/,
+                  const std::string& message) {
+  throw std::runtime_error(message);
+}
+
+void LogMessageImpl(const std::string& /*file*/, int /*lineno*/, int /*level*/,
+                    const std::string& /*message*/) {}
+
+}  // namespace xgrammar

@@ -13,7 +13,6 @@
 #include <csignal>
 #include <fstream>
 #include <utility>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -23,9 +22,7 @@
 namespace amoeba {
 namespace {
 
-// Exit statuses beside those of a result, 0, and of a crash.
-constexpr int kRefused = 3;
-constexpr int kOutOfMemory = 4;
+constexpr int kRefused = 3;  // An exit status.
 // For a busy machine to give the copy its processor time.
 constexpr int kPatience = 10;
 
@@ -41,39 +38,28 @@ void Limit(int resource, int64_t value) {
   setrlimit(resource, &limit);
 }
 
-[[noreturn]] void RunCopy(
-    int pipe, absl::FunctionRef<absl::StatusOr<std::string>()> work) {
-  // Clients' sockets must close when the server closes them, and XGrammar's
-  // warnings are not for its log.
+[[noreturn]] void RunCopy(int pipe, absl::FunctionRef<absl::Status()> work) {
+  // Clients' sockets must close when the server closes them.
   constexpr int kCloseRange = 436;
   dup2(pipe, STDOUT_FILENO);
   syscall(kCloseRange, STDERR_FILENO, ~0U, 0);
-  absl::StatusOr<std::string> result;
+  absl::Status status;
   try {
-    result = work();
-  } catch (const std::bad_alloc&) {
-    _exit(kOutOfMemory);
+    status = work();
+  } catch (const std::exception&) {
+    _exit(1);
   }
-  const int status = result.ok() ? 0 : kRefused;
-  if (!result.ok()) {
-    result = absl::StrCat(
-        std::string(
-            result.status().GetPayload(kFieldPayload).value_or(absl::Cord())),
-        "\n", result.status().message());
-  }
-  for (std::string_view rest = *result; !rest.empty();) {
-    const ssize_t count = write(STDOUT_FILENO, rest.data(), rest.size());
-    if (count < 0) _exit(1);
-    rest.remove_prefix(count);
-  }
-  _exit(status);
+  if (status.ok()) _exit(0);
+  const std::string text = absl::StrCat(
+      std::string(status.GetPayload(kFieldPayload).value_or(absl::Cord())),
+      "\n", status.message());
+  _exit(write(STDOUT_FILENO, text.data(), text.size()) < 0 ? 1 : kRefused);
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> RunIsolated(
-    absl::Duration cpu_time, int64_t bytes,
-    absl::FunctionRef<absl::StatusOr<std::string>()> work) {
+absl::Status TryIsolated(absl::Duration cpu_time, int64_t bytes,
+                         absl::FunctionRef<absl::Status()> work) {
   std::array<int, 2> ends = {};
   if (pipe2(ends.data(), O_CLOEXEC) != 0)
     return absl::UnavailableError("The server has run out of files.");
@@ -91,7 +77,7 @@ absl::StatusOr<std::string> RunIsolated(
     return absl::UnavailableError("The server cannot start a process.");
 
   std::string text;
-  std::vector<char> block(1 << 16);
+  std::array<char, 4096> block = {};
   for (pollfd readable = {ends[0], POLLIN, 0};;) {
     const int ready =
         poll(&readable, 1,
@@ -104,7 +90,7 @@ absl::StatusOr<std::string> RunIsolated(
   }
   int status = 0;
   waitpid(copy, &status, 0);
-  if (WIFEXITED(status) && WEXITSTATUS(status) == 0) return text;
+  if (WIFEXITED(status) && WEXITSTATUS(status) == 0) return absl::OkStatus();
   if (WIFEXITED(status) && WEXITSTATUS(status) == kRefused) {
     const std::pair<std::string_view, std::string_view> parts =
         absl::StrSplit(text, absl::MaxSplits('\n', 1));

@@ -2,10 +2,9 @@
 #define AMOEBA_COORDINATOR_CONSTRAINT_ISOLATION_H_
 
 #include <cstdint>
-#include <string>
 
 #include "absl/functional/function_ref.h"
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 
 namespace amoeba {
@@ -16,9 +15,8 @@ namespace amoeba {
 //
 // Fails with kDeadlineExceeded after `cpu_time`, and with kResourceExhausted if
 // it needs more than `bytes` of memory, or of its stack.
-absl::StatusOr<std::string> RunIsolated(
-    absl::Duration cpu_time, int64_t bytes,
-    absl::FunctionRef<absl::StatusOr<std::string>()> work);
+absl::Status TryIsolated(absl::Duration cpu_time, int64_t bytes,
+                         absl::FunctionRef<absl::Status()> work);
 
 }  // namespace amoeba
 
