@@ -70,6 +70,7 @@ class Walker {
         {"compile_seconds", absl::ToDoubleSeconds(absl::Now() - start)},
         {"replies", OrderedJson::array()}};
     const std::string tools_json = tools.empty() ? "" : tools.dump();
+    random_.seed(1);  // NOLINT(bugprone-random-generator-seed)
     mask_seconds_.clear();
     for (int walk = 0; walk < request.value("walks", 1); ++walk) {
       ABSL_ASSIGN_OR_RETURN(const std::optional<std::string> text,
@@ -114,7 +115,8 @@ class Walker {
     while (output.size() < kMaxTokens) {
       ABSL_ASSIGN_OR_RETURN(const TokenMask mask,
                             AwaitMask(constraint, output));
-      if (Allows(mask, vocabulary_.end_tokens[0]) && random_() % 4 == 0)
+      if (closer.empty() && Allows(mask, vocabulary_.end_tokens[0]) &&
+          random_() % 4 == 0)
         return text;
       if (closer.empty() && !closers_.empty() && random_() % 6 == 0)
         closer = closers_[random_() % closers_.size()];

@@ -14,12 +14,15 @@ import psutil  # type: ignore[import-untyped]
 
 from tools.benchmark import (
     backlog,
+    constrained,
     memory,
     neighbours,
     overlap,
     oversize,
     plan,
     random_model,
+    restart,
+    scoring,
     speculation,
     table,
     workers,
@@ -141,6 +144,15 @@ def make_parser() -> argparse.ArgumentParser:
         neighbours.neighbours, neighbours.neighbours.__doc__, prompt_tokens=8000, rounds=1
     )
     add_flags(verb)
+
+    verb = add_verb(
+        constrained.constrained, constrained.constrained.__doc__, rounds=7, new_tokens=128
+    )
+    verb.add_argument("--schemas", type=Path, help="a folder of schemas whose answers to validate")
+    add_flags(verb)
+
+    add_flags(add_verb(restart.restart, restart.restart.__doc__, prompt_tokens=8000, rounds=3))
+    add_flags(add_verb(scoring.scoring, scoring.scoring.__doc__, questions=25, rounds=3))
     return parser
 
 

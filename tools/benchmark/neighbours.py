@@ -1,16 +1,14 @@
 """What a long prompt costs the requests beside it."""
 
 import itertools
-import json
-import subprocess
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tools.benchmark.report import Report
-from tools.benchmark.workload import PLAIN_FLAGS
-from tools.serving import AMOEBA, ROOT, Server
+from tools.benchmark.workload import PLAIN_FLAGS, manual_tokens
+from tools.serving import Server
 
 QUESTION = [{"role": "user", "content": "Tell a long story."}]
 # How far into the long prompt's first step the newcomer arrives.
@@ -19,9 +17,7 @@ HEAD_START_SECONDS = 1
 
 def neighbours(model: Path, prompt_tokens: int, rounds: int, flags: Sequence[str]) -> Report:
     """The waits of a stream that opens before a long prompt, and of one that opens after it."""
-    manual = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
-    ids = json.loads(subprocess.check_output([AMOEBA, "tokenize", model], input=manual.encode()))
-    prompt = list(itertools.islice(itertools.cycle(ids), prompt_tokens))
+    prompt = manual_tokens(model, prompt_tokens)
     report = Report({"model": model.name, "prompt_tokens": prompt_tokens})
     with Server(model, *PLAIN_FLAGS, *flags, timeout=3600) as server:
         server.generate([prompt[:256]], max_new_tokens=1)

@@ -1,14 +1,17 @@
 """Requests with varied tokens. A random model's greedy output loops, which flatters any cache."""
 
 import collections
+import itertools
+import json
 import random
+import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tools.benchmark.model_file import read_model
-from tools.serving import Connection, Server, message_types
+from tools.serving import AMOEBA, ROOT, Connection, Server, message_types
 
 # Every token is computed, and by a step of its own, as the peers do it.
 PLAIN_FLAGS = ("--no-prefix-cache", "--no-speculation")
@@ -48,6 +51,13 @@ class Workload:
             resident = now["resident"]
             if sum(worker.experts for worker in server.status().workers) > now["slots"]:
                 self.run(server, prompt_tokens=64, new_tokens=4)
+
+
+def manual_tokens(model: Path, count: int) -> list[int]:
+    """A prompt of real text: the start of Amoeba's manual."""
+    manual = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
+    ids = json.loads(subprocess.check_output([AMOEBA, "tokenize", model], input=manual.encode()))
+    return list(itertools.islice(itertools.cycle(ids), count))
 
 
 def counters(server: Connection) -> collections.Counter[str]:
