@@ -8,9 +8,9 @@ FROM condaforge/miniforge3 AS source
 ENV CONDA_OVERRIDE_GLIBC=2.34
 WORKDIR /src
 # The environments come first, so that an edit to the sources keeps their layer.
-COPY tools/env.sh tools/
+COPY tools/env.sh tools/xgrammar.sh tools/
 COPY tools/envs tools/envs
-RUN for name in bazel build hub; do tools/env.sh "$name" || exit; done
+RUN for name in bazel build hub; do tools/env.sh "$name" || exit; done && tools/xgrammar.sh
 COPY . .
 
 FROM source AS build-cpu

@@ -43,10 +43,16 @@ done
 files=(include/{CLI/CLI.hpp,httplib.h,indicators/progress_bar.hpp,nlohmann/json.hpp})
 for library in "$lib"/*.so*; do files+=("lib/$(basename "$library")"); done
 install -m 644 "$root/LICENSE" "$licenses"
+xgrammar=$("$root/tools/xgrammar.sh")
+install -D -m 644 -t "$licenses/xgrammar" "$xgrammar"/{LICENSE,NOTICE}
+install -D -m 644 -t "$licenses/dlpack" "$xgrammar/3rdparty/dlpack/LICENSE"
+sed '\|\*/|q' "$xgrammar/3rdparty/picojson/picojson.h" | install -D -m 644 /dev/stdin "$licenses/picojson/LICENSE"
 {
   echo "Amoeba is under the Apache License 2.0. It comes with these conda-forge"
   echo "packages, whose licences are in the folders beside this file and whose"
   echo "sources are named by their recipes at https://github.com/conda-forge."
+  echo "It also holds XGrammar from PyPI, with its DLPack and picojson, and with"
+  echo "two corrections to its regular expressions. Their licences are here too."
   echo "GCC's exception adds to https://www.gnu.org/licenses/gpl-3.0.txt."
   echo "A build with CUDA also holds NVIDIA's CUDA runtime, which is under"
   echo "https://docs.nvidia.com/cuda/eula/."

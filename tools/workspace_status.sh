@@ -5,8 +5,8 @@
 set -euo pipefail
 
 hash=$(
-  find .bazelrc base cache coordinator kernels model proto third_party tools/envs/build.yml worker \
-    -type f -regextype posix-extended -regex '.*(BUILD|\.(bazelrc|bzl|cc|cu|h|inc|proto|yml))' \
+  find .bazelrc base cache coordinator kernels model proto third_party tools/{envs/build.yml,xgrammar.sh} worker \
+    -type f -regextype posix-extended -regex '.*(BUILD|\.(bazelrc|bzl|cc|cu|h|inc|proto|sh|yml))' \
     ! -name '*_test.cc' -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
 )
 echo "STABLE_SOURCE_HASH ${hash:0:12}"

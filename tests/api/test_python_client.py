@@ -5,6 +5,7 @@ import dataclasses
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -188,7 +189,7 @@ def documented_examples():
 
 def test_documented_examples_run_on_a_real_model(capsys, monkeypatch):
     folder = real_model(REAL_MOE)
-    plain, with_asyncio, with_transformers = documented_examples()
+    plain, with_asyncio, offline, with_transformers = documented_examples()
 
     def run(example, address=""):
         exec(example.replace("127.0.0.1:50051", address), {"__name__": "__main__"})
@@ -200,14 +201,15 @@ def test_documented_examples_run_on_a_real_model(capsys, monkeypatch):
     programs = {"AMOEBA_PROGRAM": AMOEBA, "AMOEBA_HF": PROGRAMS / "hf"}
     for name, value in {**LOOPBACK_ONLY, **programs}.items():
         monkeypatch.setenv(name, str(value))
+    assert re.search(r"(?s)Paris.*wet\?  (Yes|No)\n$", run(offline))
     for output in [*outputs, run(with_transformers)]:
         assert "Paris" in output
         assert "Wednesday" in output
 
 
 def test_documented_examples_pass_a_strict_type_check(tmp_path):
-    # Following the third's imports into transformers would take minutes.
-    (tmp_path / "examples.py").write_text("\n".join(documented_examples()[:2]))
+    # Following the last one's imports into transformers would take minutes.
+    (tmp_path / "examples.py").write_text("\n".join(documented_examples()[:3]))
     env = {**os.environ, "MYPYPATH": str(PACKAGE / "src")}
     command = [sys.executable, "-m", "mypy", "--strict", "examples.py"]
     subprocess.run(command, cwd=tmp_path, env=env, check=True)
@@ -218,7 +220,7 @@ def test_installs_and_works_outside_the_checkout(source, tiny_moe, plain_server,
     def run(*command, **env):
         return subprocess.check_output(command, cwd=tmp_path, env={**os.environ, **env}, text=True)
 
-    # The environment has the build tool and both dependencies, so no index is needed.
+    # The environment has the build tool and the dependencies, so no index is needed.
     offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation"]
     repository = tmp_path / "repository"
     shutil.copytree(

@@ -8,7 +8,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 from tests.checkpoints import vocabulary
 from tests.checkpoints.parrot import Parrot
 from tests.support.paths import writers
-from tests.support.web import openai_client, post
+from tests.support.web import CHAT, openai_client, post
 
 # With what ends a turn of calls.
 TEMPLATES = {
@@ -55,6 +55,11 @@ ARGUMENTS = [
     },
     {"tags": ["1", ""]},
 ]
+# These write neither reasoning nor, in Llama's case, more than one call.
+PLAIN_TEMPLATES = {
+    "meta-llama-Llama-3.1-8B-Instruct": "<|eot_id|>",
+    "NVIDIA-Nemotron-Nano-v2": "<SPECIAL_12>",
+}
 REASONING = "Two trips, then."
 QUESTION = [{"role": "user", "content": "Book them."}]
 
@@ -112,3 +117,19 @@ def test_a_turn_is_read_back_and_accepted_as_history(parrot, name):
         if name == "MiniMax-M3":
             reply = create(messages=QUESTION, **ask, **parrot.script(["</mm:think>", "Done."]))
             assert reply.choices[0].message.content == "Done."
+
+
+@pytest.mark.parametrize("name", PLAIN_TEMPLATES)
+def test_a_lone_call_is_read_back(tmp_path, name):
+    call = {"type": "function", "function": {"name": "book", "arguments": ARGUMENTS[0]}}
+    turn = {"role": "assistant", "content": "", "tool_calls": [call]}
+    template = _compile_jinja_template(source(name).read_text())
+    whole = template.render(messages=[*QUESTION, turn, *QUESTION], tools=TOOLS, bos_token="")
+    line = next(line for line in whole.splitlines() if "10115" in line)
+    text = line.partition(PLAIN_TEMPLATES[name])[0]
+    parrot = Parrot(tmp_path, [text])
+    with parrot.serve(source(name)) as server:
+        ask = {"tools": TOOLS, "chat_template_kwargs": {"enable_thinking": False}}
+        reply = post(server, CHAT, messages=QUESTION, **ask, **parrot.script([text]))
+    [read] = reply["choices"][0]["message"]["tool_calls"]
+    assert json.loads(read["function"]["arguments"]) == ARGUMENTS[0]

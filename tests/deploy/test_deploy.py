@@ -98,6 +98,8 @@ def test_every_library_in_the_archive_has_its_licence(unpacked):
     assert (licences / "LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     packages = re.findall(r"^(\S+) \d\S*: \S", (licences / "NOTICE").read_text(), re.M)
     assert {"cli11", "cpp-httplib", "indicators", "nlohmann_json"} < set(packages)
+    for name in ("xgrammar", "dlpack", "picojson"):
+        assert 1000 < (licences / name / "LICENSE").stat().st_size < 20000
     records = ""
     for package in packages:
         assert any(text.stat().st_size > 500 for text in (licences / package).rglob("*"))

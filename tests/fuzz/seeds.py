@@ -175,11 +175,23 @@ def request_seeds():
         {"role": "tool", "tool_call_id": "1", "content": "b"},
     ]
     chat = {"messages": messages, "tools": TOOLS, "chat_template_kwargs": {"enable_thinking": True}}
+    call = {"type": "function_call", "call_id": "1", "name": "f", "arguments": ARGUMENTS}
+    items = [call, {"type": "function_call_output", "call_id": "1", "output": "b"}]
+    use = {"type": "tool_use", "id": "1", "name": "f", "input": {}}
+    turns = [
+        conversations.turn("user", "ab"),
+        conversations.turn("assistant", [use]),
+        conversations.turn("user", [{"type": "tool_result", "tool_use_id": "1", "content": "b"}]),
+    ]
     for route, body in [
         ("completions", openai | {"prompt": ["ab", "b"], "echo": True, "logprobs": 1}),
         ("completions", streamed | {"prompt": [[1, 2]], "return_token_ids": True}),
         ("chat", openai | chat | {"tool_choice": "auto", "logprobs": True, "top_logprobs": 1}),
         ("chat", streamed | chat),
+        ("responses", {"input": [turns[0], *items], "tools": [{"type": "custom", "name": "f"}]}),
+        ("responses", {"input": "ab", "text": {"format": {"type": "json_object"}}, "stream": True}),
+        ("messages", {"messages": turns, "tools": [{"name": "f", "input_schema": {}}]}),
+        ("messages", {"messages": turns[:1], "system": "a", "max_tokens": 3, "stream": True}),
         ("generate", {"prompts": ["a"], "generation_params": sampling | {"stop_tokens": [1]}}),
         ("tokenize", {"prompt": "ab", "add_special_tokens": False}),
     ]:

@@ -12,6 +12,7 @@ from tests.support.server import PATIENCE, serve
 
 # What each example of a page must print, in order.
 OUTPUTS = {
+    "agents.md": [r'"output_text".*Paris', r'"type":"text","text":"[^"]*Paris'],
     "api.md": [r'(?s)"text": .*FINISH_REASON_LENGTH'],
     "http.md": [
         r'"content":"[^"]*Paris',
@@ -20,6 +21,7 @@ OUTPUTS = {
         r'(?s)^data: \{"index":.*"finish_reason":"length".*data: \[DONE\]',
         r'"tokens":\[\d+,\d+\]',
     ],
+    "structured.md": [r'capital\\": \\"Paris'],
 }
 
 

@@ -146,7 +146,11 @@ def make_parser() -> argparse.ArgumentParser:
     add_flags(verb)
 
     verb = add_verb(
-        constrained.constrained, constrained.constrained.__doc__, rounds=7, new_tokens=128
+        constrained.constrained,
+        constrained.constrained.__doc__,
+        streams=1,
+        rounds=40,
+        new_tokens=40,
     )
     verb.add_argument("--schemas", type=Path, help="a folder of schemas whose answers to validate")
     add_flags(verb)

@@ -23,25 +23,29 @@ QUESTION = [{"role": "user", "content": f"List 20 cities, as JSON of this schema
 
 
 def constrained(
-    model: Path, rounds: int, new_tokens: int, schemas: Path | None, flags: Sequence[str]
+    model: Path,
+    streams: int,
+    rounds: int,
+    new_tokens: int,
+    schemas: Path | None,
+    flags: Sequence[str],
 ) -> Report:
     """Decoding under a schema against plain decoding, in turns and without speculation."""
-    report = Report({"model": model.name, "new tokens": new_tokens})
+    report = Report({"model": model.name, "streams": streams, "new tokens": new_tokens})
     with Server(model, "--no-speculation", *flags) as server:
 
-        def speed(streams: int, held: bool) -> float:
+        def speed(held: bool) -> float:
             form = {"structured_outputs": {"json": json.dumps(SCHEMA)}} if held else {}
             answers = server.generate(
                 [QUESTION] * streams, max_new_tokens=new_tokens, ignore_eos=True, seed=1, **form
             )
             return float(sum(answer.usage.decode_tokens_per_second for answer in answers))
 
-        speed(1, held=True)  # Loads the experts.
-        for streams in (1, 16):
-            for turn in range(rounds):
-                speeds = {held: speed(streams, held) for held in (turn % 2 == 0, turn % 2 == 1)}
-                report.add(f"{streams} at once, plain (tok/s)", speeds[False])
-                report.add(f"{streams} at once, schema / plain", speeds[True] / speeds[False])
+        speed(held=True)  # Loads the experts.
+        for turn in range(rounds):
+            speeds = {held: speed(held) for held in (turn % 2 == 0, turn % 2 == 1)}
+            report.add("plain (tok/s)", speeds[False])
+            report.add("schema / plain", speeds[True] / speeds[False])
         if schemas:
             _check(server, sorted(schemas.glob("*.json")), report)
     return report
