@@ -19,7 +19,7 @@ struct StepContext {
   // Called after each piece of work. An error ends the step.
   absl::FunctionRef<absl::Status()> on_progress;
   TraceWriter* trace = nullptr;  // Gets the routing of all ranks, if set.
-  const ImportanceFile* importance = nullptr;  // If set, experts add to it.
+  const ImportanceFile* importance = nullptr;  // If set, layers add to it.
   Backend* backend = nullptr;                  // Set with it.
 };
 

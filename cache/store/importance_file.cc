@@ -10,6 +10,7 @@
 #include <numeric>
 #include <string_view>
 #include <system_error>
+#include <variant>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/memory/memory.h"
@@ -21,16 +22,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kHeader = "amoeba-inputs 1\n";
+constexpr std::string_view kHeader = "amoeba-inputs 2\n";
+constexpr std::string_view kExpertsOnlyHeader = "amoeba-inputs 1\n";
 // A column that the text did not use may matter to another text.
 constexpr double kFloor = 0.02;
 
-int64_t BytesOf(const ModelSpec& spec) {
+int64_t BytesOf(const ModelSpec& spec, bool with_attention = true) {
   int64_t columns = 0;
   for (const LayerSpec& layer : spec.layers) {
     for (const ExpertSpec& expert : layer.ffn.experts) {
       columns += expert.up.shape.cols + expert.down.shape.cols;
     }
+    const auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (with_attention && attention != nullptr)
+      columns += attention->query.weights.shape.cols +
+                 attention->output.weights.shape.cols;
   }
   return std::ssize(kHeader) + columns * int64_t{sizeof(float)};
 }
@@ -50,10 +56,11 @@ absl::StatusOr<std::unique_ptr<ImportanceFile>> ImportanceFile::Open(
   const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
   if (descriptor < 0) return absl::ErrnoToStatus(errno, path.string());
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  const int64_t bytes = BytesOf(spec);
   std::string header(kHeader.size(), '\0');
-  if (pread(descriptor, header.data(), header.size(), 0) < 0 ||
-      header != kHeader || lseek(descriptor, 0, SEEK_END) != bytes) {
+  const bool is_read = pread(descriptor, header.data(), header.size(), 0) >= 0;
+  const int64_t bytes = BytesOf(spec, header == kHeader);
+  if (!is_read || (header != kHeader && header != kExpertsOnlyHeader) ||
+      lseek(descriptor, 0, SEEK_END) != bytes) {
     return absl::DataLossError(path.string() +
                                " is damaged, or of another model or version");
   }
@@ -66,7 +73,7 @@ absl::StatusOr<std::unique_ptr<ImportanceFile>> ImportanceFile::Open(
 
 ImportanceFile::ImportanceFile(std::span<std::byte> mapping,
                                const ModelSpec& spec)
-    : mapping_(mapping) {
+    : mapping_(mapping), attention_(spec.layers.size()) {
   auto* next = reinterpret_cast<float*>(&mapping[kHeader.size()]);
   const auto take = [&](const WeightRef& matrix) {
     next += matrix.shape.cols;
@@ -77,6 +84,11 @@ ImportanceFile::ImportanceFile(std::span<std::byte> mapping,
     for (const ExpertSpec& expert : layer.ffn.experts) {
       experts.push_back({take(expert.up), take(expert.down)});
     }
+  }
+  if (std::ssize(mapping) < BytesOf(spec)) return;
+  for (size_t i = 0; i < spec.layers.size(); ++i) {
+    if (const auto* it = std::get_if<AttentionSpec>(&spec.layers[i].mixer))
+      attention_[i] = {take(it->query.weights), take(it->output.weights)};
   }
 }
 

@@ -82,8 +82,7 @@ absl::StatusOr<uint64_t> ConvertMatrix(WeightReader& reader,
 absl::StatusOr<std::vector<uint64_t>> SumSource(const ModelSpec& source,
                                                 WeightReader& reader,
                                                 const StoreOptions& options) {
-  const ModelSpec stored =
-      LayOutStore(source, options.bits, /*fitted=*/false, {});
+  const ModelSpec stored = LayOutStore(source, options.bits, /*version=*/1, {});
   const std::vector<const WeightRef*> from = WeightsInOrder(source);
   const std::vector<const WeightRef*> to = WeightsInOrder(stored);
   std::vector<uint64_t> sums(from.size());

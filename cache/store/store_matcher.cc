@@ -88,13 +88,13 @@ absl::StatusOr<std::optional<bool>> StoreMatcher::IsOfSource(
     const Store& store) {
   const StoreManifest& manifest = store.manifest;
   if (manifest.stamp == source_.id().stamp) return std::optional(true);
-  const std::string stored = manifest.fitted ? manifest.source_digest
+  const std::string stored = manifest.fitted() ? manifest.source_digest
                              : manifest.digest.empty()
                                  ? DigestOfStore(store.path).value_or("")
                                  : manifest.digest;
   if (stored.empty()) return std::optional<bool>();
   ABSL_ASSIGN_OR_RETURN(const std::string digest,
-                        SourceDigest(manifest.fitted));
+                        SourceDigest(manifest.fitted()));
   return std::optional(stored == digest);
 }
 

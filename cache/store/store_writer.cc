@@ -12,6 +12,7 @@
 #include <string>
 #include <system_error>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -59,18 +60,18 @@ class StoreWriter {
  public:
   StoreWriter(const StampedModel& source, std::string name,
               SourceSettings settings, fs::path store,
-              const StoreOptions& options, bool fitted,
+              const StoreOptions& options, int version,
               const Calibration& calibration)
       : source_(source),
         options_(options),
         calibration_(calibration),
         store_(std::move(store)),
-        stored_(LayOutStore(source.spec(), options.bits, fitted, store_)),
+        stored_(LayOutStore(source.spec(), options.bits, version, store_)),
         weights_(WeightsInOrder(stored_)),
         files_(std::move(settings.files)),
         manifest_{.source = source.id().fingerprint,
                   .bits = options.bits,
-                  .fitted = fitted,
+                  .version = version,
                   .bytes = StoredBytes(stored_) + SumsBytes(),
                   .tensors = std::move(settings.tensors),
                   .name = std::move(name),
@@ -135,7 +136,7 @@ class StoreWriter {
   absl::StatusOr<std::vector<size_t>> FindMissing(bool sums_are_ours) const {
     // To compare them would take as long as to write them.
     const Verdicts verdicts =
-        manifest_.fitted && !sums_are_ours
+        manifest_.fitted() && !sums_are_ours
             ? Verdicts(weights_.size(), absl::UnknownError("of another source"))
             : CheckWeights(stored_, options_);
     std::vector<uint64_t> found;
@@ -170,7 +171,7 @@ class StoreWriter {
   }
 
   absl::Status Seal() {
-    if (manifest_.fitted && manifest_.source_digest.empty()) {
+    if (manifest_.fitted() && manifest_.source_digest.empty()) {
       StoreOptions unchanged = options_;
       unchanged.bits = 0;
       ABSL_ASSIGN_OR_RETURN(const auto reader, source_.OpenReader({}));
@@ -238,6 +239,14 @@ class StoreWriter {
                      {&expert.up, inputs},
                      {&expert.down, inner}});
       }
+      const auto* attention =
+          std::get_if<AttentionSpec>(&stored_.layers[layer].mixer);
+      if (attention == nullptr || manifest_.version < 3) continue;
+      const auto [inputs, results] = file->attention(layer);
+      sums.insert({{&attention->query.weights, inputs},
+                   {&attention->key.weights, inputs},
+                   {&attention->value.weights, inputs},
+                   {&attention->output.weights, results}});
     }
     return sums;
   }
@@ -329,11 +338,11 @@ absl::StatusOr<PreparedStore> PrepareStore(const fs::path& checkpoint,
     ABSL_ASSIGN_OR_RETURN(lock, LockStore(store));
   }
   const absl::StatusOr<StoreManifest> old = ReadManifest(store);
-  const bool fitted = old.ok() ? old->fitted : IsFitted(options.bits);
-  LOG_IF(WARNING, fitted != IsFitted(options.bits))
+  const int version = old.ok() ? old->version : StoreVersion(options.bits);
+  LOG_IF(WARNING, version == 1 && IsFitted(options.bits))
       << store.string()
       << " has plain Q4_0 experts. Delete it to get a more accurate store.";
-  return StoreWriter(source, name, std::move(settings), store, options, fitted,
+  return StoreWriter(source, name, std::move(settings), store, options, version,
                      calibration)
       .Run(matcher);
 }

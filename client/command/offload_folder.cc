@@ -33,7 +33,7 @@ absl::Status Explain(const ModelSpec& source, int bits, const fs::path& place) {
                            found.fingerprint);
   }
   const int64_t bytes =
-      StoredBytes(LayOutStore(source, bits, IsFitted(bits), place));
+      StoredBytes(LayOutStore(source, bits, StoreVersion(bits), place));
   return absl::NotFoundError(absl::StrCat(
       trouble,
       ". Write this model's with `amoeba prepare` and the same flags; "

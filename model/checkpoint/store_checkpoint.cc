@@ -107,7 +107,7 @@ absl::StatusOr<ModelSpec> Describe(const fs::path& store,
   ABSL_ASSIGN_OR_RETURN(ModelSpec source, DescribeSource(store, manifest));
   source.fingerprint = manifest.source;
   ModelSpec spec =
-      LayOutStore(std::move(source), manifest.bits, manifest.fitted, store);
+      LayOutStore(std::move(source), manifest.bits, manifest.version, store);
 
   std::error_code error;
   const uintmax_t bytes = fs::file_size(store / kStoreWeights, error);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <variant>
 
 #include "absl/strings/str_cat.h"
 #include "base/round.h"
@@ -32,11 +33,11 @@ WeightRef& Changeable(const WeightRef& weights) {
 // The second type is for rows that are no whole blocks of the first.
 using Types = std::array<WeightType, 2>;
 
-Types TypesOf(int bits, bool fitted) {
+Types TypesOf(int bits, int version) {
   using enum WeightType;
   const WeightType plain = bits <= 4 ? kQ4_0 : kQ8_0;
   constexpr std::array kFitted = {kQ2_K, kIQ3_XXS, kQ4_K, kQ5_K, kQ6_K};
-  return {fitted && IsFitted(bits) ? kFitted.at(bits - 2) : plain, plain};
+  return {version >= 2 && IsFitted(bits) ? kFitted.at(bits - 2) : plain, plain};
 }
 
 void Shrink(MatrixShape& shape, const Types& types) {
@@ -50,7 +51,7 @@ void Shrink(MatrixShape& shape, const Types& types) {
 
 // Every token passes through the weights outside the experts, so they keep more
 // bits. Routers keep all of theirs, since rounding would change their choices.
-void Quantize(ModelSpec& spec, int bits, bool fitted) {
+void Quantize(ModelSpec& spec, int bits, int version) {
   const Types dense = {bits < 4 ? WeightType::kQ4_K : WeightType::kQ8_0,
                        WeightType::kQ8_0};
   std::set<const WeightRef*> routers;
@@ -66,8 +67,15 @@ void Quantize(ModelSpec& spec, int bits, bool fitted) {
         Shrink(Changeable(matrix).shape, dense);
       },
       [](const WeightRef& /*table*/) {});
+  for (LayerSpec& layer : spec.layers) {
+    auto* attention = std::get_if<AttentionSpec>(&layer.mixer);
+    if (version < 3 || attention == nullptr) continue;
+    for (LinearSpec* linear :
+         {&attention->query, &attention->key, &attention->output})
+      Shrink(linear->weights.shape, {WeightType::kIQ3_XXS, WeightType::kQ8_0});
+  }
   ForEachExpertMatrix(spec, [&](const WeightRef& matrix) {
-    Shrink(Changeable(matrix).shape, TypesOf(bits, fitted));
+    Shrink(Changeable(matrix).shape, TypesOf(bits, version));
   });
 }
 
@@ -90,9 +98,9 @@ std::vector<const WeightRef*> WeightsInOrder(const ModelSpec& spec) {
   return all;
 }
 
-ModelSpec LayOutStore(ModelSpec source, int bits, bool fitted,
+ModelSpec LayOutStore(ModelSpec source, int bits, int version,
                       const std::filesystem::path& folder) {
-  if (bits != 0) Quantize(source, bits, fitted);
+  if (bits != 0) Quantize(source, bits, version);
   int64_t offset = 0;
   for (const WeightRef* weights : WeightsInOrder(source)) {
     Changeable(*weights) = {.offset = offset,

@@ -26,8 +26,15 @@ std::vector<const WeightRef*> WeightsInOrder(const ModelSpec& spec);
 // are not, whatever its bits.
 constexpr bool IsFitted(int bits) { return bits != 0 && bits != 8; }
 
+// A new store has the lowest version that has its types, so that earlier
+// releases open it if they can.
+constexpr int StoreVersion(int bits) {
+  if (!IsFitted(bits)) return 1;
+  return bits >= 4 ? 2 : 3;
+}
+
 // `source` as the store in `folder` holds it.
-ModelSpec LayOutStore(ModelSpec source, int bits, bool fitted,
+ModelSpec LayOutStore(ModelSpec source, int bits, int version,
                       const std::filesystem::path& folder);
 
 // The size of the weights file of what `LayOutStore` gave.

@@ -17,8 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kName = "amoeba-store.json";
-constexpr int kPlainVersion = 1;
-constexpr int kFittedVersion = 2;
+constexpr int kLatestVersion = 3;
 constexpr int64_t kMaxSumsBytes = int64_t{64} << 20;
 
 }  // namespace
@@ -38,17 +37,17 @@ absl::StatusOr<StoreManifest> ReadManifest(const fs::path& store) {
   ABSL_ASSIGN_OR_RETURN(const Json json, ReadJsonFile(path));
   try {
     const auto version = json.at("version").get<int64_t>();
-    if (version != kPlainVersion && version != kFittedVersion) {
+    if (version < 1 || version > kLatestVersion) {
       return absl::UnimplementedError(
           absl::StrCat("the store ", store.string(), " has version ", version,
-                       ", but this Amoeba reads up to version ", kFittedVersion,
+                       ", but this Amoeba reads up to version ", kLatestVersion,
                        ". Delete it and run `amoeba prepare` again."));
     }
     auto manifest = json.get<StoreManifest>();
     manifest.name = json.value("name", "");
     manifest.stamp = json.value("stamp", "");
     manifest.digest = json.value("digest", "");
-    manifest.fitted = version == kFittedVersion;
+    manifest.version = static_cast<int>(version);
     manifest.source_digest = json.value("source_digest", "");
     manifest.calibration = json.value("calibration", "");
     if (manifest.bits < 0 || manifest.bits == 1 || manifest.bits == 7 ||
@@ -65,8 +64,8 @@ absl::StatusOr<StoreManifest> ReadManifest(const fs::path& store) {
 absl::Status WriteManifest(const fs::path& store,
                            const StoreManifest& manifest) {
   Json json = manifest;
-  json["version"] = manifest.fitted ? kFittedVersion : kPlainVersion;
-  if (manifest.fitted) {
+  json["version"] = manifest.version;
+  if (manifest.fitted()) {
     json["source_digest"] = manifest.source_digest;
     json["calibration"] = manifest.calibration;
   }

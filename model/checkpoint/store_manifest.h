@@ -16,8 +16,8 @@ namespace amoeba {
 struct StoreManifest {
   std::string source;  // Its fingerprint.
   int bits = 0;
-  bool fitted = false;  // See `IsFitted`. It makes the version 2.
-  int64_t bytes = 0;    // Of the whole store, but for this file.
+  int version = 1;    // See `StoreVersion`.
+  int64_t bytes = 0;  // Of the whole store, but for this file.
   // The checksums of the copies of the source's settings, by name.
   std::map<std::string, uint64_t> files;
   // The source's. They tell a family which parts the model has, and their
@@ -35,6 +35,8 @@ struct StoreManifest {
   // digest of the source's own weights.
   std::string source_digest;
   std::string calibration;  // The checksum of the text, if there was one.
+
+  bool fitted() const { return version >= 2; }  // See `IsFitted`.
 };
 
 bool IsStore(const std::filesystem::path& path);

@@ -1,18 +1,15 @@
 """The verbs of the `amoeba` command."""
 
 import json
-import os
-import pty
 import re
 import socket
-import subprocess
 
 import pytest
 import transformers
 
 from tests.checkpoints import write_gguf
-from tests.support.paths import AMOEBA, BIN
-from tests.support.server import LOOPBACK_ONLY, PATIENCE, amoeba, children, serve
+from tests.support.paths import BIN
+from tests.support.server import amoeba, children, serve
 
 SHORT = ["--max-new-tokens", "12"]
 

@@ -145,9 +145,9 @@ def test_another_models_store_is_never_used_or_overwritten(tiny_moe, whole, answ
 
 
 def test_a_future_store_is_never_used_or_overwritten(tiny_moe, store, answer):
-    (store / "amoeba-store.json").write_text(json.dumps({"version": 3}))
-    assert_is_never_used(store, tiny_moe, answer, "version 3")
-    assert "version 3" in refusal("prepare", tiny_moe, "--offload-dir", store.parent)
+    (store / "amoeba-store.json").write_text(json.dumps({"version": 4}))
+    assert_is_never_used(store, tiny_moe, answer, "version 4")
+    assert "version 4" in refusal("prepare", tiny_moe, "--offload-dir", store.parent)
 
 
 def flip(path, offset):

@@ -88,6 +88,19 @@ def test_calibration_lowers_the_error_of_the_logits(model, text, tmp_path):
     assert typical_error(logits(calibrated), exact) < 0.8 * typical_error(logits(blind), exact)
 
 
+def test_sums_of_version_1_still_repair_their_store(model, text, tmp_path):
+    store = prepare(model, tmp_path, "--quantize", 4, "--calibration", text)
+    whole = contents(store)
+    experts = 2 * 8 * 2 * WIDTH * 4
+    sums = whole["weights.importance"].removeprefix(b"amoeba-inputs 2\n")
+    assert np.frombuffer(sums[experts:], np.float32).min() > 0
+    (store / "weights.importance").write_bytes(b"amoeba-inputs 1\n" + sums[:experts])
+    (store / "weights.dat").unlink()
+    assert (
+        contents(prepare(model, tmp_path, "--quantize", 4))["weights.dat"] == whole["weights.dat"]
+    )
+
+
 def test_a_calibrated_store_is_reproduced_kept_and_repaired(model, text, tmp_path):
     flags = ["--quantize", 4, "--calibration", text]
     store = prepare(model, tmp_path / "one", *flags)
@@ -146,6 +159,19 @@ def test_a_store_of_version_1_keeps_its_plain_blocks(model, tmp_path):
     assert Path(result.stdout.strip()) == store and "plain Q4_0" in result.stderr
     plain = gguf.quantize(source_of_last_matrix(model), gguf.GGMLQuantizationType.Q4_0)
     assert (store / "weights.dat").read_bytes().endswith(plain.tobytes())
+    assert np.isfinite(logits(store)).all()
+
+
+def test_a_store_of_version_2_keeps_its_larger_attention(model, tmp_path):
+    store = prepare(model, tmp_path, "--quantize", 3)
+    manifest, weights = store / "amoeba-store.json", store / "weights.dat"
+    smaller = weights.stat().st_size
+    manifest.write_text(
+        json.dumps(json.loads(manifest.read_text()) | {"version": 2, "seal": "", "stamp": ""})
+    )
+    assert prepare(model, tmp_path, "--quantize", 3) == store
+    assert json.loads(manifest.read_text())["version"] == 2
+    assert weights.stat().st_size > smaller
     assert np.isfinite(logits(store)).all()
 
 

@@ -9,6 +9,15 @@
 
 namespace amoeba {
 
+void AddImportance(Stream& stream, Tensor<const float> x,
+                   std::span<float> sums) {
+  stream.Record()->Synchronize();
+  for (int row = 0; row < x.rows; ++row) {
+    for (size_t i = 0; i < sums.size(); ++i)
+      sums[i] += x.Row(row)[i] * x.Row(row)[i];
+  }
+}
+
 absl::Status AddImportance(Backend& backend, Stream& stream,
                            const Activation& activation, Tensor<const float> x,
                            const ExpertGroup& group,
@@ -40,10 +49,8 @@ absl::Status AddImportance(Backend& backend, Stream& stream,
     // One at a time, since their types may differ.
     for (int i = 0; i < count; ++i) stream.MatMul(inputs, {&both[i], 1});
     ABSL_RETURN_IF_ERROR(stream.Synchronize());
+    AddImportance(stream, inputs, sums.inputs);
     for (int row = 0; row < rows; ++row) {
-      for (int i = 0; i < x.cols; ++i) {
-        sums.inputs[i] += inputs.Row(row)[i] * inputs.Row(row)[i];
-      }
       for (int i = 0; i < width; ++i) {
         const double inner =
             has_gate ? Activate(activation, gate.Row(row)[i], up.Row(row)[i])

@@ -1,6 +1,8 @@
 #ifndef AMOEBA_WORKER_LAYERS_CALIBRATION_H_
 #define AMOEBA_WORKER_LAYERS_CALIBRATION_H_
 
+#include <span>
+
 #include "absl/status/status.h"
 #include "cache/store/importance_file.h"
 #include "kernels/backend.h"
@@ -13,6 +15,10 @@ absl::Status AddImportance(Backend& backend, Stream& stream,
                            const Activation& activation, Tensor<const float> x,
                            const ExpertGroup& group,
                            ImportanceFile::Expert sums);
+
+// The same for a matrix that has been given all of `x`.
+void AddImportance(Stream& stream, Tensor<const float> x,
+                   std::span<float> sums);
 
 }  // namespace amoeba
 

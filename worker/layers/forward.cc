@@ -14,6 +14,7 @@ Forward::Forward(LayerOps ops, std::byte* kv_pool, ExpertCache& cache)
 
 absl::StatusOr<std::vector<SampledToken>> Forward::Run(
     const StepPlan& plan, const StepContext& context) {
+  ops_.importance = context.importance;
   if (!plan.rank_source_rows.empty()) {
     ABSL_RETURN_IF_ERROR(Encode(plan, context));
   }

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "cache/store/importance_file.h"
 #include "kernels/backend.h"
 #include "model/spec/model_spec.h"
 #include "worker/activations.h"
@@ -59,7 +60,8 @@ struct LayerOps {
   int layer = -1;     // The one that is running.
   // What a sublayer adds its result to: the residual, unless residual.h says.
   Tensor<float> sums = buffers.residual;
-  std::span<const int32_t> tokens = {};  // Of the residual's rows.
+  std::span<const int32_t> tokens = {};        // Of the residual's rows.
+  const ImportanceFile* importance = nullptr;  // The step's.
 };
 
 }  // namespace amoeba

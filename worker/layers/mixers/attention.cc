@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "worker/layers/calibration.h"
 #include "worker/layers/mixers.h"
 
 namespace amoeba {
@@ -27,6 +28,16 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
                        queries.WithCols(head_dim), 0, head_dim);
   };
 
+  const auto finish = [&](Tensor<const float> results, float scale) {
+    if (ops_.importance != nullptr) {
+      const ImportanceFile::Attention sums =
+          ops_.importance->attention(ops_.layer);
+      AddImportance(stream, buffers.normed.Rows(0, rows), sums.inputs);
+      AddImportance(stream, results, sums.results);
+    }
+    ops_.AddToResidual(spec.output, results, scale);
+  };
+
   if (spec.values_are_keys()) {
     ops_.ProjectResidual("attention", spec.norm, std::array{raw, keys});
     stream.CopyColumns(keys.out, 0, values, 0, values.cols);
@@ -40,8 +51,7 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
                          values.WithCols(head_dim), 0, value_dim);
     }
   }
-  if (spec.indexer)
-    return ops_.AddToResidual(spec.output, AttendToBlocks(spec, batch));
+  if (spec.indexer) return finish(AttendToBlocks(spec, batch), 1);
   if (spec.value_norm) ops_.Norm(*spec.value_norm, values, values);
   if (spec.gated) take_half(0);
   // Leaves a norm to the fused op if that can do it.
@@ -77,7 +87,7 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
     stream.CopyColumns(padded.WithCols(head_dim), 0,
                        attended.WithCols(value_dim), 0, value_dim);
   }
-  ops_.AddToResidual(spec.output, attended, spec.output_scale);
+  finish(attended, spec.output_scale);
 }
 
 Tensor<float> Mixers::Attend(const AttentionSpec& spec,
