@@ -52,7 +52,7 @@ sed '\|\*/|q' "$xgrammar/3rdparty/picojson/picojson.h" | install -D -m 644 /dev/
   echo "packages, whose licences are in the folders beside this file and whose"
   echo "sources are named by their recipes at https://github.com/conda-forge."
   echo "It also holds XGrammar from PyPI, with its DLPack and picojson, and with"
-  echo "two corrections to its regular expressions. Their licences are here too."
+  echo "corrections to its automata. Their licences are here too."
   echo "GCC's exception adds to https://www.gnu.org/licenses/gpl-3.0.txt."
   echo "A build with CUDA also holds NVIDIA's CUDA runtime, which is under"
   echo "https://docs.nvidia.com/cuda/eula/."

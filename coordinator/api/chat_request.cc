@@ -37,10 +37,10 @@ bool ContinuesReasoning(const Chat& chat, const ReplyFormat& format) {
 
 void ChatRequest::AddTool(OrderedJson tool, const Field& name,
                           const Field& schema, bool strict) {
+  const OrderedJson::json_pointer full_name("/function/name");
   const std::string text =
-      tool["function"].value("name", OrderedJson()).is_string()
-          ? tool["function"]["name"]
-          : "";
+      tool.contains(full_name) && tool[full_name].is_string() ? tool[full_name]
+                                                              : "";
   if (name.Required().Text().value_or("").size() > kMaxToolNameBytes) {
     name.Refuse(absl::StrCat("has ", text.size(), " bytes, but the limit is ",
                              kMaxToolNameBytes));

@@ -15,7 +15,8 @@ pytestmark = needs_shared_data
 ATTACK = "<script>document.title='taken'</script><img src=x onerror=\"document.title='taken'\">"
 REPLY = [
     *["<think>", "Let me <b>see</b>.", "</think>"],
-    f"# Title\n\n**Bold** and `code`. {ATTACK} [link](https://example.com/a) [bad](javascript:alert(1))\n\n",
+    f"# Title\n\n**Bold** and `code`. {ATTACK} "
+    "[link](https://example.com/a) [bad](javascript:alert(1))\n\n",
     "- one\n- two\n  1. inner\n\n| a | b |\n|---|---|\n| 1 | 2 |\n\n```html\n<script>\n```",
 ]
 # Firefox is to reach nothing but loopback, which it never sends through a proxy.

@@ -60,12 +60,14 @@ def say(parrot, servers):
 
     def joined(choices):
         parts = [choice.get("message", choice.get("delta")) for choice in choices]
-        calls = [call["function"] for part in parts for call in part.get("tool_calls", [])]
+        calls = {}
+        for place, call in enumerate(c for part in parts for c in part.get("tool_calls", [])):
+            calls.setdefault(call.get("index", place), []).append(call["function"]["arguments"])
         scores = [choice["logprobs"]["content"] for choice in choices if choice["logprobs"]]
         return {
             "reasoning": "".join(part.get("reasoning_content", "") for part in parts),
             "content": "".join(part.get("content") or "" for part in parts),
-            "calls": [json.loads(call["arguments"]) for call in calls],
+            "calls": [json.loads("".join(pieces)) for pieces in calls.values()],
             "scored": [entry["token"] for entries in scores for entry in entries],
             "finish": choices[-1]["finish_reason"],
         }

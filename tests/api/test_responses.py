@@ -152,12 +152,18 @@ def test_parse_gets_its_model(server, parrot):
     [
         ({"previous_response_id": "resp_1"}, "previous_response_id"),
         ({"input": [{"type": "item_reference", "id": "1"}]}, "input[0]"),
-        ({"input": [{"role": "user", "content": [{"type": "input_image"}]}]}, "input[0].content[0].type"),
+        (
+            {"input": [{"role": "user", "content": [{"type": "input_image"}]}]},
+            "input[0].content[0].type",
+        ),
         ({"input": []}, "input"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "name": "other"}}, "tool_choice"),
-        ({"tools": [{**TOOLS[0], "strict": True, "parameters": {"$ref": "x"}}]}, "tools[0].parameters"),
+        (
+            {"tools": [{**TOOLS[0], "strict": True, "parameters": {"$ref": "x"}}]},
+            "tools[0].parameters",
+        ),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_done_is_named(server, fields, param):
     status, reply = call(server.url, PATH, {"input": "Hi", **fields})
     assert (status, reply["error"]["param"]) == (400, param)

@@ -94,7 +94,9 @@ def test_a_default_server_refuses_other_pages_and_other_hosts(plain_server):
         assert outcome(method="OPTIONS", Origin=origin) == "origin_not_allowed"
     for host in (f"other.example:{port}", "127.0.0.1.example", "localhost.example", "192.0.2.1"):
         assert {outcome(path, Host=host) for path in GUARDED} == {"host_not_allowed"}
-        assert outcome(Host=host, Origin=f"http://{host}") == "origin_not_allowed"
+        # No stranger can point an address at this machine, so its page passes for the server's own.
+        refusal = "host_not_allowed" if host == "192.0.2.1" else "origin_not_allowed"
+        assert outcome(Host=host, Origin=f"http://{host}") == refusal
         assert call(plain_server.url, "/health", headers={"Host": host})[0] == 200
     for host in (own, f"LocalHost:{port}", f"[::1]:{port}", "app.localhost"):
         assert outcome(Host=host) == outcome(Host=host, Origin=f"http://{host}") == 200

@@ -33,17 +33,31 @@ def fits_schema(text):
 @pytest.mark.parametrize(
     ("fields", "fits"),
     [
-        ({"response_format": {"type": "json_schema", "json_schema": {"name": "p", "schema": SCHEMA}}}, fits_schema),
+        (
+            {
+                "response_format": {
+                    "type": "json_schema",
+                    "json_schema": {"name": "p", "schema": SCHEMA},
+                }
+            },
+            fits_schema,
+        ),
         ({"structured_outputs": {"json": SCHEMA}}, fits_schema),
         ({"guided_json": json.dumps(SCHEMA)}, fits_schema),
         ({"json_schema": SCHEMA}, fits_schema),
-        ({"response_format": {"type": "json_object"}, "logit_bias": {ord("}"): 100}}, lambda text: json.loads(text) == {}),
+        (
+            {"response_format": {"type": "json_object"}, "logit_bias": {ord("}"): 100}},
+            lambda text: json.loads(text) == {},
+        ),
         ({"structured_outputs": {"regex": r" \d{3}歪"}}, re.compile(r" \d{3}歪").fullmatch),
         ({"guided_choice": ['a"b', "x\n|y"]}, lambda text: text in ('a"b', "x\n|y")),
         ({"grammar": 'root ::= "(" [a-c]{2} ")"'}, re.compile(r"\([a-c]{2}\)").fullmatch),
-        ({"structured_outputs": {"grammar": 'start: "a" N\nN: /[0-9]/'}}, re.compile(r"a\d").fullmatch),
+        (
+            {"structured_outputs": {"grammar": 'start: "a" N\nN: /[0-9]/'}},
+            re.compile(r"a\d").fullmatch,
+        ),
     ],
-)  # fmt: skip
+)
 def test_each_spelling_holds_every_choice(plain_server, fields, fits):
     ask = {"temperature": 1.5, "n": 3, "max_tokens": 300, "ignore_eos": True, **fields}
     for choice in post(plain_server, CHAT, messages=HI, **ask)["choices"]:
@@ -65,9 +79,13 @@ def test_each_spelling_holds_every_choice(plain_server, fields, fits):
         ({"guided_grammar": "root ::= " + "(" * 200_000}, "guided_grammar", ""),
         ({"guided_regex": "a" * (2**20 + 1)}, "guided_regex", "limit"),
         ({"guided_regex": "a", "guided_choice": ["a"]}, "guided_choice", "only one"),
-        ({"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag", "not supported"),
+        (
+            {"structured_outputs": {"structural_tag": "{}"}},
+            "structured_outputs.structural_tag",
+            "not supported",
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_bad_form_is_named(plain_server, fields, param, words):
     status, reply = call(plain_server.url, CHAT, {"messages": HI, **fields})
     assert (status, reply["error"]["param"]) == (400, param)
@@ -75,7 +93,7 @@ def test_a_bad_form_is_named(plain_server, fields, param, words):
 
 
 def test_grpc_refuses_a_bad_form(plain_server):
-    with pytest.raises(grpc.RpcError, match="structured_outputs.regex") as error:
+    with pytest.raises(grpc.RpcError, match=r"structured_outputs\.regex") as error:
         plain_server.generate(["a"], structured_outputs={"regex": "["})
     assert error.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 

@@ -64,23 +64,85 @@ SCHEMAS = [
     ({"type": "string", "pattern": r"^\w+\W\S\.json$", "maxLength": 12}, lambda v: len(v) > 9),
     ({"type": "string", "pattern": "^https://"}, lambda v: len(v) > 9),
     ({"type": "string", "not": {"enum": ["", "a", "]"]}}, lambda v: v.startswith("]")),
-    ({"type": "integer", "minimum": -20, "exclusiveMaximum": 48, "multipleOf": 16}, lambda v: v < 0),
+    (
+        {"type": "integer", "minimum": -20, "exclusiveMaximum": 48, "multipleOf": 16},
+        lambda v: v < 0,
+    ),
     ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.5}, lambda v: v < 0.5),
-    ({"type": "array", "items": {"enum": [1, "a", None]}, "uniqueItems": True, "minItems": 2}, lambda v: len(v) == 3),
+    (
+        {"type": "array", "items": {"enum": [1, "a", None]}, "uniqueItems": True, "minItems": 2},
+        lambda v: len(v) == 3,
+    ),
     ({"prefixItems": [TEXT, INTEGER], "items": False, "type": "array"}, lambda v: len(v) == 2),
     ({"type": "array", "contains": {"const": 7}, "maxItems": 3}, lambda v: len(v) == 3),
-    ({"allOf": [{"properties": {"a": INTEGER}}, {"properties": {"a": {"minimum": 5}}, "required": ["a", "b"]}], "type": "object"}, lambda v: True),
-    ({"oneOf": [closed(kind={"const": "a"}, x=TEXT), closed(kind={"const": "b"}, x=INTEGER)]}, lambda v: v["kind"] == "b"),
-    ({"properties": {"a": TEXT, "b": TEXT}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}, lambda v: "b" in v),
+    (
+        {
+            "allOf": [
+                {"properties": {"a": INTEGER}},
+                {"properties": {"a": {"minimum": 5}}, "required": ["a", "b"]},
+            ],
+            "type": "object",
+        },
+        lambda v: True,
+    ),
+    (
+        {"oneOf": [closed(kind={"const": "a"}, x=TEXT), closed(kind={"const": "b"}, x=INTEGER)]},
+        lambda v: v["kind"] == "b",
+    ),
+    (
+        {"properties": {"a": TEXT, "b": TEXT}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]},
+        lambda v: "b" in v,
+    ),
     ({"properties": {"a": TEXT, "b": TEXT}, "dependentRequired": {"a": ["b"]}}, lambda v: "a" in v),
-    ({**closed(k={"enum": [1, 2]}, v={}), "if": {"properties": {"k": {"const": 1}}}, "then": {"properties": {"v": TEXT}}, "else": {"properties": {"v": INTEGER}}}, lambda v: v["k"] == 2),
-    ({"properties": {"a": INTEGER}, "additionalProperties": TEXT, "maxProperties": 2, "minProperties": 1}, lambda v: len(v) == 2),
-    ({"type": "object", "patternProperties": {"^x-": INTEGER, "^y": TEXT}, "additionalProperties": False}, lambda v: any(k[0] == "y" for k in v)),
-    ({"type": "object", "propertyNames": {"enum": ["a", "b"]}, "additionalProperties": INTEGER}, lambda v: len(v) == 2),
-    ({"$defs": {"a/b": closed(next={"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]})}, "$ref": "#/$defs/a~1b"}, lambda v: v["next"]),
-    ({"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer", "minimum": 1, "maximum": 3, "exclusiveMinimum": True}, lambda v: v == 2),
+    (
+        {
+            **closed(k={"enum": [1, 2]}, v={}),
+            "if": {"properties": {"k": {"const": 1}}},
+            "then": {"properties": {"v": TEXT}},
+            "else": {"properties": {"v": INTEGER}},
+        },
+        lambda v: v["k"] == 2,
+    ),
+    (
+        {
+            "properties": {"a": INTEGER},
+            "additionalProperties": TEXT,
+            "maxProperties": 2,
+            "minProperties": 1,
+        },
+        lambda v: len(v) == 2,
+    ),
+    (
+        {
+            "type": "object",
+            "patternProperties": {"^x-": INTEGER, "^y": TEXT},
+            "additionalProperties": False,
+        },
+        lambda v: any(k[0] == "y" for k in v),
+    ),
+    (
+        {"type": "object", "propertyNames": {"enum": ["a", "b"]}, "additionalProperties": INTEGER},
+        lambda v: len(v) == 2,
+    ),
+    (
+        {
+            "$defs": {"a/b": closed(next={"anyOf": [{"$ref": "#/$defs/a~1b"}, {"type": "null"}]})},
+            "$ref": "#/$defs/a~1b",
+        },
+        lambda v: v["next"],
+    ),
+    (
+        {
+            "$schema": "http://json-schema.org/draft-04/schema#",
+            "type": "integer",
+            "minimum": 1,
+            "maximum": 3,
+            "exclusiveMinimum": True,
+        },
+        lambda v: v == 2,
+    ),
     ({"enum": [{"a": [1, "é\n"]}, "x", 2.5], "type": ["object", "number"]}, lambda v: v != 2.5),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("schema", "is_wanted"), SCHEMAS)
@@ -136,8 +198,10 @@ def random_schema(draw, depth):
         "uniqueItems": lambda: True,
         "multipleOf": lambda: 2,
     }
-    counts = "minimum maximum exclusiveMinimum minLength maxLength minItems maxItems minProperties maxProperties"
-    keywords |= dict.fromkeys(counts.split(), lambda: draw.randint(0, 3))
+    counts = [
+        end + what for end in ("min", "max") for what in ("imum", "Length", "Items", "Properties")
+    ]
+    keywords |= dict.fromkeys([*counts, "exclusiveMinimum"], lambda: draw.randint(0, 3))
     if depth > 0:
         keywords |= dict.fromkeys(
             ["allOf", "anyOf", "oneOf", "prefixItems"], lambda: [inner(), inner()]

@@ -4,13 +4,15 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 
+from tests.checkpoints import load_reference
 from tests.checkpoints.published import publish, rewrite
 from tests.checkpoints.quantised import round_to_mxfp4
 from tests.checkpoints.recent import RECENT
-from tests.support.logits import amoeba_logits, check, reference, typical_error
+from tests.support.logits import TOLERANCE, amoeba_logits, check, reference, typical_error
 from tests.support.paths import ROOT
 from tests.support.stores import logits, prepare
 
@@ -22,6 +24,7 @@ AS_PUBLISHED = {
         "no_rope_layer_interval": 4,
         "attention_chunk_size": 8192,
         "floor_scale": 8192,
+        "max_position_embeddings": 16384,
         "attn_scale": 0.1,
     },
     "minimax_m3_vl_text": {"swiglu_limit": 7.0},
@@ -90,6 +93,18 @@ def test_converted_file_and_its_store(family, forms, tmp_path):
     assert not failure.exists(), failure.read_text()
     check(converted, source, ["cpu"])
     assert (logits(prepare(converted, tmp_path)) == logits(converted)).all()
+
+
+def test_converted_llama_4_starts_a_new_chunk_where_the_published_one_does(forms):
+    source, _, converted = forms["llama4_text"]
+    chunk = AS_PUBLISHED["llama4_text"]["attention_chunk_size"]
+    model = load_reference(source)
+    model.set_attn_implementation("sdpa")
+    tokens = torch.randint(256, (chunk + 60,), generator=torch.Generator().manual_seed(0))
+    expected = model(tokens[None]).logits[0, chunk:].numpy()
+    ours = amoeba_logits(converted, tokens.tolist(), "cpu")[chunk:]
+    # So many tokens cannot all avoid a close choice of experts.
+    assert np.median(np.abs(ours - expected).max(axis=1)) <= TOLERANCE * expected.std()
 
 
 def test_fp4_experts_of_deepseek_v4_err_only_by_their_8_bit_inputs(forms, tmp_path):

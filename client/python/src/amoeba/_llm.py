@@ -67,7 +67,8 @@ class LLM:
         A prompt is a text, a Chat, token ids, {"prompt": TEXT} or {"prompt_token_ids": IDS}. Give
         one, or any iterable of them, with one SamplingParams for all or one for each.
         """
-        batch = [prompts] if isinstance(prompts, str | Chat | Mapping) else list(prompts)
+        is_one = isinstance(prompts, str | Chat | Mapping)
+        batch: list[Any] = [prompts] if is_one else list(prompts)
         if batch and isinstance(batch[0], Integral):
             batch = [batch]
         batch = list(map(_unwrapped, batch))
