@@ -20,7 +20,7 @@ void Set(const Field& field, AnswerForm answer, ReplyForm& form) {
 
 // Clients send empty ones for none.
 void Read(Kind kind, const Field& field, ReplyForm& form) {
-  if (!field || field.json() == "" ||
+  if (!field || (field.is_text() && field.Text().value_or("").empty()) ||
       (field.json().is_array() && field.json().empty() &&
        kind != Kind::kChoice))
     return;

@@ -28,12 +28,12 @@ constexpr std::string_view kJsonString =
 
 // Any other format is only a remark, as in the standard.
 std::optional<std::string> FormatRegex(const OrderedJson& format) {
-  const std::string date =
+  std::string date =
       R"(([12]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|)"
       R"(([12]\d(0[48]|[2468][048]|[13579][26])|2000)-02-29))";
-  const std::string time =
+  std::string time =
       R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
-  const std::string host =
+  std::string host =
       R"([a-zA-Z0-9]+(-[a-zA-Z0-9]+)*(\.[a-zA-Z0-9]+(-[a-zA-Z0-9]+)*)*)";
   const std::string byte = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   const std::string group = "[0-9a-fA-F]{1,4}";

@@ -226,7 +226,7 @@ ShapeFinder::Drafts ShapeFinder::FitChoices(Drafts drafts,
     std::erase_if(chosen,
                   [&](Draft& draft) { return !MayHaveValues(draft.shape); });
     for (Draft& draft : drafts) draft.to_avoid.push_back(condition);
-    Append(chosen, fit(std::move(drafts), "else"));
+    Append(chosen, fit(std::exchange(drafts, {}), "else"));
     settle_on(std::move(chosen), "if");
   }
   return drafts;

@@ -74,7 +74,7 @@ class Conversation {
     chat.messages.push_back({"user", text});
     std::string answer;
     Generation last;
-    const absl::Status status = client_.GenerateStream(
+    absl::Status status = client_.GenerateStream(
         {is_chat_ ? Prompt(chat) : Prompt(text)}, params_,
         [&](const Generation& part) {
           answer += part.text;

@@ -42,7 +42,7 @@ class PagePool {
         prefix_pages_(prefix_pages > 0 ? prefix_pages : size),
         disk_(std::move(disk)) {}
   PagePool(const PagePool&) = delete;
-  PagePool(PagePool&&) = default;
+  PagePool(PagePool&&) noexcept = default;
 
   // Requires a free page.
   int32_t Take();
