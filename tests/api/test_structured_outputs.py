@@ -59,7 +59,7 @@ def fits_schema(text):
     ],
 )
 def test_each_spelling_holds_every_choice(plain_server, fields, fits):
-    ask = {"temperature": 1.5, "n": 3, "max_tokens": 300, "ignore_eos": True, **fields}
+    ask = {"temperature": 1.5, "seed": 1, "n": 3, "max_tokens": 300, "ignore_eos": True, **fields}
     for choice in post(plain_server, CHAT, messages=HI, **ask)["choices"]:
         assert choice["finish_reason"] == "stop"
         assert fits(choice["message"]["content"])
@@ -90,6 +90,14 @@ def test_a_bad_form_is_named(plain_server, fields, param, words):
     status, reply = call(plain_server.url, CHAT, {"messages": HI, **fields})
     assert (status, reply["error"]["param"]) == (400, param)
     assert words in reply["error"]["message"]
+
+
+@pytest.mark.parametrize("first", [0xC0, 0xE0, 0xED, 0xF0, 0xF4])
+@pytest.mark.parametrize("following", [0x80, 0xBF])
+def test_a_character_is_always_utf_8(plain_server, first, following):
+    ask = {"logit_bias": {first: 100, following: 60}, "temperature": 0, "guided_regex": "[^a]"}
+    [character] = post(plain_server, COMPLETIONS, prompt="a", **ask)["choices"][0]["text"]
+    assert character != "\ufffd"
 
 
 def test_grpc_refuses_a_bad_form(plain_server):

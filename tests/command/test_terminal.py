@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.paths import AMOEBA
-from tests.support.server import LOOPBACK_ONLY, PATIENCE, wait_until
+from tests.support.server import LOOPBACK_ONLY, PATIENCE, children, serve, wait_until
 
 UP, LEFT, CTRL_C, CTRL_D = "\x1b[A", "\x1b[D", "\x03", "\x04"
 
@@ -68,14 +68,16 @@ def test_lines_are_edited_and_recalled_and_commands_are_obeyed(start, tiny_moe, 
 
 
 def test_ctrl_c_stops_an_answer_that_has_not_begun_and_the_chat_goes_on(start, tiny_moe):
-    chat = start(tiny_moe, "--max-tokens", 2)
-    chat.type("")
-    [worker] = [child for child in psutil.Process(chat.pid).children() if "worker" in child.name()]
-    worker.suspend()
-    threads = psutil.Process(chat.pid).num_threads()
-    chat.type("Hi\n", until="\n")
-    wait_until(lambda: psutil.Process(chat.pid).num_threads() > threads)
-    assert "Stopped." in chat.type(CTRL_C)
-    worker.resume()
-    assert "Decode rate" in chat.type("Hi\n")
-    assert chat.end(CTRL_D) == 0
+    with serve(tiny_moe, "--workers", 1, "--heartbeat-timeout", 600) as server:
+        chat = start("--server", server.address, "--max-tokens", 2)
+        chat.type("")
+        [worker] = children(server, "worker")
+        worker.suspend()
+        try:
+            chat.type("Hi\n", until="\n")
+            wait_until(lambda: server.status().running_sequences)
+            assert "Stopped." in chat.type(CTRL_C)
+        finally:
+            worker.resume()
+        assert "Decode rate" in chat.type("Hi\n")
+        assert chat.end(CTRL_D) == 0
