@@ -53,6 +53,7 @@ cc_library(
     visibility = [
         "//cache/tiers:__pkg__",
         "//kernels:__subpackages__",
+        "//worker:__pkg__",
     ],
     deps = [
         ":backend",

@@ -292,6 +292,12 @@ class Backend {
   virtual int64_t StreamBytes(const OpLimits& limits) const = 0;
   virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& limits) = 0;
+  // One that only takes turns with `other`, which this back end made, and so
+  // can share its threads.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> CreateStreamBeside(
+      const Stream& /*other*/, const OpLimits& limits) {
+    return CreateStream(limits);
+  }
 
   // Rearranges `shape.file_bytes()` bytes, as a checkpoint holds them and at
   // any alignment, into `shape.packed_bytes()` bytes at `to`. Both are host

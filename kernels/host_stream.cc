@@ -1,6 +1,7 @@
 #include "kernels/host_stream.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -34,6 +35,14 @@ absl::StatusOr<Buffer> AllocateHost(int64_t bytes) {
   madvise(memory, size, MADV_HUGEPAGE);  // Only a hint.
   return Buffer(static_cast<std::byte*>(memory),
                 [size](std::byte* data) { munmap(data, size); });
+}
+
+void ReleaseHost(std::span<std::byte> part) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t skip = -reinterpret_cast<uintptr_t>(part.data()) % page;
+  if (skip >= part.size()) return;
+  madvise(part.data() + skip, (part.size() - skip) / page * page,
+          MADV_DONTNEED);
 }
 
 HostStream::HostStream() : done_(std::make_shared<DoneEvent>()) {}

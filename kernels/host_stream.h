@@ -14,6 +14,8 @@ namespace amoeba {
 
 // Memory that becomes resident as it is touched, in huge pages where it can.
 absl::StatusOr<Buffer> AllocateHost(int64_t bytes);
+// Part of such memory is no longer resident, and loses its contents.
+void ReleaseHost(std::span<std::byte> part);
 
 // A stream whose ops have run by the time that they return.
 class HostStream : public Stream {

@@ -60,6 +60,17 @@ cc_library(
 )
 
 cc_library(
+    name = "kv_loan",
+    srcs = ["kv_loan.cc"],
+    hdrs = ["kv_loan.h"],
+    deps = [
+        "//cache/tiers:expert_cache",
+        "//kernels:host_stream",
+        "//worker/memory:memory_plan",
+    ],
+)
+
+cc_library(
     name = "sampler",
     srcs = ["sampler.cc"],
     hdrs = ["sampler.h"],
@@ -96,12 +107,14 @@ cc_library(
     hdrs = ["worker.h"],
     deps = [
         ":check_plan",
+        ":kv_loan",
         ":spill",
         ":step_runner",
         "//base:sizes",
         "//cache/tiers:warm_start",
         "//model/budget:front_share",
         "//worker/check",
+        "//worker/drafts",
         "//worker/prefixes",
         "//worker/transport",
         "@conda//:abseil",
@@ -141,10 +154,12 @@ cc_library(
         "//base:machine",
         "//base:sizes",
         "//base:version",
+        "//cache/store:copies",
         "//cache/store:stamped_model",
         "//kernels/cpu:backend",
         "//kernels/cuda:api",
         "//model/checkpoint:weights_id",
+        "//worker/drafts",
         "//worker/plan",
         "//worker/transport:nccl",
         "//worker/transport:ucx",

@@ -146,6 +146,7 @@ Activations::Activations(const ModelSpec& spec, int rows, Arena& arena) {
   }
   const int count = spec.streams ? spec.streams->count : 0;
   Widen(most.ones, count * spec.hidden);
+  if (spec.predictor) Widen(most.wide, 2 * spec.hidden);
   limits = {.rows = rows,
             .cols = std::max({spec.hidden, count * spec.hidden, most.queries,
                               most.attended, most.wide}),
@@ -169,6 +170,7 @@ Activations::Activations(const ModelSpec& spec, int rows, Arena& arena) {
   streams = arena.Take<float>(rows, count * spec.hidden);
   normed_streams = arena.Take<float>(rows, streams.cols);
   stream_logits = arena.Take<float>(rows, (2 + count) * count);
+  states = arena.Take<float>(rows, spec.keeps_states ? spec.hidden : 0);
   index_queries = arena.Take<float>(rows, most.index_queries);
   index_keys = arena.Take<float>(rows, most.index_keys);
   index_weights = arena.Take<float>(rows, most.index_weights);

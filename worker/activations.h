@@ -41,6 +41,7 @@ struct Activations {
   Tensor<float> streams;         // [rows, streams * hidden]
   Tensor<float> normed_streams;  // The same.
   Tensor<float> stream_logits;
+  Tensor<float> states;  // [rows, hidden]; see `ModelSpec::keeps_states`.
   Tensor<float> index_queries;
   Tensor<float> index_keys;
   Tensor<float> index_weights;

@@ -28,6 +28,11 @@ class DenseWeights {
                                            WeightReader& reader, int threads,
                                            Backend& backend, Stream& stream);
 
+  // Has `ref` stand for a matrix that another model holds.
+  void Share(const WeightRef& ref, const Matrix& matrix) {
+    places_[&ref] = matrix.data;
+  }
+
   Matrix matrix(const WeightRef& ref) const {
     return {ref.shape, places_.at(&ref)};
   }

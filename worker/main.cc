@@ -13,6 +13,7 @@
 #include <functional>
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
@@ -25,9 +26,11 @@
 #include "base/revision/version.h"
 #include "base/sizes.h"
 #include "base/system/machine.h"
+#include "cache/store/copies.h"
 #include "cache/store/stamped_model.h"
 #include "model/checkpoint/weights_id.h"
 #include "worker/device.h"
+#include "worker/drafts/draft_model.h"
 #include "worker/plan/forecast.h"
 #include "worker/session.h"
 #include "worker/worker.h"
@@ -55,6 +58,8 @@ struct Flags {
   std::string kv_offload_size = "4GiB";
   std::string prefix_dir;
   std::string prefix_dir_size = "16GiB";
+  DrafterChoice drafter;
+  std::vector<std::string> copies;
   DeviceOptions device = {.threads = UsableCores()};
   MemoryRequest memory;
   bool plan = false;
@@ -136,7 +141,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
          "Print this build's, and the CPU's best instruction set")
       ->trigger_on_parse();
   app.add_option("--instruction-set", flags.device.instruction_set,
-                 "Use only this one: avx512-vnni, avx512, avx2 or portable");
+                 "Use only these CPU kernels");
   app.add_flag("!--no-prefetch", flags.memory.prefetch,
                "Read an expert only once a layer needs it");
   app.add_option("--trace-routing", flags.trace,
@@ -146,6 +151,8 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   app.add_option("--offload-dir", flags.offload_dir,
                  "A folder for what this worker keeps on disk")
       ->check(CLI::ExistingDirectory);
+  app.add_option("--copy", flags.copies,
+                 "A copy of the store, on another disk");
   app.add_option("--kv-type", flags.kv_type, "What the KV cache stores")
       ->check(CLI::IsMember(KvTypeNames()));
   app.add_flag("!--no-kv-offload", flags.kv_offload,
@@ -156,6 +163,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
                  "A folder for prefixes that outlast this worker");
   app.add_option("--prefix-dir-size", flags.prefix_dir_size,
                  "The most to keep there");
+  app.add_option("--draft-model", flags.drafter.path,
+                 "A smaller model that drafts tokens");
+  app.add_flag("--mtp", flags.drafter.mtp, "Draft with its MTP layer")
+      ->needs("--draft-model");
   count("--threads", flags.device.threads, 1024, "Threads that compute");
   count("--decode-threads", flags.device.decode_threads, 1024,
         "How many of them work on steps of a few tokens");
@@ -241,7 +252,7 @@ absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(
       const Forecast forecast,
       MakeForecast({flags.model, device.hello, *device.transport, device.worker,
-                    *host, threads},
+                    *host, threads, flags.drafter},
                    flags.question));
   std::cout << ForecastJson(forecast) << '\n';
   return SessionEnd{};
@@ -269,6 +280,7 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   ABSL_ASSIGN_OR_RETURN(flags.memory.budget_bytes,
                         ParseBudget(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
+  flags.memory.disks += static_cast<int>(flags.copies.size());
   if (flags.plan) return Plan(flags);
   ABSL_ASSIGN_OR_RETURN(const StampedModel model,
                         StampedModel::Load(flags.model));
@@ -298,13 +310,16 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
                           ImportanceFile::Open(flags.importance, spec));
   }
   device.worker.offload_dir = flags.offload_dir;
-  device.worker.open_reader = [&model](const ModelSpec& /*spec*/,
-                                       const WeightReader::Options& options) {
-    return model.OpenReader(options);
+  device.worker.open_reader = [&](const ModelSpec& /*spec*/,
+                                  const WeightReader::Options& options) {
+    return OpenCopies(model, flags.copies, options);
   };
   ABSL_RETURN_IF_ERROR(SetUpKvOffload(flags, device));
   ABSL_RETURN_IF_ERROR(SetUpPrefixes(flags, device));
-  device.worker.prefixes.identity = PageIdentity(flags, model, hello);
+  if (!flags.prefix_dir.empty())
+    device.worker.prefixes.identity = PageIdentity(flags, model, hello);
+  ABSL_ASSIGN_OR_RETURN(device.worker.drafter,
+                        LoadDrafter(flags.drafter, spec));
   Worker worker(spec, *device.transport, device.worker);
   const bool local = GetEnv(kLocalAddressVariable) == flags.coordinator;
   // The coordinator may still be reading its tokenizer.

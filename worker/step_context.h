@@ -21,6 +21,8 @@ struct StepContext {
   TraceWriter* trace = nullptr;  // Gets the routing of all ranks, if set.
   const ImportanceFile* importance = nullptr;  // If set, layers add to it.
   Backend* backend = nullptr;                  // Set with it.
+  // For an MTP layer: the state that goes with each row's token.
+  Tensor<const float> states = {};
 };
 
 }  // namespace amoeba

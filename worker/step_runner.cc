@@ -77,7 +77,7 @@ Footprint StepRunner::Measure(const ModelSpec& spec, const Backend& backend,
 
 absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
     const ModelSpec& spec, const MemoryPlan& plan, WeightReader& reader,
-    Backend& backend, Backend* miss_backend) {
+    Backend& backend, Backend* miss_backend, const StepRunner* main) {
   Arena counter;
   const OpLimits limits =
       Activations(spec, plan.max_batch_tokens, counter).limits;
@@ -88,16 +88,25 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
       Buffer kv_pool,
       backend.Allocate(plan.kv_pages * PageLayout(spec).page_bytes));
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Stream> stream,
-                        backend.CreateStream(limits));
+                        main != nullptr
+                            ? backend.CreateStreamBeside(*main->stream_, limits)
+                            : backend.CreateStream(limits));
   ABSL_ASSIGN_OR_RETURN(
       DenseWeights weights,
       DenseWeights::Load(spec, reader, plan.reader_threads, backend, *stream));
+  if (spec.predictor) {
+    const ModelSpec& own = main->spec_;
+    weights.Share(spec.embedding, main->weights_.matrix(own.embedding));
+    if (spec.head && own.head)
+      weights.Share(*spec.head, main->weights_.matrix(*own.head));
+  }
   const bool tiered = backend.device_memory().has_value();
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<ExpertCache> cache,
       ExpertCache::Create(
           spec, reader, backend,
-          {.slots = tiered ? plan.host_slots : plan.expert_slots,
+          {.slots = tiered ? plan.host_slots
+                           : SlotsBeside(Measure(spec, backend), plan, 0),
            .reader_threads = plan.reader_threads,
            .prefetch = plan.prefetch}));
   std::unique_ptr<DeviceRouting> routing;

@@ -29,17 +29,21 @@ class StepRunner {
                            const Backend* miss_backend = nullptr);
 
   // Loads the dense weights. If `backend` has its own memory, `miss_backend`
-  // may run some of the experts that it lacks; see split_misses.h. The
-  // arguments, but for `plan`, outlive the runner.
+  // may run some of the experts that it lacks; see split_misses.h. A drafter
+  // takes turns with its `main` model. The arguments, but for `plan`, outlive
+  // the runner.
   static absl::StatusOr<std::unique_ptr<StepRunner>> Create(
       const ModelSpec& spec, const MemoryPlan& plan, WeightReader& reader,
-      Backend& backend, Backend* miss_backend = nullptr);
+      Backend& backend, Backend* miss_backend = nullptr,
+      const StepRunner* main = nullptr);
 
   // Returns a sample for each `LogitRow`, in plan order. Leaves nothing queued
   // and no expert pinned, whatever the result.
   absl::StatusOr<std::vector<SampledToken>> Run(const StepPlan& plan,
                                                 const StepContext& context);
 
+  const ModelSpec& spec() const { return spec_; }
+  const Activations& buffers() const { return buffers_; }
   Forward& forward() { return forward_; }
   ExpertCache& cache() { return *cache_; }
   std::byte* kv_pool() { return kv_pool_.get(); }

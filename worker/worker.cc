@@ -12,6 +12,7 @@
 #include "model/budget/front_share.h"
 #include "worker/check/kernel_check.h"
 #include "worker/check_plan.h"
+#include "worker/drafts/draft_model.h"
 
 namespace amoeba {
 namespace {
@@ -65,6 +66,8 @@ std::optional<Report> Worker::On(const Welcome& welcome) {
   if (early_.valid() && early_set_ != welcome.instruction_set) {
     early_.get().IgnoreError();
     mover_.reset();
+    loan_.reset();
+    drafter_.reset();
     const absl::MutexLock lock(mutex_);
     runner_.reset();
   }
@@ -88,6 +91,9 @@ absl::StatusOr<Footprint> Worker::Measure(const ModelSpec& spec,
                                           const Options& options) {
   Footprint footprint =
       StepRunner::Measure(spec, backend, options.miss_backend.get());
+  if (options.drafter != nullptr)
+    AddDrafter(StepRunner::Measure(*options.drafter, backend), options.memory,
+               footprint);
   if (const MemoryRequest& memory = options.memory; memory.beside_coordinator) {
     const int64_t workers = memory.local_workers;
     footprint.front =
@@ -147,19 +153,39 @@ absl::StatusOr<Loaded> Worker::Load(const std::string& instruction_set) {
   ABSL_ASSIGN_OR_RETURN(
       std::unique_ptr<StepRunner> runner,
       StepRunner::Create(spec_, plan, *reader_, *backend_, miss_backend));
+  if (options_.drafter != nullptr) {
+    ABSL_RETURN_IF_ERROR(OpenDrafter(*runner));
+  }
   if (plan.spill_slots > 0) OpenSpill(*runner, plan);
+  if (plan.lent_slots > 0)
+    loan_.emplace(footprint, plan, runner->kv_pool(), runner->cache());
   const absl::MutexLock lock(mutex_);
   runner_ = std::move(runner);
   return Loaded{.kv_pages = plan.kv_pages,
                 .max_seq_length = plan.max_seq_length,
                 .max_batch_tokens = plan.max_batch_tokens,
-                .expert_slots = plan.expert_slots,
+                .expert_slots = SlotsBeside(footprint, plan, 0),
                 .budget_bytes =
                     options_.memory.budget_bytes +
                     (footprint.host ? options_.memory.device_budget_bytes : 0),
                 .memory_plan = DescribePlan(footprint, plan),
                 .spill_slots = plan.spill_slots,
-                .prefix_pages = plan.prefix_pages};
+                .prefix_pages = plan.prefix_pages,
+                .has_drafter = drafter_ != nullptr};
+}
+
+absl::Status Worker::OpenDrafter(const StepRunner& main) {
+  const ModelSpec& spec = *options_.drafter;
+  const Footprint footprint = StepRunner::Measure(spec, *backend_);
+  const MemoryPlan plan = PlanDrafter(footprint, options_.memory);
+  ABSL_ASSIGN_OR_RETURN(
+      std::unique_ptr<WeightReader> reader,
+      WeightReader::Open(spec,
+                         {.direct = plan.expert_slots < footprint.experts}));
+  ABSL_ASSIGN_OR_RETURN(
+      drafter_,
+      DraftRunner::Create(spec, plan, std::move(reader), *backend_, main));
+  return absl::OkStatus();
 }
 
 void Worker::OpenSpill(StepRunner& runner, MemoryPlan& plan) {
@@ -301,6 +327,7 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
     ++work_done_;
     return CheckEpoch(plan.epoch);
   };
+  if (loan_) loan_->Reach(plan.kv_reach);
   if (mover_) {
     ABSL_RETURN_IF_ERROR(mover_->Run(plan, on_progress, result));
   }
@@ -315,6 +342,11 @@ absl::Status Worker::RunStep(const StepPlan& plan, StepResult& result) {
   if (trace != nullptr) trace->EndStep();
   if (warm_start_) warm_start_->AfterStep();
   ABSL_ASSIGN_OR_RETURN(result.samples, std::move(samples));
+  if (drafter_ == nullptr) return absl::OkStatus();
+  absl::Status drafted = drafter_->Run(plan, on_progress, result);
+  if (drafted.ok() || absl::IsAborted(drafted)) return drafted;
+  LOG(WARNING) << "Going on without the drafter: " << drafted.message();
+  drafter_.reset();
   return absl::OkStatus();
 }
 

@@ -18,6 +18,8 @@
 #include "kernels/backend.h"
 #include "model/protocol/control.h"
 #include "model/spec/model_spec.h"
+#include "worker/drafts/draft_runner.h"
+#include "worker/kv_loan.h"
 #include "worker/memory/memory_plan.h"
 #include "worker/page_mover.h"
 #include "worker/prefixes/page_keeper.h"
@@ -61,6 +63,7 @@ class Worker {
     // If it has a parent. The worker adds the page size, and its instruction
     // set to the identity.
     PrefixFolder::Options prefixes;
+    std::shared_ptr<const ModelSpec> drafter;  // From `LoadDrafter`, or null.
   };
 
   // What the whole process takes. `spec` and `backend` outlive the result.
@@ -93,6 +96,7 @@ class Worker {
   std::optional<Report> On(const KeepPages& keep);
 
   absl::StatusOr<Loaded> Load(const std::string& instruction_set);
+  absl::Status OpenDrafter(const StepRunner& main);
   // Takes the spill slots out of `plan` if they cannot be had.
   void OpenSpill(StepRunner& runner, MemoryPlan& plan);
   absl::Status OpenPrefixes(const std::string& instruction_set, Loaded& loaded);
@@ -111,8 +115,10 @@ class Worker {
   std::unique_ptr<StepRunner> runner_;
   std::unique_ptr<Communicator> communicator_;
 
-  std::optional<PageMover> mover_;    // If there are spill slots.
-  std::optional<PageKeeper> keeper_;  // If there is a folder for prefixes.
+  std::unique_ptr<DraftRunner> drafter_;  // May be null.
+  std::optional<KvLoan> loan_;            // If the plan lends slots.
+  std::optional<PageMover> mover_;        // If there are spill slots.
+  std::optional<PageKeeper> keeper_;      // If there is a folder for prefixes.
   std::atomic<int64_t> epoch_ = -1;
   std::atomic<int64_t> aborted_epoch_ = -1;
   std::atomic<int64_t> work_done_ = 0;

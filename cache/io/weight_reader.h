@@ -24,7 +24,7 @@ namespace amoeba {
 // a file has been written to, every read of it fails.
 class WeightReader {
  public:
-  // Where tests inject faults. Both report errors through `errno`.
+  // Where tests inject faults. They report errors through `errno`.
   struct SystemCalls {
     std::function<int(const char*, int)> open = ::open;
     std::function<ssize_t(int, void*, size_t, off_t)> pread = ::pread;

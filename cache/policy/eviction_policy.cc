@@ -30,7 +30,7 @@ EvictionPolicy::EvictionPolicy(int layers, int experts)
 
 void EvictionPolicy::Observe(int layer, std::span<const ExpertDemand> demands) {
   current_layer_ = layer;
-  history_.Record(layer, demands);
+  if (forecasts_) history_.Record(layer, demands);
   visits_since_analogues_ =
       std::min(visits_since_analogues_ + 1, static_cast<int>(layers_.size()));
   auto& [experts, visits, forecast, weakest] = layers_[layer];

@@ -30,6 +30,9 @@ class EvictionPolicy {
   // one's rows, so a whole prefill chunk weighs as much as one decoded token.
   void Observe(int layer, std::span<const ExpertDemand> demands);
 
+  // A cache that holds all its experts needs no forecasts, which take time.
+  void set_forecasts(bool forecasts) { forecasts_ = forecasts; }
+
   // Counts on the next visit to its layer to use `id`.
   void Expect(ExpertId id);
   bool IsExpected(ExpertId id) const;
@@ -82,6 +85,7 @@ class EvictionPolicy {
   std::vector<float> chances_;  // [visits ahead][expert]
   int current_layer_ = 0;
   int visits_since_analogues_ = 0;
+  bool forecasts_ = true;
 };
 
 }  // namespace amoeba

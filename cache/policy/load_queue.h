@@ -17,9 +17,9 @@ namespace amoeba {
 // thread-safe.
 //
 // The unit of work is one matrix, so one miss keeps several readers busy, and a
-// needless load delays a demand by one matrix at most. Demands go first. A load
-// takes its slot only when a reader is ready for it, which evicts as late as
-// possible.
+// needless load delays a demand by one matrix at most. Smaller units were no
+// faster. Demands go first. A load takes its slot only when a reader is ready
+// for it, which evicts as late as possible.
 class LoadQueue {
  public:
   static constexpr int kMatrices = 3;  // Of an expert.

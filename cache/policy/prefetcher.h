@@ -51,7 +51,7 @@ class Prefetcher {
     ExpertId id;
     int grade = 0;
   };
-  // What is staked on an expert until its layer comes.
+  // What is staked on an expert until its layer runs.
   struct Stake {
     std::array<int8_t, 2> grades = {kNoGrade, kNoGrade};  // Router, history.
     int64_t bytes = 0;

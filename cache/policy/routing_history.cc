@@ -12,6 +12,9 @@ namespace {
 
 constexpr int kRing = RoutingHistory::kSteps + 1;
 
+// Likeness spans this part of a step, and so is mostly the present token's.
+constexpr float kLikenessSteps = 1.0f / 3;
+
 // An analogue weighs 1/e as much as one that is this much more alike.
 constexpr float kLikenessScale = 1.0f / 16;
 
@@ -19,7 +22,7 @@ constexpr float kLikenessScale = 1.0f / 16;
 
 RoutingHistory::RoutingHistory(int layers, int experts)
     : words_(CeilDiv(experts, 64)),
-      gain_(1 / static_cast<float>(layers)),
+      gain_(1 / std::max(1.0f, kLikenessSteps * static_cast<float>(layers))),
       sets_(static_cast<size_t>(layers) * kRing * words_),
       latest_(layers) {}
 

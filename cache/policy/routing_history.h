@@ -18,7 +18,7 @@ namespace amoeba {
 // That covers both the rest of this token's layers and the next tokens.
 class RoutingHistory {
  public:
-  static constexpr int kSteps = 128;  // That are remembered.
+  static constexpr int kSteps = 512;  // That are remembered.
 
   RoutingHistory(int layers, int experts);
 
@@ -36,7 +36,7 @@ class RoutingHistory {
   void Forecast(int layer, int skip, std::span<float> chances) const;
 
  private:
-  static constexpr int kAnalogues = 4;
+  static constexpr int kAnalogues = 8;
 
   struct Analogue {
     int lag = 1;  // In steps.
@@ -47,7 +47,7 @@ class RoutingHistory {
   int64_t SetAt(int layer, int age) const;
 
   const int words_;  // In a set of experts.
-  // The weight of the latest visit in `likeness_`, which so spans about a step.
+  // The weight of the latest visit in `likeness_`.
   const float gain_;
   std::vector<uint64_t> sets_;  // [layer][kSteps + 1][words], as rings.
   std::vector<int> latest_;     // By layer, an index into its ring.

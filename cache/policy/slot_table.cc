@@ -13,6 +13,7 @@ SlotTable::SlotTable(int slots, int layers, int experts, EvictionPolicy& policy)
     : experts_(experts),
       policy_(policy),
       slots_(slots),
+      limit_(slots),
       slot_of_(static_cast<size_t>(layers) * experts, kNoSlot),
       free_(slots) {
   std::iota(free_.rbegin(), free_.rend(), 0);
@@ -42,21 +43,19 @@ int SlotTable::BeginLoad(ExpertId id) {
   if (free_.empty()) {
     const std::optional<ExpertId> victim = policy_.Victim();
     CHECK(victim.has_value());
-    policy_.SetEvictable(*victim, false);
-    Free(*victim);
-    --resident_;
-    ++evictions_;
+    Evict(*victim);
   }
   const int slot = free_.back();
   free_.pop_back();
   slot_of_[Index(id)] = slot;
+  slots_[slot].id = id;
   return slot;
 }
 
 void SlotTable::FinishLoad(ExpertId id, bool succeeded) {
   const int slot = slot_of_[Index(id)];
   CHECK(slot != kNoSlot && !slots_[slot].ready);
-  if (!succeeded) {
+  if (!succeeded || slot >= limit_) {
     Free(id);
     return;
   }
@@ -91,8 +90,33 @@ bool SlotTable::HasUnclaimedSlot() {
 
 void SlotTable::Free(ExpertId id) {
   const int slot = std::exchange(slot_of_[Index(id)], kNoSlot);
-  slots_[slot].ready = false;
-  free_.push_back(slot);
+  slots_[slot] = {};
+  if (slot < limit_) free_.push_back(slot);
+}
+
+void SlotTable::Evict(ExpertId id) {
+  CHECK_EQ(slots_[SlotOf(id)].leases, 0);
+  policy_.SetEvictable(id, false);
+  Free(id);
+  --resident_;
+  ++evictions_;
+}
+
+void SlotTable::Limit(int count) {
+  CHECK(count > 0 && count <= std::ssize(slots_));
+  const int before = std::exchange(limit_, count);
+  std::erase_if(free_, [&](int slot) { return slot >= count; });
+  for (int slot = count; slot < before; ++slot) {
+    if (slots_[slot].ready) Evict(slots_[slot].id.value());
+  }
+  for (int slot = before; slot < count; ++slot) {
+    if (!slots_[slot].id) free_.insert(free_.begin(), slot);
+  }
+}
+
+bool SlotTable::loads_past_limit() const {
+  return std::any_of(slots_.begin() + limit_, slots_.end(),
+                     [](const Slot& slot) { return slot.id.has_value(); });
 }
 
 }  // namespace amoeba

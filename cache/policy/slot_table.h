@@ -50,7 +50,13 @@ class SlotTable {
   // The served experts that have slots, the most used first.
   std::vector<HotExpert> HotSet() const;
 
-  int slots() const { return static_cast<int>(slots_.size()); }
+  // From now on uses only the first `count` of the slots that it was made with.
+  // Needs no lease on the others, whose experts are evicted. A load that has
+  // begun in one counts as failed when it finishes.
+  void Limit(int count);
+  bool loads_past_limit() const;
+
+  int slots() const { return limit_; }
   int free() const { return static_cast<int>(free_.size()); }
   int resident() const { return resident_; }
   int leased() const { return leased_; }
@@ -60,16 +66,19 @@ class SlotTable {
 
  private:
   struct Slot {
+    std::optional<ExpertId> id;
     bool ready = false;
     int leases = 0;
   };
 
   int Index(ExpertId id) const { return id.layer * experts_ + id.expert; }
   void Free(ExpertId id);
+  void Evict(ExpertId id);
 
   const int experts_;
   EvictionPolicy& policy_;
   std::vector<Slot> slots_;
+  int limit_;
   std::vector<int> slot_of_;  // [layer][expert]
   std::vector<int> free_;     // Taken from the back.
   int resident_ = 0;

@@ -97,3 +97,14 @@ cc_library(
         "@conda//:abseil",
     ],
 )
+
+cc_library(
+    name = "copies",
+    srcs = ["copies.cc"],
+    hdrs = ["copies.h"],
+    deps = [
+        ":stamped_model",
+        "//cache/io:weight_reader",
+        "@conda//:abseil",
+    ],
+)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
+#include <limits>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -73,6 +74,7 @@ class ThreadedExpertCache final : public ExpertCache {
     BorrowWhileFilling(layer, demands);
     const absl::MutexLock lock(mutex_);
     DropRequest();
+    policy_.set_forecasts(!shard_fits_);
     policy_.Observe(layer, demands);
     for (const ExpertDemand& demand : demands) {
       if (borrower_.InWave(demand.expert)) continue;
@@ -137,6 +139,16 @@ class ThreadedExpertCache final : public ExpertCache {
     borrower_.ReturnAll();
   }
 
+  void Limit(int slots) override {
+    const absl::MutexLock lock(mutex_);
+    const int before = table_.slots();
+    if (slots == before) return;
+    table_.Limit(slots);
+    shard_fits_ = shard_size_ <= slots;
+    while (table_.loads_past_limit()) arrival_.Wait(&mutex_);
+    if (slots < before) memory_->ReleaseFrom(slots);
+  }
+
   void SetShard(const Placement& placement, int rank) override {
     const absl::MutexLock lock(mutex_);
     std::deque<ExpertId> shard;
@@ -148,7 +160,8 @@ class ThreadedExpertCache final : public ExpertCache {
         if (owners[expert] == rank) shard.push_back({layer, expert});
       }
     }
-    shard_fits_ = std::ssize(shard) <= table_.slots();
+    shard_size_ = static_cast<int>(shard.size());
+    shard_fits_ = shard_size_ <= table_.slots();
     if (!shard_fits_) shard.clear();
     std::erase_if(warm_, [&](ExpertId id) { return !policy_.IsServed(id); });
     shard.insert(shard.begin(), warm_.begin(), warm_.end());
@@ -356,6 +369,7 @@ class ThreadedExpertCache final : public ExpertCache {
       mutex_.lock();
       if (status.ok()) counts_.bytes_read += weights.shape.file_bytes();
       if (const auto outcome = queue_.Finish(*read, status)) Deliver(*outcome);
+      if (read->slot >= table_.slots()) arrival_.Signal();
     }
   }
 
@@ -400,7 +414,9 @@ class ThreadedExpertCache final : public ExpertCache {
   std::vector<Lease> ready_;  // Requested experts that have yet to be run.
   int missing_ = 0;           // Requested experts that have yet to be loaded.
   absl::Status error_;        // Of the request's loads.
-  bool shard_fits_ = false;   // Only the driving thread changes it.
+  // Only the driving thread changes these two.
+  int shard_size_ = std::numeric_limits<int>::max();
+  bool shard_fits_ = false;
   std::vector<ExpertId> warm_;
   Clock::time_point background_resumes_;
   bool catching_up_ = false;  // Whether `WeightReader::CatchUp` may have work.

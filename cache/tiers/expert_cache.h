@@ -18,7 +18,7 @@
 
 namespace amoeba {
 
-// Keeps experts in a fixed number of slots, and loads the others from the
+// Keeps experts in a bounded number of slots, and loads the others from the
 // checkpoint on reader threads of its own. One thread drives it; `stats` and
 // `Places` may be called from any.
 //
@@ -81,6 +81,11 @@ class ExpertCache {
 
   // Drops any request, and waits until no slot is pinned.
   virtual void Quiesce() = 0;
+
+  // For a cache in host memory, after `Quiesce`: keeps to `slots` of those that
+  // it was made with. On return, the others' memory has gone back to the
+  // system.
+  virtual void Limit(int /*slots*/) {}
 
   // Says which experts this worker serves: those whose owner is `rank`. Others
   // are evicted first. If all of them fit, the readers load them whenever no

@@ -54,6 +54,23 @@ TEST(ExpertCacheTest, OneSlotServesAWholeLayerAndReadsEachExpertOnce) {
   }
 }
 
+TEST(ExpertCacheTest, KeepsToALimitThatChangesWhileItPrefetches) {
+  std::mt19937 random(1);
+  Harness h({16, 3});
+  h.cache->SetShard(Owning(0, kExperts), 0);
+  for (int step = 0; step < 200; ++step) {
+    const auto limit = static_cast<int>(1 + random() % 16);
+    h.cache->Limit(limit);
+    EXPECT_LE(h.cache->stats().resident, limit);
+    for (int layer = 0; layer < kLayers; ++layer) {
+      h.Use(layer, FirstExperts(static_cast<int>(1 + random() % 6)));
+      h.cache->Prefetch((layer + 1) % kLayers, {{{0, 16}, {1, 16}, {7, 16}}});
+    }
+    h.ExpectRightWeightsAndNoLease();
+    EXPECT_LE(h.cache->stats().resident, limit);
+  }
+}
+
 TEST(ExpertCacheTest, ResidentExpertsRunWithoutWaitingForLoads) {
   std::atomic<bool> disk_works = true;
   Harness h({4, 1});

@@ -33,6 +33,11 @@ SlotMemory::SlotMemory(Backend& backend, int slots, int64_t slot_bytes,
       piece_slots_(piece_slots),
       pieces_(CeilDiv(slots, piece_slots)) {}
 
+void SlotMemory::ReleaseFrom(int first) {
+  CHECK_EQ(piece_slots_, slots_);
+  ReleaseHost(std::span(data(first), (slots_ - first) * slot_bytes_));
+}
+
 absl::Status SlotMemory::Prepare(int slot) {
   Piece& piece = pieces_[slot / piece_slots_];
   const absl::MutexLock lock(piece.mutex);

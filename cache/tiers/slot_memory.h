@@ -30,6 +30,10 @@ class SlotMemory {
   // Gives `slot` its memory, if it has none. Any thread may call it.
   absl::Status Prepare(int slot);
 
+  // Without a device: returns the memory of the slots from `first` on to the
+  // system, until they are next written.
+  void ReleaseFrom(int first);
+
   // Only once `Prepare` has succeeded.
   std::byte* data(int slot) const {
     return pieces_[slot / piece_slots_].memory.get() +

@@ -74,7 +74,9 @@ absl::StatusOr<Calibration> PlanCalibration(const fs::path& model,
                         words.tokenizer->Encode(text, false));
 
   options.model = model;
-  options.offload_dir.reset();
+  options.offload_dirs.clear();
+  options.draft_model.reset();
+  options.mtp = false;
   options.quantize = 0;
   options.device = "cpu";
   options.workers = 1;

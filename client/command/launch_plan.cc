@@ -72,15 +72,35 @@ std::string LocalSecret(const LaunchOptions& options) {
 
 // A plan makes no folder. The nearest one above that exists is on the same
 // disk, and as much within the checkpoint or not.
-std::optional<std::string> WorkersOffloadFolder(const LaunchOptions& options) {
-  if (!options.offload_dir || !options.dry_run) return options.offload_dir;
+std::string WorkersFolder(const std::string& path, bool dry_run) {
+  if (!dry_run) return path;
   std::error_code error;
-  fs::path folder =
-      fs::weakly_canonical(fs::absolute(*options.offload_dir, error), error);
+  fs::path folder = fs::weakly_canonical(fs::absolute(path, error), error);
   while (folder.has_relative_path() && !fs::exists(folder, error)) {
     folder = folder.parent_path();
   }
   return folder.string();
+}
+
+// The one to serve, and then its copies.
+absl::StatusOr<std::vector<FoundStore>> FindStores(const LaunchOptions& options,
+                                                   const fs::path& model) {
+  std::vector<FoundStore> stores;
+  for (const std::string& folder : options.offload_dirs) {
+    ABSL_RETURN_IF_ERROR(MakeFolder(
+        "--offload-dir", WorkersFolder(folder, options.dry_run), model));
+    ABSL_ASSIGN_OR_RETURN(
+        std::optional<FoundStore> store,
+        FindStore(folder, model, options.quantize, options.dry_run));
+    if (store) {
+      stores.push_back(*std::move(store));
+    } else if (options.offload_dirs.size() > 1) {
+      std::cerr << "No weights are read from " << folder
+                << ": `amoeba prepare` with the model's source writes a store "
+                   "there.\n";
+    }
+  }
+  return stores;
 }
 
 }  // namespace
@@ -107,13 +127,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
       const fs::path model,
       ResolveModel(options.model, options.dry_run ? ModelFiles::kConfigOnly
                                                   : ModelFiles::kWithWeights));
-  std::optional<FoundStore> store;
-  const std::optional<std::string> offload_dir = WorkersOffloadFolder(options);
-  if (options.offload_dir) {
-    ABSL_RETURN_IF_ERROR(MakeFolder("--offload-dir", *offload_dir, model));
-    ABSL_ASSIGN_OR_RETURN(store, FindStore(*options.offload_dir, model,
-                                           options.quantize, options.dry_run));
-  }
+  ABSL_ASSIGN_OR_RETURN(const std::vector<FoundStore> stores,
+                        FindStores(options, model));
 
   if (options.prefix_dir && !options.dry_run) {
     ABSL_RETURN_IF_ERROR(
@@ -129,12 +144,13 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "max-batch-size", options.max_batch_size);
   AddFlag(common, "kv-type", options.kv_type);
 
-  LaunchPlan plan = {.on_gpus = !gpus.empty(),
-                     .workers_save = options.offload_dir || options.prefix_dir,
-                     .checkpoint = model,
-                     .target = options.join,
-                     .api_key = options.api_key,
-                     .tls_ca = tls_ca};
+  LaunchPlan plan = {
+      .on_gpus = !gpus.empty(),
+      .workers_save = !options.offload_dirs.empty() || options.prefix_dir,
+      .checkpoint = model,
+      .target = options.join,
+      .api_key = options.api_key,
+      .tls_ca = tls_ca};
   if (options.join.empty()) {
     plan.target = "unix-abstract:amoeba-" + RandomSecret();
     Child::Options& coordinator = plan.coordinator.emplace(common);
@@ -144,7 +160,7 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
         absl::StrJoin(ApiKeys(options), "\n");
     // The source's tokenizer and template may be newer than a store's copies.
     AddFlag(coordinator, "model", model.string());
-    if (store) AddFlag(coordinator, "fingerprint", store->id);
+    if (!stores.empty()) AddFlag(coordinator, "fingerprint", stores[0].id);
     const std::optional<std::string> source_name = NameOfSource(model);
     AddFlag(coordinator, "model-name",
             options.served_model_name.value_or(
@@ -180,7 +196,9 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     common.environment[kLocalAddressVariable] = plan.target;
   }
   if (options.join.empty() && !GetEnv(kTokenVariable)) ForgoRdma(common);
-  AddFlag(common, "model", (store ? store->path : model).string());
+  AddFlag(common, "model", (stores.empty() ? model : stores[0].path).string());
+  for (size_t i = 1; i < stores.size(); ++i)
+    AddFlag(common, "copy", stores[i].path.string());
   if (!tls_ca.empty()) AddFlag(common, "tls-ca", options.tls_ca);
   AddFlag(common, "device", gpus.empty() ? "cpu" : "cuda");
   if (options.join.empty()) common.argv.emplace_back("--beside-coordinator");
@@ -189,12 +207,25 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   AddFlag(common, "kv-pages", options.kv_pages);
   AddFlag(common, "expert-slots", options.expert_slots);
   AddFlag(common, "instruction-set", options.instruction_set);
-  AddFlag(common, "offload-dir", offload_dir);
+  if (!options.offload_dirs.empty())
+    AddFlag(common, "offload-dir",
+            WorkersFolder(options.offload_dirs[0], options.dry_run));
   if (!options.prefetch) common.argv.emplace_back("--no-prefetch");
   if (!options.kv_offload) common.argv.emplace_back("--no-kv-offload");
   AddFlag(common, "kv-offload-size", options.kv_offload_size);
   AddFlag(common, "prefix-dir", options.prefix_dir);
   AddFlag(common, "prefix-dir-size", options.prefix_dir_size);
+  if (options.draft_model || options.mtp) {
+    // Even a plan needs the drafter's own files.
+    ABSL_ASSIGN_OR_RETURN(
+        const fs::path drafter,
+        options.draft_model
+            ? ResolveModel(*options.draft_model, ModelFiles::kWithWeights)
+            : model,
+        _.SetPrepend() << "--draft-model: ");
+    AddFlag(common, "draft-model", drafter.string());
+    if (options.mtp) common.argv.emplace_back("--mtp");
+  }
   // Other machines' workers may hold the rest, and described GPUs were asked
   // for.
   if (!options.workers && options.join.empty() && !options.described_gpus) {

@@ -61,12 +61,15 @@ struct LaunchOptions {
   bool prefetch = true;
   bool prefix_cache = true;
   bool speculation = true;
+  std::optional<std::string> draft_model;
+  bool mtp = false;
   bool kv_offload = true;
   std::optional<std::string> kv_offload_size;
   std::optional<std::string> prefix_dir;
   std::optional<std::string> prefix_dir_size;
   std::optional<std::string> trace_routing;
-  std::optional<std::string> offload_dir;
+  // Each may hold a copy of the store. Workers write only to the first.
+  std::vector<std::string> offload_dirs;
   int quantize = 0;  // The bits of the store there; 0 is the source's types.
   std::string calibration;  // For `prepare`: the path of a text, or empty.
 };

@@ -32,20 +32,10 @@ constexpr int kLargestBatch = 64;
 // The server refuses a request with more prompts.
 constexpr int kMostPrompts = 1024;
 
-// Returns the path of the store, or `model` if there is to be none.
-absl::StatusOr<fs::path> Store(const fs::path& model,
-                               const LaunchOptions& options) {
-  if (!options.offload_dir && !IsStore(model)) return model;
-  if (options.offload_dir && IsStore(model)) {
-    return absl::InvalidArgumentError(
-        model.string() +
-        " is a store already. Leave out --offload-dir to check it, or name its "
-        "source.");
-  }
-  if (options.offload_dir) {
-    ABSL_RETURN_IF_ERROR(
-        MakeFolder("--offload-dir", *options.offload_dir, model));
-  }
+// Writes the store in `folder`, or without one checks the store `model`.
+absl::StatusOr<fs::path> MakeWhole(const fs::path& model,
+                                   const std::optional<fs::path>& folder,
+                                   const LaunchOptions& options) {
   Calibration calibration;
   if (!options.calibration.empty()) {
     ABSL_ASSIGN_OR_RETURN(calibration, PlanCalibration(model, options));
@@ -60,14 +50,34 @@ absl::StatusOr<fs::path> Store(const fs::path& model,
       .on_progress = [&bar](float share) { bar.Show(share); }};
   ABSL_ASSIGN_OR_RETURN(
       const PreparedStore store,
-      options.offload_dir ? PrepareStore(model, options.model,
-                                         *options.offload_dir, how, calibration)
-                          : CheckStore(model, how));
+      folder ? PrepareStore(model, options.model, *folder, how, calibration)
+             : CheckStore(model, how));
   bar.Erase();
   std::cerr << "The store is whole: " << FormatSize(store.bytes)
             << " of weights, " << FormatSize(store.bytes_written)
             << " of them written now.\n";
   return store.path;
+}
+
+// Returns the path of the first store, or `model` if there is to be none.
+absl::StatusOr<fs::path> Store(const fs::path& model,
+                               const LaunchOptions& options) {
+  if (options.offload_dirs.empty())
+    return IsStore(model) ? MakeWhole(model, std::nullopt, options) : model;
+  if (IsStore(model)) {
+    return absl::InvalidArgumentError(
+        model.string() +
+        " is a store already. Leave out --offload-dir to check it, or name its "
+        "source.");
+  }
+  for (const std::string& folder : options.offload_dirs)
+    ABSL_RETURN_IF_ERROR(MakeFolder("--offload-dir", folder, model));
+  std::vector<fs::path> stores;
+  for (const std::string& folder : options.offload_dirs) {
+    ABSL_ASSIGN_OR_RETURN(stores.emplace_back(),
+                          MakeWhole(model, folder, options));
+  }
+  return stores.front();
 }
 
 // A kernel is tuned when it first meets a product, whose rows count in powers
@@ -108,7 +118,7 @@ absl::Status Tune(const fs::path& model, LaunchOptions options) {
   ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(model));
   options.model = model;
   // Random prompts must not become the hot set.
-  options.offload_dir.reset();
+  options.offload_dirs.clear();
   options.quantize = 0;
   ABSL_ASSIGN_OR_RETURN(LaunchPlan plan, PlanPrivateLaunch(options));
   if (!plan.on_gpus) {

@@ -87,6 +87,17 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
   verb.add_flag("!--no-speculation", options.speculation,
                 "Decode one token a step, and never guess ahead")
       ->group(kEngineGroup);
+  verb.add_option(
+          "--draft-model", options.draft_model,
+          "A smaller model with the same tokenizer, which guesses ahead")
+      ->type_name("MODEL")
+      ->excludes("--no-speculation")
+      ->group(kEngineGroup);
+  verb.add_flag("--mtp", options.mtp,
+                "Guess ahead with the model's multi-token-prediction layer, or "
+                "with that of --draft-model")
+      ->excludes("--no-speculation")
+      ->group(kEngineGroup);
   verb.add_flag("!--no-kv-offload", options.kv_offload,
                 "Drop the KV pages that the pool has no room for")
       ->group(kEngineGroup);
@@ -111,8 +122,10 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
                   "Record the experts that each step chooses, for `replay`")
       ->type_name("FILE")
       ->group(kEngineGroup);
-  verb.add_option("--offload-dir", options.offload_dir,
-                  "A folder on a fast disk, for stores and warm starts")
+  verb.add_option("--offload-dir", options.offload_dirs,
+                  "A folder on a fast disk, for stores and warm starts; repeat "
+                  "it to read from several disks")
+      ->allow_extra_args(false)
       ->type_name("FOLDER")
       ->group(kEngineGroup);
   verb.add_option("--quantize", options.quantize,

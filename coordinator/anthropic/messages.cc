@@ -15,19 +15,15 @@
 namespace amoeba {
 namespace {
 
-std::string TextOf(const Field& field) {
-  return field.Required().Text().value_or("");
-}
-
 std::string ReadTextBlock(const Field& block) {
-  const std::string type = TextOf(block["type"]);
-  if (type == "tool_reference") return TextOf(block["tool_name"]);
+  const std::string type = block["type"].RequiredText();
+  if (type == "tool_reference") return block["tool_name"].RequiredText();
   if (type == "document" && block["source"]["type"].Text() == "text")
-    return TextOf(block["source"]["data"]);
+    return block["source"]["data"].RequiredText();
   if (type != "text")
     block["type"].Refuse(
         absl::StrCat("is ", type, ", but the model reads only text"));
-  return TextOf(block["text"]);
+  return block["text"].RequiredText();
 }
 
 std::string ReadText(const Field& content) {
@@ -45,15 +41,15 @@ std::string ReadText(const Field& content) {
 }
 
 void ReadBlock(const std::string& role, const Field& block, ChatRequest& chat) {
-  const std::string type = TextOf(block["type"]);
+  const std::string type = block["type"].RequiredText();
   if (type == "thinking") {
-    chat.AddReasoning(TextOf(block["thinking"]));
+    chat.AddReasoning(block["thinking"].RequiredText());
   } else if (type == "tool_use") {
     const Field input = block["input"];
-    chat.AddCall(TextOf(block["id"]), TextOf(block["name"]),
+    chat.AddCall(block["id"].RequiredText(), block["name"].RequiredText(),
                  input ? input.json().dump() : "");
   } else if (type == "tool_result") {
-    chat.AddResult(TextOf(block["tool_use_id"]),
+    chat.AddResult(block["tool_use_id"].RequiredText(),
                    (block["is_error"].Flag() == true ? "Error: " : "") +
                        ReadText(block["content"]));
   } else if (type != "redacted_thinking") {
@@ -66,7 +62,7 @@ void ReadTurns(const Field& list, ChatRequest& chat) {
   if (messages.empty()) return list.Refuse("is empty");
   std::string role = "system";
   for (const Field& message : messages) {
-    const std::string given = TextOf(message["role"]);
+    const std::string given = message["role"].RequiredText();
     if (given != "user" && given != "assistant" && given != "system")
       message["role"].Refuse("must be user, assistant or system");
     // Many templates would move a later system message to the start, and so
@@ -74,7 +70,7 @@ void ReadTurns(const Field& list, ChatRequest& chat) {
     role = given == "system" && role != "system" ? "user" : given;
     const Field content = message["content"].Required();
     if (content.is_text()) {
-      chat.AddText(role, TextOf(content));
+      chat.AddText(role, content.RequiredText());
     } else {
       for (const Field& block : content.Items(kMaxChatItems))
         ReadBlock(role, block, chat);
@@ -87,12 +83,12 @@ void ReadTurns(const Field& list, ChatRequest& chat) {
 void ReadTools(const Field& request, ChatRequest& chat) {
   for (const Field& tool : request["tools"].Items(kMaxChatItems)) {
     if (tool["type"].Text().value_or("custom") != "custom") continue;
-    chat.AddFunction(TextOf(tool["name"]), tool,
+    chat.AddFunction(tool["name"].RequiredText(), tool,
                      tool["input_schema"].Required());
   }
   const Field choice = request["tool_choice"];
-  const std::string type = choice ? TextOf(choice["type"]) : "auto";
-  if (type == "tool") chat.AllowOnly({TextOf(choice["name"])}, choice);
+  const std::string type = choice ? choice["type"].RequiredText() : "auto";
+  if (type == "tool") chat.AllowOnly({choice["name"].RequiredText()}, choice);
   if (type == "tool" || choice["disable_parallel_tool_use"].Flag() == true)
     chat.AllowOneCall();
   if (type == "tool" || type == "any") {
@@ -109,7 +105,8 @@ ChatRequest ReadChat(const Field& request) {
   ReadTools(request, chat);
   chat.SetReasoningEffort(request["output_config"]["effort"]);
   if (const Field thinking = request["thinking"])
-    chat.SetVariable("enable_thinking", TextOf(thinking["type"]) != "disabled");
+    chat.SetVariable("enable_thinking",
+                     thinking["type"].RequiredText() != "disabled");
   chat.ReadVariables(request["chat_template_kwargs"]);
   if (const std::string system = ReadText(request["system"]); !system.empty())
     chat.AddText("system", system);

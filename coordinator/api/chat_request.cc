@@ -35,17 +35,14 @@ bool ContinuesReasoning(const Chat& chat, const ReplyFormat& format) {
 
 }  // namespace
 
-void ChatRequest::AddTool(OrderedJson tool, const Field& name,
-                          const Field& schema, bool strict) {
-  const OrderedJson::json_pointer full_name("/function/name");
-  const std::string text =
-      tool.contains(full_name) && tool[full_name].is_string() ? tool[full_name]
-                                                              : "";
-  if (name.Required().Text().value_or("").size() > kMaxToolNameBytes) {
-    name.Refuse(absl::StrCat("has ", text.size(), " bytes, but the limit is ",
-                             kMaxToolNameBytes));
+void ChatRequest::AddTool(const std::string& name, OrderedJson tool,
+                          const Field& name_field, const Field& schema,
+                          bool strict) {
+  if (name_field.RequiredText().size() > kMaxToolNameBytes) {
+    name_field.Refuse(absl::StrCat(
+        "has ", name.size(), " bytes, but the limit is ", kMaxToolNameBytes));
   }
-  callable_.push_back({text,
+  callable_.push_back({name,
                        schema ? schema.json().dump() : R"({"properties": {}})",
                        strict, schema.path()});
   tools_.push_back(std::move(tool));
@@ -57,7 +54,7 @@ void ChatRequest::AddFunction(const std::string& name, const Field& tool,
   if (const auto description = tool["description"].Text())
     function["description"] = *description;
   if (schema) function["parameters"] = schema.json();
-  AddTool({{"type", "function"}, {"function", std::move(function)}},
+  AddTool(name, {{"type", "function"}, {"function", std::move(function)}},
           tool["name"], schema, tool["strict"].Flag() == true);
 }
 

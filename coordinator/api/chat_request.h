@@ -21,10 +21,10 @@ inline constexpr int kMaxChatItems =
 // these calls, and the result is the same for every template. Not thread-safe.
 class ChatRequest {
  public:
-  // `tool` is in the form of Chat Completions, and `schema` is the field that
-  // has its parameters.
-  void AddTool(OrderedJson tool, const Field& name, const Field& schema,
-               bool strict);
+  // The model knows it as `name`. `tool` is in the form of Chat Completions,
+  // and `schema` is the field that has its parameters.
+  void AddTool(const std::string& name, OrderedJson tool,
+               const Field& name_field, const Field& schema, bool strict);
   void AddFunction(const std::string& name, const Field& tool,
                    const Field& schema);
   void ForbidCalls() { forbids_calls_ = true; }

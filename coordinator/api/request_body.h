@@ -35,6 +35,7 @@ class Field {
 
   std::optional<bool> Flag() const;
   std::optional<std::string> Text() const;
+  std::string RequiredText() const { return Required().Text().value_or(""); }
   std::optional<int> Integer(int least = std::numeric_limits<int>::min(),
                              int most = std::numeric_limits<int>::max()) const;
   // Any integer of 64 bits, signed or not.

@@ -39,6 +39,18 @@ absl::Status Overdue(std::string_view what, absl::Duration timeout) {
       absl::StrCat(what, " for ", absl::FormatDuration(timeout)));
 }
 
+bool IsWithinVocabulary(const StepResult& result, int vocab_size) {
+  for (const ModelDraft& draft : result.drafts) {
+    for (const DraftedToken& drafted : draft.tokens) {
+      if (drafted.token < 0 || drafted.token >= vocab_size) return false;
+    }
+  }
+  return std::ranges::all_of(result.samples, [&](const SampledToken& sample) {
+    return sample.token >= SampledToken::kNotFinite &&
+           sample.token < vocab_size;
+  });
+}
+
 absl::Status ProtocolError(std::string_view what) {
   return absl::InternalError(absl::StrCat("broke the protocol: it ", what));
 }
@@ -203,10 +215,7 @@ void Coordinator::Handle(Member& member, StepResult result) {
                                    " was cut off: ", result.status.message()));
   }
   if (step_->samples_due[*rank] != result.samples.size() ||
-      std::ranges::any_of(result.samples, [&](const SampledToken& sample) {
-        return sample.token < SampledToken::kNotFinite ||
-               sample.token >= vocab_size_;
-      })) {
+      !IsWithinVocabulary(result, vocab_size_)) {
     return Evict(member.id,
                  ProtocolError("sent tokens that do not fit its plan"));
   }
@@ -256,6 +265,7 @@ void Coordinator::BeginServing() {
   std::vector<Shareholder> shareholders;
   speeds_.clear();
   max_rows_ = std::numeric_limits<int>::max();
+  bool has_drafter = false;
   for (const WorkerId id : epoch_.ranks()) {
     Member& member = *roster_.Find(id);
     Loaded& loaded = *member.loaded;
@@ -273,7 +283,9 @@ void Coordinator::BeginServing() {
     }
     speeds_.push_back(std::max(member.hello.threads, 1));
     max_rows_ = std::min(max_rows_, loaded.max_batch_tokens);
+    has_drafter |= loaded.has_drafter;
   }
+  scheduler_.set_has_drafter(has_drafter);
   placed_ranks_ = epoch_.ranks();
   placement_ = Reshard(placement_, shareholders);
   Broadcast(placement_);

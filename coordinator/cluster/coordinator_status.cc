@@ -69,7 +69,8 @@ ServerStatus Coordinator::status() const {
         .sequences = load.sequences,
         .kv_pages_used = load.pages_used};
     // A worker may be ready before its next heartbeat says so.
-    worker.cache.slots = worker.loaded.expert_slots;
+    if (worker.cache.slots == 0)
+      worker.cache.slots = worker.loaded.expert_slots;
     if (const auto it = std::ranges::find(placed_ranks_, id);
         it != placed_ranks_.end()) {
       worker.state = WorkerState::kReady;

@@ -16,6 +16,7 @@ cc_library(
         "//coordinator/generation",
         "//coordinator/serving:engine",
         "//coordinator/text:unicode",
+        "//coordinator/text/reply",
         "@conda//:abseil",
         "@conda//:re2",
         "@xgrammar",

@@ -1,7 +1,7 @@
 #include "coordinator/constraint/rule_book.h"
 
 #include "absl/strings/str_cat.h"
-#include "base/json.h"
+#include "coordinator/text/reply/readings.h"
 
 namespace amoeba {
 
@@ -29,9 +29,7 @@ std::string RuleBook::WithRoot(std::string_view body) const {
 }
 
 // EBNF has all of JSON's escapes.
-std::string Literal(std::string_view text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
-}
+std::string Literal(std::string_view text) { return Quote(text); }
 
 std::string RegexOf(std::string_view regex) {
   return absl::StrCat("Regex(", Literal(regex), ")");

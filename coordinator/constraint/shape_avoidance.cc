@@ -1,6 +1,5 @@
 // The part of `ShapeFinder` that keeps a shape from fitting a schema.
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -14,10 +13,6 @@ using Shapes = ShapeFinder::Shapes;
 
 // Once a shape has been split into this many, each part takes one way only.
 constexpr size_t kMostParts = 16;
-
-void Append(Shapes& all, Shapes more) {
-  std::ranges::move(more, std::back_inserter(all));
-}
 
 bool Lists(const std::vector<std::string>& names, const std::string& name) {
   return std::ranges::count(names, name) > 0;

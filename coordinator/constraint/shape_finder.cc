@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <iterator>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -19,11 +18,6 @@ constexpr int kMaxDepth = 200;
 constexpr size_t kMaxShapes = 2048;
 constexpr std::array kTypeNames = {"object", "array",   "string", "integer",
                                    "number", "boolean", "null"};
-
-template <typename T>
-void Append(std::vector<T>& all, std::vector<T> more) {
-  std::ranges::move(more, std::back_inserter(all));
-}
 
 void KeepOnly(Shape& shape, const std::vector<const OrderedJson*>& allowed) {
   std::vector<const OrderedJson*> values = shape.values.value_or(allowed);

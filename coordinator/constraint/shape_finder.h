@@ -1,6 +1,8 @@
 #ifndef AMOEBA_COORDINATOR_CONSTRAINT_SHAPE_FINDER_H_
 #define AMOEBA_COORDINATOR_CONSTRAINT_SHAPE_FINDER_H_
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <string>
@@ -80,6 +82,11 @@ class ShapeFinder {
 bool HasType(const OrderedJson& schema, Shape::Type type);
 // The keywords that bound `Shape::range` for a type. Null if it has none.
 std::pair<const char*, const char*> RangeKeywords(Shape::Type type);
+
+template <typename T>
+void Append(std::vector<T>& all, std::vector<T> more) {
+  std::ranges::move(more, std::back_inserter(all));
+}
 
 }  // namespace amoeba
 

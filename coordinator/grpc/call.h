@@ -20,7 +20,8 @@ void EndCall(grpc::ServerContextBase& context, const absl::Status& status);
 // Empty if the call does not have `key`.
 std::string Metadata(const grpc::ServerContextBase& context, const char* key);
 
-// Which of `api_keys` the call has as its bearer token, or 0 if there are none.
+// Which of `api_keys` the call has as its bearer token, or "" if there are
+// none.
 absl::StatusOr<std::string_view> CheckClientKey(
     const grpc::ServerContextBase& context,
     std::span<const std::string> api_keys);

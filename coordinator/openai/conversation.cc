@@ -33,7 +33,7 @@ std::optional<std::string> ReadContent(const Field& content) {
     if (type != "text" && type != "refusal") {
       part["type"].Refuse("must be \"text\", since the model reads only text");
     }
-    texts.push_back(part[type].Required().Text().value_or(""));
+    texts.push_back(part[type].RequiredText());
   }
   return absl::StrJoin(texts, "\n");
 }
@@ -49,11 +49,10 @@ OrderedJson ReadCalls(const Field& list) {
       text = arguments.is_text() ? arguments.json().get<std::string>()
                                  : arguments.json().dump();
     }
-    OrderedJson added = {
-        {"type", "function"},
-        {"function",
-         {{"name", function["name"].Required().Text().value_or("")},
-          {"arguments", std::move(text)}}}};
+    OrderedJson added = {{"type", "function"},
+                         {"function",
+                          {{"name", function["name"].RequiredText()},
+                           {"arguments", std::move(text)}}}};
     if (const auto id = call["id"].Text()) added["id"] = *id;
     calls.push_back(std::move(added));
   }
@@ -61,7 +60,7 @@ OrderedJson ReadCalls(const Field& list) {
 }
 
 OrderedJson ReadMessage(const Field& from) {
-  const std::string role = from["role"].Required().Text().value_or("");
+  const std::string role = from["role"].RequiredText();
   std::optional<std::string> content = ReadContent(from["content"]);
   if (std::ranges::count(kRoles, role) == 0) {
     from["role"].Refuse("must be one of " + absl::StrJoin(kRoles, ", "));
@@ -101,16 +100,14 @@ void ReadTool(const Field& tool, ChatRequest& chat) {
       result["function"][key] = member.json();
     }
   }
-  chat.AddTool(std::move(result), function["name"], function["parameters"],
+  chat.AddTool(function["name"].RequiredText(), std::move(result),
+               function["name"], function["parameters"],
                function["strict"].Flag() == true);
 }
 
 // The two APIs differ in whether they wrap it.
 std::string ReadName(const Field& tool) {
-  return (tool["function"] ? tool["function"] : tool)["name"]
-      .Required()
-      .Text()
-      .value_or("");
+  return (tool["function"] ? tool["function"] : tool)["name"].RequiredText();
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ absl::StatusOr<std::string> AnswerTokenize(RequestBody& body,
   if (is_chat) {
     prompt = ReadChat(request).ToChat();
   } else {
-    prompt = request["prompt"].Required().Text().value_or("");
+    prompt = request["prompt"].RequiredText();
   }
   const bool add_special_tokens =
       request["add_special_tokens"].Flag().value_or(!is_chat);

@@ -21,24 +21,21 @@ constexpr std::string_view kNotStored =
     "is not supported, since this server stores no responses. Send the whole "
     "conversation as input.";
 
-std::string TextOf(const Field& field) {
-  return field.Required().Text().value_or("");
-}
-
 // The name under which the model knows a tool.
 std::string FullName(const std::string& space, const Field& tool) {
-  return absl::StrCat(space, space.empty() ? "" : "__", TextOf(tool["name"]));
+  return absl::StrCat(space, space.empty() ? "" : "__",
+                      tool["name"].RequiredText());
 }
 
 std::string ReadContent(const Field& content) {
   if (!content || content.is_text()) return content.Text().value_or("");
   std::vector<std::string> texts;
   for (const Field& part : content.Items(kMaxChatItems)) {
-    const std::string type = TextOf(part["type"]);
+    const std::string type = part["type"].RequiredText();
     if (!type.ends_with("text") && type != "refusal")
       part["type"].Refuse(
           "must be \"input_text\", since the model reads only text");
-    texts.push_back(TextOf(part[type == "refusal" ? type : "text"]));
+    texts.push_back(part[type == "refusal" ? type : "text"].RequiredText());
   }
   return absl::StrJoin(texts, "\n");
 }
@@ -53,7 +50,8 @@ void ReadCustomTool(const std::string& name, const Field& tool,
       {"type", "object"},
       {"properties", {{"input", {{"type", "string"}}}}},
       {"required", {"input"}}};
-  chat.AddTool({{"type", "function"},
+  chat.AddTool(name,
+               {{"type", "function"},
                 {"function",
                  {{"name", name},
                   {"description", description},
@@ -65,12 +63,12 @@ void ReadCustomTool(const std::string& name, const Field& tool,
 void ReadTools(const Field& list, const std::string& space, ChatRequest& chat,
                ResponseTools& tools) {
   for (const Field& tool : list.Items(kMaxChatItems)) {
-    const std::string type = TextOf(tool["type"]);
+    const std::string type = tool["type"].RequiredText();
     if (type == "namespace" && space.empty())
-      ReadTools(tool["tools"], TextOf(tool["name"]), chat, tools);
+      ReadTools(tool["tools"], tool["name"].RequiredText(), chat, tools);
     if (type != "function" && type != "custom") continue;
     const std::string name = FullName(space, tool);
-    tools[name] = {TextOf(tool["name"]), space, type == "custom"};
+    tools[name] = {tool["name"].RequiredText(), space, type == "custom"};
     if (type == "custom") {
       ReadCustomTool(name, tool, chat);
     } else {
@@ -83,7 +81,7 @@ void ReadItem(const Field& item, ChatRequest& chat) {
   const std::string type =
       item["type"].Text().value_or(item["role"] ? "message" : "item_reference");
   if (type == "message") {
-    const std::string role = TextOf(item["role"]);
+    const std::string role = item["role"].RequiredText();
     if (role != "user" && role != "assistant" && role != "system" &&
         role != "developer") {
       item["role"].Refuse("must be one of user, assistant, system, developer");
@@ -93,14 +91,14 @@ void ReadItem(const Field& item, ChatRequest& chat) {
     const std::string text = ReadContent(item["content"]);
     chat.AddReasoning(text.empty() ? ReadContent(item["summary"]) : text);
   } else if (type == "function_call" || type == "custom_tool_call") {
-    chat.AddCall(TextOf(item["call_id"]),
+    chat.AddCall(item["call_id"].RequiredText(),
                  FullName(item["namespace"].Text().value_or(""), item),
                  type == "function_call"
-                     ? TextOf(item["arguments"])
-                     : Json{{"input", TextOf(item["input"])}}.dump());
+                     ? item["arguments"].RequiredText()
+                     : Json{{"input", item["input"].RequiredText()}}.dump());
   } else if (type == "function_call_output" ||
              type == "custom_tool_call_output") {
-    chat.AddResult(TextOf(item["call_id"]),
+    chat.AddResult(item["call_id"].RequiredText(),
                    ReadContent(item["output"].Required()));
   } else {
     item.Refuse(type == "item_reference"
@@ -156,7 +154,7 @@ absl::StatusOr<GenerationCall> ReadResponse(RequestBody& body,
     chat.AddText("system", *instructions);
   const Field input = request["input"].Required();
   if (input.is_text()) {
-    chat.AddText("user", TextOf(input));
+    chat.AddText("user", input.RequiredText());
   } else {
     for (const Field& item : input.Items(kMaxChatMessages))
       ReadItem(item, chat);

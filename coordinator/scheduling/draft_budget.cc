@@ -54,6 +54,25 @@ int DraftBudget::Choose(int streams, std::span<const double> chances) const {
   return best;
 }
 
+int DraftBudget::Order(int streams, int most, double chance,
+                       double token_micros) const {
+  if (streams != streams_) return 0;
+  const double drafting = streams * token_micros / plain_micros_.ValueOr(1);
+  int best = 0;
+  double best_gain = kLeastGain;
+  double tokens = 1;
+  for (int length = 1; length <= most; ++length) {
+    tokens = 1 + chance * tokens;
+    const double gain =
+        tokens / (1 + length * (RowCost(streams, streams * length) + drafting));
+    if (gain > best_gain) {
+      best = length;
+      best_gain = gain;
+    }
+  }
+  return best;
+}
+
 void DraftBudget::Observe(int streams, int drafted, int64_t micros) {
   if (micros <= 0) return;
   Costs& costs = costs_[ClassOf(streams)];

@@ -22,6 +22,10 @@ class DraftBudget {
   // yield a token. Returns how many of them give the most tokens a second.
   int Choose(int streams, std::span<const double> chances) const;
 
+  // The best length, up to `most`, for each stream's next draft, if a token is
+  // right with `chance` and takes `token_micros` to draft.
+  int Order(int streams, int most, double chance, double token_micros) const;
+
   // A step of one decode row for each of `streams`, and `drafted` more rows.
   void Observe(int streams, int drafted, int64_t micros);
   // Any other step. The batch is changing, so its plain time is unknown.

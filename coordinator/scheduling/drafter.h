@@ -10,9 +10,6 @@
 
 namespace amoeba {
 
-// With its decode row, that fills one pass of a worker's head.
-inline constexpr int kMaxDraftTokens = 15;
-
 // Guesses how one sequence goes on, from what followed its latest tokens where
 // they occurred before. Not thread-safe.
 //

@@ -94,6 +94,10 @@ struct LiveSequence {
 
   FailureRecord record;
   Drafter drafter;
+  // The worker's draft for what follows `tokens`, and how many of those its
+  // drafter has been told of.
+  std::vector<DraftedToken> model_draft;
+  int told_tokens = 0;
 };
 
 }  // namespace amoeba

@@ -92,6 +92,7 @@ void Scheduler::Requeue(SequenceId id) {
   auto node = running_.extract(id);
   memory_.Release(node.mapped());
   node.mapped().drafter = {};
+  node.mapped().told_tokens = 0;
   waiting_.insert(std::move(node));
 }
 
@@ -242,6 +243,9 @@ void Scheduler::PlanRows(LiveSequence& sequence, int rows,
   SequenceChunk& chunk = plans[rank].chunks.emplace_back(
       sequence.Chunk(rows, draft, *std::move(masks)));
   memory_.Fill(sequence, static_cast<int>(draft.size()), chunk);
+  if (has_drafter_ && options_.speculation && running() <= kDrafterLanes)
+    chunk.draft_order =
+        speculator_.Order(sequence, sequence.computed + rows, running());
   step_.push_back({.id = sequence.request.id,
                    .batch = sequence.request.batch,
                    .home = sequence.holding.home,
@@ -249,7 +253,8 @@ void Scheduler::PlanRows(LiveSequence& sequence, int rows,
                    .rows = rows,
                    .end = sequence.computed + rows,
                    .logit_rows = static_cast<int>(chunk.logit_rows.size()),
-                   .draft = std::move(draft)});
+                   .draft = std::move(draft),
+                   .followed = chunk.draft_order.has_value()});
 }
 
 double Scheduler::StepWork() const {
@@ -279,6 +284,9 @@ void Scheduler::Commit(std::span<StepResult> results) {
     counts_.accepted_tokens +=
         sequence.Advance(slice.end, slice.draft, samples, updates_);
     counts_.generated_tokens += sequence.new_tokens() - before;
+    speculator_.TakeDraft(sequence, sequence.new_tokens() - before,
+                          results[slice.rank].drafts);
+    if (slice.followed) sequence.told_tokens = sequence.computed;
     memory_.Commit(sequence, slice.end - slice.rows);
     if (sequence.ended != LiveSequence::End::kOpen) Cancel(slice.id);
   }
@@ -298,13 +306,16 @@ void Scheduler::ObserveTimes(std::span<const StepResult> results) {
   int64_t run_micros = 0;
   int64_t move_micros = 0;
   int64_t stall_micros = 0;
+  int64_t token_micros = 0;
   for (const StepResult& result : results) {
-    run_micros = std::max(run_micros, result.run_micros);
+    run_micros = std::max(run_micros, result.run_micros - result.draft_micros);
+    token_micros = std::max(token_micros, result.draft_token_micros);
     move_micros =
         std::max(move_micros, result.save_micros + result.restore_micros +
                                   result.load_micros);
     stall_micros = std::max(stall_micros, result.stall_micros);
   }
+  speculator_.ObserveDrafter(token_micros);
   const int64_t micros = run_micros - move_micros;
   if (decoding) {
     speculator_.Observe(rows, drafted, micros);

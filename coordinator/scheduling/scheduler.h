@@ -50,6 +50,8 @@ class Scheduler {
   void AddHome(WorkerId worker, int32_t kv_pages, int32_t spill_slots = 0,
                int32_t prefix_pages = 0, DiskIndex disk = {});
   void RemoveHome(WorkerId worker);
+  // Whether any home has a drafter. The others ignore its orders.
+  void set_has_drafter(bool has) { has_drafter_ = has; }
 
   void Add(SequenceRequest request);
   // Gives no update. An id that is not open is ignored.
@@ -98,6 +100,7 @@ class Scheduler {
     int end = 0;
     int logit_rows = 0;
     std::vector<int32_t> draft;
+    bool followed = false;  // By the drafter.
   };
 
   void GrowRunning();
@@ -119,6 +122,7 @@ class Scheduler {
   SchedulerCounts counts_;
   SequenceMemory memory_;
   Speculator speculator_;
+  bool has_drafter_ = false;
   Pacer pacer_;
   Sequences waiting_;
   Sequences running_;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -165,6 +166,55 @@ TEST_F(Counting, APageThatARejectedDraftFilledIsNotShared) {
   ASSERT_GT(scheduler_.counts().drafted_tokens, 4);
   Run({.prompt = Count(0, 70), .max_new_tokens = 1});
   EXPECT_EQ(scheduler_.counts().reused_tokens, kPageTokens);
+}
+
+// Tokens in the time of a plain step, for a text that never repeats. A drafted
+// token is right with `hit_rate`, and takes `cost` of that time to draft.
+double SpeedupWithADrafter(double hit_rate, double cost) {
+  constexpr int kTokens = 2000;
+  constexpr double kStepMicros = 10000;
+  Scheduler scheduler({8, false, /*speculation=*/true},
+                      PageLayout(ModelSpec()));
+  scheduler.AddHome(1, 100);
+  scheduler.set_has_drafter(true);
+  scheduler.Add({.id = 1, .prompt = {0, 1, 2}, .max_new_tokens = kTokens});
+  std::mt19937 random(1);
+  std::bernoulli_distribution is_right(hit_rate);
+  double micros = 0;
+  while (scheduler.running() + scheduler.waiting() > 0) {
+    const SequenceChunk chunk = scheduler.Plan(256)[0].chunks[0];
+    StepResult result;
+    int32_t next = 0;
+    for (const LogitRow& row : chunk.logit_rows) {
+      const int32_t position = chunk.first_position + row.row;
+      result.samples.push_back({position + 1});
+      if (chunk.tokens[row.row] == position && (next == 0 || next == position))
+        next = position + 1;
+    }
+    const int32_t length = chunk.draft_order.value().most_tokens;
+    auto& draft = result.drafts.emplace_back(1).tokens;
+    for (int i = 0; i < length; ++i)
+      draft.push_back({is_right(random) ? next + 1 + i : 0, 0.7f});
+    result.draft_token_micros =
+        length > 0 ? std::lround(cost * kStepMicros) : 0;
+    result.draft_micros = length * result.draft_token_micros;
+    result.run_micros =
+        result.draft_micros +
+        std::lround(kStepMicros *
+                    (0.9 + 0.1 * static_cast<double>(chunk.tokens.size())));
+    micros += static_cast<double>(result.run_micros);
+    scheduler.Commit({&result, 1});
+  }
+  for (int32_t expected = 3;
+       const SequenceUpdate& update : scheduler.TakeUpdates())
+    EXPECT_EQ(update.token->token, expected++);
+  return kTokens * kStepMicros / micros;
+}
+
+TEST(Speculator, UsesADrafterAsFarAsItPays) {
+  EXPECT_GT(SpeedupWithADrafter(0.8, 0.1), 1.6);
+  EXPECT_GT(SpeedupWithADrafter(0.05, 0.1), 0.95);
+  EXPECT_GT(SpeedupWithADrafter(0.8, 2), 0.9);
 }
 
 }  // namespace

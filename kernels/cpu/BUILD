@@ -1,11 +1,12 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 # Only the instruction sets of kernels.h are compiled.
-HIGHWAY_TARGETS = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128))'"]
+HIGHWAY_TARGETS = ["'-DHWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON_BF16|HWY_NEON_WITHOUT_AES|HWY_EMU128))'"]
 
 # Highway compiles each of these by having it include itself.
 VECTORISED = [
     "attention.cc",
+    "bf16_matmul.cc",
     "codebook_matmul.cc",
     "entry_attention.cc",
     "float_matmul.cc",
@@ -21,10 +22,14 @@ VECTORISED = [
 cc_library(
     name = "kernels",
     srcs = VECTORISED + [
+        "amx.cc",
         "panel_kernels.cc",
         "panel_walk.h",
     ],
-    hdrs = ["kernels.h"],
+    hdrs = [
+        "amx.h",
+        "kernels.h",
+    ],
     copts = HIGHWAY_TARGETS,
     textual_hdrs = VECTORISED + glob(["*-inl.h"]),
     deps = [
@@ -50,7 +55,7 @@ cc_library(
     visibility = [
         "//kernels:__subpackages__",
         "//tests:__subpackages__",
-        "//worker:__pkg__",
+        "//worker:__subpackages__",
     ],
     deps = [
         ":kernels",

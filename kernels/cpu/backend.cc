@@ -7,10 +7,10 @@
 #include <array>
 #include <utility>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/thread_pool.h"
+#include "kernels/cpu/amx.h"
 #include "kernels/cpu/entry_runner.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/matmul_runner.h"
@@ -23,20 +23,31 @@ namespace cpu {
 namespace {
 
 struct Target {
-  std::string_view name;
   InstructionSet set;
-  int64_t highway_bit;
+  int64_t compiled_for;  // A target of Highway.
 
+  std::string_view name() const {
+    return kInstructionSetNames[static_cast<int>(set)];
+  }
   bool supported() const {
-    return (hwy::SupportedTargets() & HWY_TARGETS & highway_bit) != 0;
+    const int64_t found = hwy::SupportedTargets();
+    if ((HWY_TARGETS & found & compiled_for) == 0) return false;
+    if (set > InstructionSet::kAvx512Bf16) return true;
+    // Intel's vectors take twice as long for BF16 as for floats, so there that
+    // set is never the best.
+    return HasAmx() ||
+           (set != InstructionSet::kAmx && (found & HWY_AVX3_ZEN4) != 0);
   }
 };
 
 constexpr auto kTargets = std::to_array<Target>({
-    {"avx512-vnni", InstructionSet::kAvx512Vnni, HWY_AVX3_DL},
-    {"avx512", InstructionSet::kAvx512, HWY_AVX3},
-    {"avx2", InstructionSet::kAvx2, HWY_AVX2},
-    {"portable", InstructionSet::kPortable, HWY_STATIC_TARGET},
+    {InstructionSet::kAmx, HWY_AVX3_DL},
+    {InstructionSet::kAvx512Bf16, HWY_AVX3_DL},
+    {InstructionSet::kAvx512Vnni, HWY_AVX3_DL},
+    {InstructionSet::kAvx512, HWY_AVX3},
+    {InstructionSet::kAvx2, HWY_AVX2},
+    {InstructionSet::kNeonDot, HWY_NEON_BF16},
+    {InstructionSet::kPortable, HWY_STATIC_TARGET},
 });
 
 // Less than this is quicker to do than to hand to another thread.
@@ -52,19 +63,24 @@ int64_t AttentionScratchBytes(const OpLimits& limits, int threads) {
 
 class CpuStream final : public HostStream {
  public:
-  CpuStream(InstructionSet set, Arithmetic arithmetic, int threads,
-            int decode_threads, const OpLimits& limits, Buffer scratch)
+  CpuStream(InstructionSet set, Arithmetic arithmetic,
+            std::shared_ptr<ThreadPool> pool, int decode_threads,
+            const OpLimits& limits, Buffer scratch)
       : decode_threads_(decode_threads),
         head_dim_limit_(limits.head_dim),
         vector_(SelectVectorKernels(set)),
         attention_(SelectAttentionKernels(set)),
         scratch_(std::move(scratch)),
-        pool_(threads),
-        matmul_(set, arithmetic, limits, pool_,
-                scratch_.get() + AttentionScratchBytes(limits, threads)),
+        shared_pool_(std::move(pool)),
+        pool_(*shared_pool_),
+        matmul_(
+            set, arithmetic, limits, pool_,
+            scratch_.get() + AttentionScratchBytes(limits, pool_.threads())),
         entries_(set, pool_,
-                 {reinterpret_cast<float*>(scratch_.get()), threads,
+                 {reinterpret_cast<float*>(scratch_.get()), pool_.threads(),
                   AttentionScratchFloats(limits.head_dim)}) {}
+
+  std::shared_ptr<ThreadPool> pool() const { return shared_pool_; }
 
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
              Tensor<float> out) override {
@@ -251,7 +267,8 @@ class CpuStream final : public HostStream {
   const VectorKernels vector_;
   const AttentionKernels attention_;
   Buffer scratch_;  // For attention, then for `matmul_`.
-  ThreadPool pool_;
+  const std::shared_ptr<ThreadPool> shared_pool_;
+  ThreadPool& pool_;
   MatMulRunner matmul_;
   EntryRunner entries_;
   std::vector<AttentionTask> attention_tasks_;
@@ -279,10 +296,12 @@ class CpuBackend final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& limits) override {
-    ABSL_ASSIGN_OR_RETURN(Buffer scratch, Allocate(StreamBytes(limits)));
-    return std::make_unique<CpuStream>(set_, arithmetic_, threads_,
-                                       decode_threads_, limits,
-                                       std::move(scratch));
+    return StreamOn(std::make_shared<ThreadPool>(threads_), limits);
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> CreateStreamBeside(
+      const Stream& other, const OpLimits& limits) override {
+    return StreamOn(static_cast<const CpuStream&>(other).pool(), limits);
   }
 
   void PackWeights(const MatrixShape& shape, const std::byte* from,
@@ -297,6 +316,15 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  absl::StatusOr<std::unique_ptr<Stream>> StreamOn(
+      std::shared_ptr<ThreadPool> pool, const OpLimits& limits) {
+    absl::StatusOr<Buffer> scratch = Allocate(StreamBytes(limits));
+    if (!scratch.ok()) return scratch.status();
+    return std::make_unique<CpuStream>(set_, arithmetic_, std::move(pool),
+                                       decode_threads_, limits,
+                                       *std::move(scratch));
+  }
+
   const InstructionSet set_;
   const Arithmetic arithmetic_;
   const bool takes_floats_;
@@ -311,15 +339,22 @@ class CpuBackend final : public Backend {
 std::vector<std::string> CpuInstructionSets() {
   std::vector<std::string> names;
   for (const cpu::Target& target : cpu::kTargets) {
-    if (target.supported()) names.emplace_back(target.name);
+    if (target.supported()) names.emplace_back(target.name());
   }
   return names;
+}
+
+bool RoundsToBf16(std::string_view instruction_set) {
+  return std::ranges::any_of(cpu::kTargets, [&](const cpu::Target& target) {
+    return target.name() == instruction_set &&
+           InputFormOf(target.set, WeightType::kBF16) == cpu::InputForm::kBf16;
+  });
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
     std::string_view instruction_set, int threads, int decode_threads) {
   for (const cpu::Target& target : cpu::kTargets) {
-    if (target.name == instruction_set && target.supported()) {
+    if (target.name() == instruction_set && target.supported()) {
       return std::make_unique<cpu::CpuBackend>(target.set, threads,
                                                decode_threads);
     }
@@ -332,7 +367,7 @@ absl::StatusOr<std::unique_ptr<Backend>> MakeCpuBackend(
 absl::StatusOr<std::unique_ptr<Backend>> MakeGpuStandIn(int threads,
                                                         bool takes_floats) {
   // Only AVX2's panels are as high as the GPU's.
-  ABSL_RETURN_IF_ERROR(MakeCpuBackend("avx2", threads).status());
+  if (auto avx2 = MakeCpuBackend("avx2", threads); !avx2.ok()) return avx2;
   return std::make_unique<cpu::CpuBackend>(cpu::InstructionSet::kAvx2, threads,
                                            threads, cpu::Arithmetic::kGpu,
                                            takes_floats);

@@ -11,9 +11,13 @@
 
 namespace amoeba {
 
-// Those of "avx512-vnni", "avx512", "avx2" and "portable" that this machine can
-// run, best first. Results differ in their last bits between them.
+// Those of "amx", "avx512-bf16", "avx512-vnni", "avx512", "avx2", "neon-dot"
+// and "portable" that this machine can run, best first. Results differ in their
+// last bits between them.
 std::vector<std::string> CpuInstructionSets();
+
+// Whether it rounds the inputs of BF16 weights to BF16.
+bool RoundsToBf16(std::string_view instruction_set);
 
 // Each stream of the back end computes on `threads` threads of its own. If
 // `decode_threads` is set, steps of a few rows use only so many of them.

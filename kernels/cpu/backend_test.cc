@@ -10,9 +10,10 @@ namespace {
 std::vector<BackendUnderTest> EveryInstructionSet() {
   std::vector<BackendUnderTest> backends;
   for (const std::string& name : CpuInstructionSets()) {
-    backends.push_back({name, [name](int threads) {
-                          return MakeCpuBackend(name, threads).value();
-                        }});
+    backends.push_back(
+        {name,
+         [name](int threads) { return MakeCpuBackend(name, threads).value(); },
+         RoundsToBf16(name) ? Bf16Inputs::kRounded : Bf16Inputs::kWhole});
   }
   return backends;
 }

@@ -90,11 +90,11 @@ struct Int8 {
   static constexpr WeightType kType = WeightType::kINT8;
   static constexpr int kGroup = 32;
   // VNNI wants unsigned quants, so they are offset by 128 for it.
-  static constexpr int kMaxQuant = kQuadProducts ? 255 : kSignedQuants;
+  static constexpr int kMaxQuant = kOffsetsBytes ? 255 : kSignedQuants;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
     const U8 quants = hn::BitCast(kU8, strip.Word(1 + quad));
-    return kQuadProducts ? hn::Xor(quants, hn::Set(kU8, 128)) : quants;
+    return kOffsetsBytes ? hn::Xor(quants, hn::Set(kU8, 128)) : quants;
   }
   static HWY_INLINE Scales<Int8> ScalesOf(Strip<kType> strip) {
     return Centred<Int8>(hn::BitCast(kF32, strip.Word(0)), 128);

@@ -26,7 +26,7 @@
 
 ABSL_FLAG(int, threads, amoeba::UsableCores(), "Threads that compute.");
 ABSL_FLAG(std::string, instruction_set, amoeba::CpuInstructionSets()[0],
-          "avx512-vnni, avx512, avx2 or portable.");
+          "As amoeba's --instruction-set.");
 ABSL_FLAG(bool, limits, false, "Only print the machine's limits, as JSON.");
 
 namespace amoeba {

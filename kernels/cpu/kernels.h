@@ -3,9 +3,11 @@
 #ifndef AMOEBA_KERNELS_CPU_KERNELS_H_
 #define AMOEBA_KERNELS_CPU_KERNELS_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "base/activation.h"
 #include "base/tensor.h"
@@ -16,7 +18,19 @@
 namespace amoeba::cpu {
 
 // Best first.
-enum class InstructionSet : uint8_t { kAvx512Vnni, kAvx512, kAvx2, kPortable };
+enum class InstructionSet : uint8_t {
+  kAmx,         // Differs in its bits from kAvx512Vnni only for BF16 weights.
+  kAvx512Bf16,  // Likewise.
+  kAvx512Vnni,
+  kAvx512,
+  kAvx2,
+  kNeonDot,
+  kPortable
+};
+
+inline constexpr auto kInstructionSetNames =
+    std::to_array<std::string_view>({"amx", "avx512-bf16", "avx512-vnni",
+                                     "avx512", "avx2", "neon-dot", "portable"});
 
 // A run of an input row, rounded to int8 for weights with blocks of `kValues`.
 template <int kValues>
@@ -26,7 +40,8 @@ template <>
 struct Int8Block<32> {
   int8_t quants[32];
   float scale;
-  float sum;  // Of `quants`.
+  float sum;       // Of `quants`.
+  int32_t offset;  // -128 times that: see `kStartsCentred`.
   int16_t sums_of_16[2];
 };
 
@@ -38,17 +53,30 @@ struct alignas(64) Int8Block<256> {
   float scale;
 };
 
-// What `cols` values take in blocks of `block_values`.
-constexpr int64_t Int8Bytes(int cols, int block_values) {
-  return cols / block_values *
-         static_cast<int64_t>(block_values == 32 ? sizeof(Int8Block<32>)
-                                                 : sizeof(Int8Block<256>));
+// What a `PanelKernel` takes as an input row.
+enum class InputForm : uint8_t { kLongBlocks, kShortBlocks, kBf16, kFloats };
+
+constexpr InputForm InputFormOf(InstructionSet set, WeightType type) {
+  if (const int values = Int8BlockValues(type); values > 0) {
+    return values == 32 ? InputForm::kShortBlocks : InputForm::kLongBlocks;
+  }
+  return set <= InstructionSet::kAvx512Bf16 && type == WeightType::kBF16
+             ? InputForm::kBf16
+             : InputForm::kFloats;
 }
 
-// The room for `cols` values in blocks of either length.
-constexpr int64_t Int8RowBytes(int cols) {
-  static_assert(Int8Bytes(256, 32) >= Int8Bytes(256, 256));
-  return RoundUp(Int8Bytes(RoundUp(cols, 256), 32), 64);
+// What `cols` values take once they are rounded. BF16 comes in pairs.
+constexpr int64_t RoundedBytes(InputForm form, int cols) {
+  if (form == InputForm::kBf16) return int64_t{2} * RoundUp(cols, 2);
+  return form == InputForm::kShortBlocks
+             ? cols / 32 * int64_t{sizeof(Int8Block<32>)}
+             : cols / 256 * int64_t{sizeof(Int8Block<256>)};
+}
+
+// The same from one row to the next. That is an odd number of cache lines, so
+// that the rows of a tile fall into different sets of the cache.
+constexpr int64_t RoundedStride(InputForm form, int cols) {
+  return RoundUp(RoundedBytes(form, RoundUp(cols, 256)), 64) | 64;
 }
 
 // The most input rows in one call of a `PanelKernel`.
@@ -67,11 +95,13 @@ struct Panels {
   // that is spaced.
   const std::byte* ahead = nullptr;
   int64_t ahead_stride = 0;
+  // Whether the matrix unit may multiply quantised ones, with the same result.
+  bool amx = false;
 };
 
 // Multiplies input rows by panels, and fills `tiles`, which is
-// [panels][inputs][panel rows] and aligned to 64 bytes. An input is floats or
-// `Int8Block`s, as the weight type needs.
+// [panels][inputs][panel rows] and aligned to 64 bytes. An input is as
+// `InputFormOf` says.
 using PanelKernel = void (*)(const Panels& panels,
                              std::span<const std::byte* const> inputs,
                              float* tiles);
@@ -84,6 +114,7 @@ PanelKernel SelectPanelKernel(InstructionSet set, WeightType type,
                               Centring centring = Centring::kInFloats);
 
 // Each is a translation unit, and gives null for a type that it lacks.
+PanelKernel Bf16PanelKernel(InstructionSet set, WeightType type);
 PanelKernel FloatPanelKernel(InstructionSet set, WeightType type);
 PanelKernel Fp8PanelKernel(InstructionSet set, WeightType type);
 PanelKernel ShortBlockPanelKernel(InstructionSet set, WeightType type,
@@ -100,9 +131,7 @@ PanelKernel JoinedPanelKernel(InstructionSet set, WeightType type);
 struct VectorKernels {
   int panel_rows;  // Two vectors of floats.
 
-  // Writes `row` as `Int8Block<block_values>`s.
-  void (*round_to_int8)(std::span<const float> row, int block_values,
-                        std::byte* out);
+  void (*round)(std::span<const float> row, InputForm form, std::byte* out);
   // Adds `count` values to the start of each of a tile's `rows`.
   void (*bias_tile)(const float* bias, int count, int rows, float* tile);
   // up = activation(gate, up), for tiles of `rows` inputs. `gate` may be null.
@@ -181,10 +210,11 @@ EntryKernels SelectEntryKernels(InstructionSet set);
 // The version of `FUNCTION` for `set`, in a file that Highway has compiled for
 // each target. Highway's own dispatch is global, and a cluster may have to
 // agree on less than a machine's best.
-#define AMOEBA_FOR_INSTRUCTION_SET(set, FUNCTION)              \
-  (std::array<decltype(&HWY_STATIC_DISPATCH(FUNCTION)), 4>{    \
-      HWY_CHOOSE_AVX3_DL(FUNCTION), HWY_CHOOSE_AVX3(FUNCTION), \
-      HWY_CHOOSE_AVX2(FUNCTION),                               \
+#define AMOEBA_FOR_INSTRUCTION_SET(set, FUNCTION)                 \
+  (std::array<decltype(&HWY_STATIC_DISPATCH(FUNCTION)), 7>{       \
+      HWY_CHOOSE_AVX3_DL(FUNCTION), HWY_CHOOSE_AVX3_DL(FUNCTION), \
+      HWY_CHOOSE_AVX3_DL(FUNCTION), HWY_CHOOSE_AVX3(FUNCTION),    \
+      HWY_CHOOSE_AVX2(FUNCTION), HWY_CHOOSE_NEON_BF16(FUNCTION),  \
       &HWY_STATIC_DISPATCH(FUNCTION)}[static_cast<int>(set)])
 
 #endif  // AMOEBA_KERNELS_CPU_KERNELS_H_

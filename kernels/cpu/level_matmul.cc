@@ -15,8 +15,8 @@ namespace amoeba::cpu::HWY_NAMESPACE {
 namespace {
 
 // IQ4's levels need a whole byte, and VNNI wants it unsigned.
-constexpr int kIq4Offset = kQuadProducts ? 128 : 0;
-constexpr int kIq4MaxQuant = kQuadProducts ? 255 : kSignedQuants;
+constexpr int kIq4Offset = kOffsetsBytes ? 128 : 0;
+constexpr int kIq4MaxQuant = kOffsetsBytes ? 255 : kSignedQuants;
 
 struct Iq4Nl {
   static constexpr WeightType kType = WeightType::kIQ4_NL;

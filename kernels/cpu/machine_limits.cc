@@ -8,7 +8,6 @@
 
 #include "base/system/bandwidth.h"
 #include "base/thread_pool.h"
-#include "kernels/cpu/backend.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/host_stream.h"
 
@@ -95,11 +94,9 @@ double PeakRate(int64_t (*multiply)(), int threads) {
 
 MachineLimits MeasureMachineLimits(std::string_view instruction_set,
                                    int threads) {
-  // A machine with one set has all that follow it, down to the portable one.
-  const std::vector<std::string> names = CpuInstructionSets();
   const auto set = static_cast<InstructionSet>(
-      static_cast<int>(InstructionSet::kPortable) -
-      (names.end() - 1 - std::ranges::find(names, instruction_set)));
+      std::ranges::find(kInstructionSetNames, instruction_set) -
+      kInstructionSetNames.begin());
   constexpr size_t kBytes = 1 << 30;
   const Buffer memory = AllocateHost(kBytes).value();
   std::fill_n(memory.get(), kBytes, std::byte{1});

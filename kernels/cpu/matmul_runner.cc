@@ -19,8 +19,19 @@ constexpr int kValuesPerRoundingTask = 8192;
 // two products stays in the cache and takes little of the budget.
 constexpr int kBatchRows = 192;
 
-int64_t RoundedXBytes(const OpLimits& limits) {
-  return 2 * Int8RowBytes(limits.cols) * limits.rows;
+// The room for the rows of the forms before `end`.
+int64_t RoundedXBytes(const OpLimits& limits,
+                      InputForm end = InputForm::kFloats) {
+  int64_t bytes = 0;
+  for (int form = 0; form < static_cast<int>(end); ++form) {
+    bytes += RoundedStride(static_cast<InputForm>(form), limits.cols);
+  }
+  return bytes * limits.rows;
+}
+
+// In the largest form.
+int64_t InnerStride(int width) {
+  return RoundedStride(InputForm::kBf16, width);
 }
 
 int BatchRows(const OpLimits& limits) {
@@ -28,7 +39,7 @@ int BatchRows(const OpLimits& limits) {
 }
 
 int64_t RoundedInnerBytes(const OpLimits& limits) {
-  return Int8RowBytes(limits.expert_width) * BatchRows(limits);
+  return InnerStride(limits.expert_width) * BatchRows(limits);
 }
 
 int64_t InnerValues(const OpLimits& limits) {
@@ -57,7 +68,8 @@ int64_t MatMulRunner::ScratchBytes(const OpLimits& limits, int threads) {
 MatMulRunner::MatMulRunner(InstructionSet set, Arithmetic arithmetic,
                            const OpLimits& limits, ThreadPool& pool,
                            std::byte* scratch)
-    : arithmetic_(arithmetic),
+    : set_(set),
+      arithmetic_(arithmetic),
       limits_(limits),
       vector_(SelectVectorKernels(set)),
       pool_(pool),
@@ -66,7 +78,7 @@ MatMulRunner::MatMulRunner(InstructionSet set, Arithmetic arithmetic,
       rounded_inner_(rounded_x_ + RoundedXBytes(limits)),
       inner_(
           reinterpret_cast<float*>(rounded_inner_ + RoundedInnerBytes(limits))),
-      is_rounded_(size_t{2} * limits.rows) {
+      is_rounded_(static_cast<size_t>(InputForm::kFloats) * limits.rows) {
   for (size_t i = 0; i < kBlockFormats.size(); ++i) {
     panel_kernels_[i] =
         SelectPanelKernel(set, kBlockFormats[i].type,
@@ -118,7 +130,7 @@ void MatMulRunner::RunExperts(const Activation& activation,
   const int width = groups[0].weights.up.shape.rows;
   const auto most = static_cast<size_t>(
       std::min(InnerValues(limits_) / width,
-               RoundedInnerBytes(limits_) / Int8RowBytes(width)));
+               RoundedInnerBytes(limits_) / InnerStride(width)));
   CHECK_GT(most, 0U);
   size_t rows = 0;
   for (ExpertGroup group : groups) {
@@ -169,8 +181,7 @@ void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
                          .rows = Size(out_rows),
                          .first_output = Size(outputs_),
                          .form = weights.form});
-    std::byte* room =
-        rounded_inner_ + Size(outputs_) * Int8RowBytes(inner.cols);
+    std::byte* room = rounded_inner_ + Size(outputs_) * InnerStride(inner.cols);
     for (const int row : out_rows) {
       AddLoneInput(inner.RowSpan(Size(outputs_)), weights.down.shape.type,
                    room);
@@ -182,39 +193,40 @@ void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
 }
 
 void MatMulRunner::AddInput(Tensor<const float> x, int row, WeightType type) {
-  const int block_values = Int8BlockValues(type);
-  if (block_values == 0) {
+  const InputForm form = InputFormOf(set_, type);
+  if (form == InputForm::kFloats) {
     inputs_.push_back(reinterpret_cast<const std::byte*>(x.Row(row)));
     return;
   }
   CHECK(row < limits_.rows && x.cols <= limits_.cols);
-  const int index = block_values == 32 ? limits_.rows + row : row;
-  std::byte* rounded = rounded_x_ + index * Int8RowBytes(x.cols);
+  const int index = static_cast<int>(form) * limits_.rows + row;
+  std::byte* rounded = rounded_x_ + RoundedXBytes(limits_, form) +
+                       row * RoundedStride(form, x.cols);
   inputs_.push_back(rounded);
   if (!is_rounded_[index]) {
     is_rounded_[index] = true;
-    roundings_.push_back({x.RowSpan(row), block_values, rounded});
+    roundings_.push_back({x.RowSpan(row), form, rounded});
   }
 }
 
 void MatMulRunner::AddLoneInput(std::span<const float> values, WeightType type,
                                 std::byte*& room) {
-  const int block_values = Int8BlockValues(type);
-  if (block_values == 0) {
+  const InputForm form = InputFormOf(set_, type);
+  if (form == InputForm::kFloats) {
     inputs_.push_back(reinterpret_cast<const std::byte*>(values.data()));
     return;
   }
   inputs_.push_back(room);
-  roundings_.push_back({values, block_values, room});
-  room += Int8Bytes(Size(values), block_values);
+  roundings_.push_back({values, form, room});
+  room += RoundedBytes(form, Size(values));
 }
 
 void MatMulRunner::Flush() {
   if (!roundings_.empty()) {
     const int grain = CeilDiv(kValuesPerRoundingTask, Size(roundings_[0].row));
     pool_.ForEach(Size(roundings_), grain, [&](int i) {
-      const auto& [row, block_values, out] = roundings_[i];
-      vector_.round_to_int8(row, block_values, out);
+      const auto& [row, form, out] = roundings_[i];
+      vector_.round(row, form, out);
     });
   }
   CutIntoTasks();
@@ -284,6 +296,7 @@ void MatMulRunner::RunTask(const Task& task, int thread) const {
               Pack(panels, shape, columns - start - (strands - 1) * spacing,
                    product.form, thread);
         }
+        panels.amx = set_ == InstructionSet::kAmx;
         Multiply(shape.type, panels,
                  std::span(inputs_).subspan(factor.first_input + first, rows),
                  to);
@@ -325,7 +338,7 @@ void MatMulRunner::Multiply(WeightType type, const Panels& panels,
     run.data += vector_.panel_rows * MatrixShape{type, 1, first}.row_bytes();
     run.cols = std::min(kGpuRunCols, panels.cols - first);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      run_inputs[i] = inputs[i] + Int8Bytes(first, Int8BlockValues(type));
+      run_inputs[i] = inputs[i] + RoundedBytes(InputFormOf(set_, type), first);
     }
     kernel(run, {run_inputs, inputs.size()}, first == 0 ? tiles : shares);
     if (first > 0) vector_.add_scaled(shares, 1, totals);

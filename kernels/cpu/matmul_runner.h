@@ -59,7 +59,7 @@ class MatMulRunner {
   };
   struct Rounding {
     std::span<const float> row;
-    int block_values;
+    InputForm form;
     std::byte* out;
   };
 
@@ -86,6 +86,7 @@ class MatMulRunner {
   Panels Pack(const Panels& panels, const MatrixShape& shape, int last_rows,
               ExpertWeights::Form form, int thread) const;
 
+  const InstructionSet set_;
   const Arithmetic arithmetic_;
   const OpLimits limits_;
   const VectorKernels vector_;
@@ -93,8 +94,8 @@ class MatMulRunner {
   ThreadPool& pool_;
 
   std::byte* packed_copies_;  // [threads][kStrands] panels.
-  std::byte* rounded_x_;      // [short, long blocks][rows] rows of int8.
-  // Between the two products of `batch_`, as int8 and as floats.
+  std::byte* rounded_x_;      // [forms][rows] rounded rows.
+  // Between the two products of `batch_`, rounded and as floats.
   std::byte* rounded_inner_;
   float* inner_;
   std::vector<bool> is_rounded_;  // For each row of `rounded_x_`.

@@ -4,8 +4,8 @@ namespace amoeba::cpu {
 
 PanelKernel SelectPanelKernel(InstructionSet set, WeightType type,
                               Centring centring) {
-  for (const auto find : {FloatPanelKernel, Fp8PanelKernel, CodebookPanelKernel,
-                          JoinedPanelKernel}) {
+  for (const auto find : {Bf16PanelKernel, FloatPanelKernel, Fp8PanelKernel,
+                          CodebookPanelKernel, JoinedPanelKernel}) {
     if (const PanelKernel kernel = find(set, type)) return kernel;
   }
   for (const auto find : {ShortBlockPanelKernel, LongBlockPanelKernel,

@@ -23,11 +23,13 @@ class Fetcher {
       : next_(start), stride_(stride) {}
 
   // Fetches a little of each strand, since a burst would stall the arithmetic.
+  // Level 2 spares a first-level cache that is full.
+  template <int kLevel = 1>
   HWY_INLINE void Fetch(int bytes) {
     for (int line = 0; line < bytes; line += 64) {
 #pragma GCC unroll 4
       for (int strand = 0; strand < kStrands; ++strand) {
-        __builtin_prefetch(next_ + line + strand * stride_);
+        __builtin_prefetch(next_ + line + strand * stride_, 0, 4 - kLevel);
       }
     }
     next_ += bytes;

@@ -29,12 +29,11 @@ HWY_INLINE U8 FiveBitQuants(Strip<kType> strip, int quad) {
 struct Q8 {
   static constexpr WeightType kType = WeightType::kQ8_0;
   static constexpr int kGroup = 32;
-  // VNNI wants unsigned quants, so they are offset by 128 for it.
-  static constexpr int kMaxQuant = kQuadProducts ? 255 : kSignedQuants;
+  static constexpr int kMaxQuant = kOffsetsBytes ? 255 : kSignedQuants;
 
   static HWY_INLINE U8 Quants(Strip<kType> strip, int quad) {
     const U8 quants = hn::BitCast(kU8, strip.Word(quad));
-    return kQuadProducts ? hn::Xor(quants, hn::Set(kU8, 128)) : quants;
+    return kOffsetsBytes ? hn::Xor(quants, hn::Set(kU8, 128)) : quants;
   }
   static HWY_INLINE Scales<Q8> ScalesOf(Strip<kType> strip) {
     return Centred<Q8>(strip.Half(0), 128);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #if defined(AMOEBA_KERNELS_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
@@ -56,10 +57,30 @@ HWY_INLINE F32 LoadHalves(const void* halves) {
 #endif
 }
 
-// Unlike `hn::Clamp`, it keeps a NaN: given one, x86's minimum and maximum are
-// their second operand.
+// The four bytes at `bytes`, in every word.
+template <typename D>
+HWY_INLINE hn::Vec<D> BroadcastWord(D d, const void* bytes) {
+  float word;
+  std::memcpy(&word, bytes, sizeof word);
+  return hn::BitCast(d, hn::Set(kF32, word));
+}
+
+// These keep a NaN in `x`. Given one, x86's minimum and maximum are their
+// second operand. Highway's for Arm would be the other one.
+#if HWY_TARGET_IS_NEON
+HWY_INLINE F32 AtMost(F32 x, F32 most) {
+  return F32(vminq_f32(most.raw, x.raw));
+}
+HWY_INLINE F32 AtLeast(F32 x, F32 least) {
+  return F32(vmaxq_f32(least.raw, x.raw));
+}
+#else
+HWY_INLINE F32 AtMost(F32 x, F32 most) { return hn::Min(most, x); }
+HWY_INLINE F32 AtLeast(F32 x, F32 least) { return hn::Max(least, x); }
+#endif
+
 HWY_INLINE F32 Within(F32 x, F32 least, F32 most) {
-  return hn::Min(most, hn::Max(least, x));
+  return AtMost(AtLeast(x, least), most);
 }
 
 // Magnitudes are compared as integers, among which NaNs are the largest.

@@ -60,6 +60,7 @@ HWY_INLINE void RoundBlock(const float* x, Int8Block<kValues>& out) {
   std::ranges::copy(sums, out.sums_of_16);
   if constexpr (kValues == 32) {
     out.sum = static_cast<float>(sums[0] + sums[1]);
+    out.offset = -128 * (sums[0] + sums[1]);
   } else {
     for (size_t i = 0; i < kValues / 32; ++i) {
       out.sums_of_32[i] = static_cast<int16_t>(sums[2 * i] + sums[2 * i + 1]);
@@ -74,8 +75,19 @@ void RoundBlocks(std::span<const float> row, std::byte* out) {
     RoundBlock(&row[i], *block++);
 }
 
-void RoundToInt8(std::span<const float> row, int block_values, std::byte* out) {
-  (block_values == 32 ? RoundBlocks<32> : RoundBlocks<256>)(row, out);
+void RoundToBf16(std::span<const float> row, std::byte* out) {
+  const hn::Rebind<hwy::bfloat16_t, decltype(kF32)> halves;
+  auto* to = reinterpret_cast<hwy::bfloat16_t*>(out);
+  ForEachVector(row.size(), [&](size_t i, size_t lanes) {
+    hn::StoreN(hn::DemoteTo(halves, LoadSome(&row[i], lanes)), halves, to + i,
+               RoundUp(lanes, 2));
+  });
+}
+
+void Round(std::span<const float> row, InputForm form, std::byte* out) {
+  if (form == InputForm::kBf16) return RoundToBf16(row, out);
+  (form == InputForm::kShortBlocks ? RoundBlocks<32> : RoundBlocks<256>)(row,
+                                                                         out);
 }
 
 // x * sigmoid(of).
@@ -96,7 +108,7 @@ HWY_INLINE F32 Activate(Activation::Kind kind, F32 x) {
 }
 
 HWY_INLINE F32 ClampedProduct(F32 limit, F32 gate, F32 up) {
-  gate = hn::Min(limit, gate);
+  gate = AtMost(gate, limit);
   const F32 steep = hn::Mul(gate, hn::Set(kF32, Activation::kClampedSlope));
   return hn::Mul(
       TimesSigmoid(gate, steep),
@@ -115,8 +127,8 @@ void ActivateTile(const Activation& activation, const float* gate, int rows,
     } else if (kind >= Activation::kSiluOfClamped) {
       const F32 most = hn::Set(kF32, limit);
       F32 g = hn::Load(kF32, gate + i);
-      if (kind == Activation::kSiluOfClamped) g = hn::Min(most, g);
-      x = hn::Mul(hn::Min(most, TimesSigmoid(g, g)),
+      if (kind == Activation::kSiluOfClamped) g = AtMost(g, most);
+      x = hn::Mul(AtMost(TimesSigmoid(g, g), most),
                   Within(x, hn::Neg(most), most));
     } else {
       x = hn::Mul(Activate(kind, hn::Load(kF32, gate + i)), x);
@@ -246,8 +258,8 @@ void DeltaRule(const DeltaInputs& in, const float* from, float* to,
 }
 
 VectorKernels Kernels() {
-  return {kPanelRows, RoundToInt8, BiasTile, ActivateTile, StoreTile, RmsNorm,
-          AddScaled,  Combine,     Gate,     Cap,          DeltaRule};
+  return {kPanelRows, Round,   BiasTile, ActivateTile, StoreTile, RmsNorm,
+          AddScaled,  Combine, Gate,     Cap,          DeltaRule};
 }
 
 }  // namespace

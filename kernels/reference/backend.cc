@@ -31,12 +31,23 @@ void RoundToInt8(std::span<float> block) {
   }
 }
 
-std::vector<float> Apply(const Matrix& matrix, std::span<const float> input,
-                         const float* bias) {
+// To the nearest, and between two to the even one.
+float RoundToBf16(float value) {
+  int exponent = 0;
+  const float fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::nearbyint(fraction * 256), exponent - 8);
+}
+
+std::vector<float> Multiply(const Matrix& matrix, std::span<const float> input,
+                            const float* bias, Bf16Inputs bf16_inputs) {
   std::vector<float> x(input.begin(), input.end());
   const size_t block = Int8BlockValues(matrix.shape.type);
   for (size_t i = 0; block > 0 && i < x.size(); i += block) {
     RoundToInt8(std::span(x).subspan(i, block));
+  }
+  if (matrix.shape.type == WeightType::kBF16 &&
+      bf16_inputs == Bf16Inputs::kRounded) {
+    std::ranges::transform(x, x.begin(), RoundToBf16);
   }
   std::vector<float> weights(x.size());
   std::vector<float> out(matrix.shape.rows);
@@ -158,6 +169,9 @@ void AttendHead(const AttentionParams& params, const float* query,
 
 class ReferenceStream final : public HostStream {
  public:
+  explicit ReferenceStream(Bf16Inputs bf16_inputs)
+      : bf16_inputs_(bf16_inputs) {}
+
   void Embed(const Matrix& table, std::span<const int32_t> tokens, float scale,
              Tensor<float> out) override {
     for (int row = 0; row < out.rows; ++row) {
@@ -351,10 +365,21 @@ class ReferenceStream final : public HostStream {
                  Tensor<float> x) override {
     for (int64_t i = 0; i < x.size(); ++i) x.data[i] += scale * delta.data[i];
   }
+
+ private:
+  std::vector<float> Apply(const Matrix& matrix, std::span<const float> input,
+                           const float* bias) const {
+    return Multiply(matrix, input, bias, bf16_inputs_);
+  }
+
+  const Bf16Inputs bf16_inputs_;
 };
 
 class ReferenceBackend final : public Backend {
  public:
+  explicit ReferenceBackend(Bf16Inputs bf16_inputs)
+      : bf16_inputs_(bf16_inputs) {}
+
   absl::StatusOr<Buffer> Allocate(int64_t bytes) override {
     return AllocateHost(bytes);
   }
@@ -363,19 +388,22 @@ class ReferenceBackend final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Stream>> CreateStream(
       const OpLimits& /*limits*/) override {
-    return std::make_unique<ReferenceStream>();
+    return std::make_unique<ReferenceStream>(bf16_inputs_);
   }
 
   void PackWeights(const MatrixShape& shape, const std::byte* from,
                    std::byte* to) const override {
     std::memcpy(to, from, shape.file_bytes());
   }
+
+ private:
+  const Bf16Inputs bf16_inputs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeReferenceBackend() {
-  return std::make_unique<ReferenceBackend>();
+std::unique_ptr<Backend> MakeReferenceBackend(Bf16Inputs bf16_inputs) {
+  return std::make_unique<ReferenceBackend>(bf16_inputs);
 }
 
 }  // namespace amoeba

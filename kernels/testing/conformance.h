@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "kernels/reference/backend.h"
 #include "kernels/testing/test_device.h"
 
 namespace amoeba {
@@ -20,6 +21,7 @@ namespace amoeba {
 struct BackendUnderTest {
   std::string name;
   std::function<std::unique_ptr<Backend>(int threads)> make;
+  Bf16Inputs bf16_inputs = Bf16Inputs::kWhole;
 
   friend std::ostream& operator<<(std::ostream& out,
                                   const BackendUnderTest& it) {

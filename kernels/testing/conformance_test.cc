@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/reference/backend.h"
-
 namespace amoeba {
 
 void ExpectConforms(const BackendUnderTest& backend, float tolerance,
                     const std::function<Values(TestDevice&)>& op) {
-  TestDevice reference(MakeReferenceBackend());
+  TestDevice reference(MakeReferenceBackend(backend.bf16_inputs));
   TestDevice single(backend.make(1));
   TestDevice threaded(backend.make(3));
   const Values expected = op(reference);

@@ -55,7 +55,7 @@ TEST_P(Conformance, MatMulGivesARowTheSameBitsInAnyBatch) {
         device.RandomMatrix({format.type, 40, SomeCols(format)});
     const Tensor<float> x = device.Random(150, weights.shape.cols);
     const Values all = Multiply(device, weights, x);
-    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 11, 64, 65}) {
+    for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 11, 15, 33, 64, 65}) {
       const Values some = Multiply(device, weights, x.Rows(rows, rows));
       EXPECT_TRUE(std::equal(some.begin(), some.end(), &all[some.size()]))
           << format.name << " with " << rows << " rows";
@@ -89,13 +89,15 @@ TEST_P(Conformance, MatMulSurvivesTheLargestQuantsAndAZeroRow) {
       if (format.name.starts_with("NVFP4")) {
         std::fill_n(&bytes[4], format.values / 16, std::byte{0x7E});
       }
-      Values x(size_t{3} * shape.cols, 0.0f);
-      std::fill_n(x.begin(), shape.cols, 1.0f);
-      std::fill_n(x.rbegin(), shape.cols, -1.0f);
-      ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
-        return Multiply(device, device.Pack(shape, bytes),
-                        device.Put(x, shape.cols));
-      });
+      for (const size_t rows : {3, 17}) {
+        Values x(rows * shape.cols, 0.0f);
+        std::fill_n(x.begin(), shape.cols, 1.0f);
+        std::fill_n(x.rbegin(), shape.cols, -1.0f);
+        ExpectConforms(GetParam(), kRounding, [&](TestDevice& device) {
+          return Multiply(device, device.Pack(shape, bytes),
+                          device.Put(x, shape.cols));
+        });
+      }
     }
   }
 }
@@ -164,9 +166,15 @@ Values RunThreeExperts(TestDevice& device, WeightType type, int width,
 }
 
 TEST_P(Conformance, ExpertsMatchForFloatAndQuantisedWeights) {
-  ExpectConforms(GetParam(), kRounding, [](TestDevice& device) {
-    return RunThreeExperts(device, WeightType::kBF16, 50, false);
-  });
+  for (const WeightType type : {WeightType::kF16, WeightType::kBF16}) {
+    // As below, with 256 steps.
+    const bool rounds = type == WeightType::kBF16 &&
+                        GetParam().bf16_inputs == Bf16Inputs::kRounded;
+    ExpectConforms(GetParam(), rounds ? 1.0f / 256 : kRounding,
+                   [&](TestDevice& device) {
+                     return RunThreeExperts(device, type, 50, false);
+                   });
+  }
   for (const WeightType type : {WeightType::kQ8_0, WeightType::kQ4_K}) {
     // A last-bit difference can round an inner value to the next of its 127
     // steps, which moves an output by a step times one weight.

@@ -142,53 +142,15 @@ void AddEndTokens(const GgufFile& file, const Family& family,
   }
 }
 
-}  // namespace
+struct Outline {
+  const Family* family;
+  ModelSpec spec;
+  int prediction_layers;
+};
 
-absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first,
-                                            bool only_headers) {
-  TensorTable tensors(first.path());
-  ABSL_ASSIGN_OR_RETURN(const int64_t parts, first.Int("split.count", 0));
-  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, only_headers, tensors));
-  for (int i = 1; i < parts; ++i) {
-    const auto path = GgufPartPath(first.path(), i);
-    if (!path) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          first.path(), " is the first of ", parts,
-          " parts, so its name must end like -00001-of-00002.gguf for the "
-          "others to be found"));
-    }
-    const absl::StatusOr<GgufFile> part = GgufFile::Open(*path);
-    if (absl::IsNotFound(part.status())) {
-      return absl::NotFoundError(absl::StrCat(
-          "the part ", path->string(), " is missing. The model has ", parts,
-          " parts; download them all."));
-    }
-    ABSL_RETURN_IF_ERROR(part.status());
-    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, only_headers, tensors));
-  }
-  return tensors;
-}
-
-absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
-    const std::filesystem::path& path) {
-  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
-  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadGgufTensors(file));
-  return DescribeGguf(file, tensors);
-}
-
-absl::StatusOr<ModelSpec> SpecOfGgufHeaders(const std::filesystem::path& path) {
-  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
-  ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
-                        ReadGgufTensors(file, /*only_headers=*/true));
-  ABSL_ASSIGN_OR_RETURN(ModelSpec spec,
-                        DescribeGguf(file, tensors, /*only_headers=*/true));
-  spec.files.clear();
-  return spec;
-}
-
-absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
-                                       TensorTable& tensors,
-                                       bool only_headers) {
+// Also readies `tensors` to be placed.
+absl::StatusOr<Outline> ReadOutline(const GgufFile& file,
+                                    TensorTable& tensors) {
   Settings top(file.path(), "",
                [&file](std::string_view key) { return LookUp(file, key); });
   if (top.Name("general.type", "") == "adapter") {
@@ -225,6 +187,68 @@ absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
   for (const char* suffix : {".input_scale", ".k_scale", ".v_scale"}) {
     tensors.IgnoreAll("", suffix);
   }
+  return Outline{family, std::move(spec), prediction_layers};
+}
+
+}  // namespace
+
+absl::StatusOr<TensorTable> ReadGgufTensors(const GgufFile& first,
+                                            bool only_headers) {
+  TensorTable tensors(first.path());
+  ABSL_ASSIGN_OR_RETURN(const int64_t parts, first.Int("split.count", 0));
+  ABSL_RETURN_IF_ERROR(AddPart(first, 0, parts, only_headers, tensors));
+  for (int i = 1; i < parts; ++i) {
+    const auto path = GgufPartPath(first.path(), i);
+    if (!path) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          first.path(), " is the first of ", parts,
+          " parts, so its name must end like -00001-of-00002.gguf for the "
+          "others to be found"));
+    }
+    const absl::StatusOr<GgufFile> part = GgufFile::Open(*path);
+    if (absl::IsNotFound(part.status())) {
+      return absl::NotFoundError(absl::StrCat(
+          "the part ", path->string(), " is missing. The model has ", parts,
+          " parts; download them all."));
+    }
+    ABSL_RETURN_IF_ERROR(part.status());
+    ABSL_RETURN_IF_ERROR(AddPart(*part, i, parts, only_headers, tensors));
+  }
+  return tensors;
+}
+
+absl::StatusOr<ModelSpec> LoadGgufCheckpoint(
+    const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadGgufTensors(file));
+  return DescribeGguf(file, tensors);
+}
+
+absl::StatusOr<ModelSpec> LoadGgufPredictor(const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors, ReadGgufTensors(file));
+  ABSL_ASSIGN_OR_RETURN(Outline outline, ReadOutline(file, tensors));
+  absl::Status status;
+  PlaceGgufPredictor({tensors, status}, *outline.family, outline.spec);
+  ABSL_RETURN_IF_ERROR(status);
+  return std::move(outline.spec);
+}
+
+absl::StatusOr<ModelSpec> SpecOfGgufHeaders(const std::filesystem::path& path) {
+  ABSL_ASSIGN_OR_RETURN(const GgufFile file, GgufFile::Open(path));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
+                        ReadGgufTensors(file, /*only_headers=*/true));
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec,
+                        DescribeGguf(file, tensors, /*only_headers=*/true));
+  spec.files.clear();
+  return spec;
+}
+
+absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
+                                       TensorTable& tensors,
+                                       bool only_headers) {
+  ABSL_ASSIGN_OR_RETURN((auto [family, spec, prediction_layers]),
+                        ReadOutline(file, tensors));
   absl::Status status;
   const Placer place(tensors, status);
   if (family->place_gguf != nullptr) {
@@ -242,7 +266,7 @@ absl::StatusOr<ModelSpec> DescribeGguf(const GgufFile& file,
     }
   }
   ABSL_RETURN_IF_ERROR(tensors.CheckAllTaken(""));
-  return spec;
+  return std::move(spec);
 }
 
 }  // namespace amoeba

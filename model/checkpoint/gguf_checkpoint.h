@@ -19,6 +19,8 @@ inline constexpr std::string_view kRopeDivisors[] = {
 // Describes a GGUF file, or a split one by its first part, leaving out the
 // fingerprint.
 absl::StatusOr<ModelSpec> LoadGgufCheckpoint(const std::filesystem::path& path);
+// The same for its first MTP layer, which may be all that the file has.
+absl::StatusOr<ModelSpec> LoadGgufPredictor(const std::filesystem::path& path);
 
 // The same from the headers alone, which may be all that has been downloaded.
 // The result has no files, so it can be measured but not loaded.

@@ -138,6 +138,17 @@ absl::StatusOr<ModelSpec> LoadHfCheckpoint(const fs::path& folder) {
   return spec;
 }
 
+absl::StatusOr<ModelSpec> LoadHfPredictor(const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(HfOutline outline, ReadHfOutline(folder));
+  ABSL_ASSIGN_OR_RETURN(TensorTable tensors,
+                        ReadFolderTensors(folder, outline.quantization.layout));
+  outline.spec.files = tensors.files();
+  absl::Status status;
+  PlaceHfPredictor({tensors, status}, *outline.family, outline.spec);
+  ABSL_RETURN_IF_ERROR(status);
+  return std::move(outline.spec);
+}
+
 absl::StatusOr<ModelSpec> PlaceHfOutline(HfOutline outline,
                                          TensorTable& tensors) {
   const Family& family = *outline.family;

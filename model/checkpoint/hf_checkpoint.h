@@ -18,7 +18,7 @@ struct HfOutline {
   // What the config says of the weights, or nothing. Their files decide.
   std::string dtype;
   Quantization quantization;
-  int prediction_layers = 0;  // Stored after those of `spec`, and not used.
+  int prediction_layers = 0;  // Stored after those of `spec`.
 };
 
 // Reads config.json, and generation_config.json if there is one. Needs no
@@ -31,6 +31,8 @@ absl::StatusOr<ModelSpec> PlaceHfOutline(HfOutline outline,
 
 // Describes a Hugging Face folder, leaving out the fingerprint.
 absl::StatusOr<ModelSpec> LoadHfCheckpoint(const std::filesystem::path& folder);
+// The same for its first MTP layer.
+absl::StatusOr<ModelSpec> LoadHfPredictor(const std::filesystem::path& folder);
 
 }  // namespace amoeba
 

@@ -22,4 +22,14 @@ absl::StatusOr<ModelSpec> LoadSpec(const std::filesystem::path& path) {
   return spec;
 }
 
+absl::StatusOr<ModelSpec> LoadPredictor(const std::filesystem::path& path) {
+  if (IsStore(path)) {
+    return absl::NotFoundError(
+        "a store has no MTP layer. Name its source with --draft-model.");
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::optional<std::filesystem::path> gguf,
+                        FindGguf(path));
+  return gguf ? LoadGgufPredictor(*gguf) : LoadHfPredictor(path);
+}
+
 }  // namespace amoeba

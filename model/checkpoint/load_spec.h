@@ -13,6 +13,10 @@ namespace amoeba {
 // its field states and lies within its file.
 absl::StatusOr<ModelSpec> LoadSpec(const std::filesystem::path& path);
 
+// The same for the first MTP layer of a checkpoint, leaving out the
+// fingerprint.
+absl::StatusOr<ModelSpec> LoadPredictor(const std::filesystem::path& path);
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_MODEL_CHECKPOINT_LOAD_SPEC_H_

@@ -58,6 +58,7 @@ struct Loaded {
   // there, oldest first.
   int32_t disk_pages = 0;
   std::vector<std::string> names_on_disk;
+  bool has_drafter = false;
 };
 
 // The worker cannot go on, and leaves.
@@ -96,6 +97,11 @@ struct StepResult {
   // Indices of the loads that were missing or damaged. The outcome is as with
   // `moves_failed`.
   std::vector<int32_t> failed_loads;
+  std::vector<ModelDraft> drafts;
+  // The drafter's part of `run_micros`, and what one drafted token took of it,
+  // or 0 if that is unknown.
+  int64_t draft_micros = 0;
+  int64_t draft_token_micros = 0;
 };
 
 // Where the other ranks of an epoch reach this worker.

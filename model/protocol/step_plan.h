@@ -17,6 +17,10 @@
 namespace amoeba {
 
 inline constexpr int kMaxTopLogprobs = 20;
+// With its decode row, that fills one pass of a worker's head.
+inline constexpr int kMaxDraftTokens = 15;
+// The most sequences that a worker's drafter follows.
+inline constexpr int kDrafterLanes = 4;
 
 struct LogitBias {
   int32_t token = 0;
@@ -52,6 +56,26 @@ struct StateWrite {
   std::vector<int32_t> pages;
 };
 
+// Has the worker's drafter follow a sequence. What it remembers of one can only
+// make drafts better or worse.
+struct DraftOrder {
+  int64_t sequence = 0;
+  // The tokens just before the chunk, as far as it has not been told of them.
+  std::vector<int32_t> lead;
+  int32_t next_token = 0;   // After a chunk that samples none.
+  int32_t most_tokens = 0;  // To draft after the last one that is sampled.
+};
+
+struct DraftedToken {
+  int32_t token = 0;
+  float confidence = 0;  // The drafter's probability for it.
+};
+
+struct ModelDraft {
+  int64_t sequence = 0;
+  std::vector<DraftedToken> tokens;
+};
+
 // Consecutive tokens of one sequence: a piece of a prefill, or a decode row and
 // any drafted tokens after it.
 struct SequenceChunk {
@@ -76,6 +100,7 @@ struct SequenceChunk {
   int32_t source_length = 0;
   std::vector<int32_t> source_pages;
   std::vector<int32_t> source;
+  std::optional<DraftOrder> draft_order;
 };
 
 // A copy between a page of the KV pool and a spill slot.
@@ -111,6 +136,9 @@ struct StepPlan {
   std::vector<PageMove> saves;
   std::vector<PageMove> restores;
   std::vector<NamedPage> loads;  // Then these are read from the disk.
+  // The pages from this one on hold nothing, so their memory may serve the
+  // expert cache. 0 stands for the whole pool.
+  int32_t kv_reach = 0;
 };
 
 struct TokenLogprob {

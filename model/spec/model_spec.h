@@ -28,12 +28,23 @@ struct StreamsSpec {
   StreamMixSpec last;  // Reads them for the final norm.
 };
 
+// Makes a model the multi-token-prediction (MTP) layer of a main one, whose
+// embedding and head it uses. A row's input is its token, and the main model's
+// final state for the token before.
+struct PredictorSpec {
+  NormSpec embedding_norm;
+  NormSpec state_norm;
+  LinearSpec projection;  // [hidden, 2 * hidden], of the two in that order.
+};
+
 struct ModelSpec {
   std::string family;              // For messages only.
   std::vector<std::string> files;  // Paths of the weight files.
   // Equal for equal weights and settings, wherever the files lie.
   std::string fingerprint;
-  KvType kv_type = KvType::kF16;  // The user's choice, not the checkpoint's.
+  // These two are the user's choice, not the checkpoint's.
+  KvType kv_type = KvType::kF16;
+  bool keeps_states = false;  // The final ones of all rows, for an MTP layer.
 
   int hidden = 0;
   int vocab_size = 0;
@@ -55,6 +66,7 @@ struct ModelSpec {
   std::optional<WeightRef> head_bias;
   float logit_cap = 0;  // If set, the limit of `Stream::Cap`.
   std::optional<StreamsSpec> streams;
+  std::optional<PredictorSpec> predictor;
 
   int encoder_layers() const { return encoder ? encoder->layers : 0; }
 };

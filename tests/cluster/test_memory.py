@@ -58,6 +58,26 @@ def run_longest_prompts(server, count):
         assert generation.usage.completion_tokens == 1
 
 
+def test_experts_and_kv_pages_take_turns_with_memory(model):
+    budget = 256 * MIB
+
+    def chat():
+        [answer] = server.generate([[1, 2, 3]], max_new_tokens=80, **SEEDED, **EXACT)
+        return bits([answer])
+
+    def slots():
+        return server.status().workers[0].cache.slots
+
+    with serve(model, *FLAGS, "--host-memory", f"{budget}B", "--no-prefix-cache") as server:
+        before, most = chat(), slots()
+        run_longest_prompts(server, 6)
+        wait_until(lambda: slots() < 0.8 * most)
+        assert chat() == before
+        wait_until(lambda: slots() > 0.95 * most)
+        assert chat() == before
+        assert sum(flood.peaks(server).values()) <= budget
+
+
 @pytest.mark.parametrize("budget", [160 * MIB, 256 * MIB])
 def test_a_full_cache_and_the_longest_prompts_fit(model, budget):
     with serve(model, *FLAGS, "--host-memory", f"{budget}B") as server:

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
@@ -243,7 +244,8 @@ def test_without_a_gpu_there_is_nothing_to_tune(tiny_moe):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_restart_reloads_the_hot_set_with_no_request(workers, tiny_moe, plain_server, tmp_path):
-    flags = ["--workers", workers, "--threads", 1, "--expert-slots", 3]
+    # A wrong prefetch could leave a slot empty at the end.
+    flags = ["--workers", workers, "--threads", 1, "--expert-slots", 3, "--no-prefetch"]
     assert amoeba("run", tiny_moe, *ASK[:-2], *flags, "--offload-dir", tmp_path).returncode == 0
     assert len(list(tmp_path.iterdir())) == workers
     with serve(tiny_moe, *flags, "--offload-dir", tmp_path) as server:
@@ -253,3 +255,21 @@ def test_a_restart_reloads_the_hot_set_with_no_request(workers, tiny_moe, plain_
             path.unlink()
         assert batch_bits(server, 4) == batch_bits(plain_server, 4)
     assert len(list(tmp_path.iterdir())) == workers
+
+
+def test_reads_are_spread_over_the_copies_of_a_store(tiny_moe, plain_server, tmp_path):
+    folders = ["--offload-dir", tmp_path / "a", "--offload-dir", tmp_path / "b"]
+    first = prepare(tiny_moe, *folders[1:])
+    flags = [*folders, "--expert-slots", 2, "--threads", 1]
+    second = tmp_path / "b" / first.name
+    with serve(tiny_moe, *flags) as server:
+        assert batch_bits(server, 4) == batch_bits(plain_server, 4)
+        # A changed file fails the reads from it, which shows that there are some.
+        (second / "weights.dat").touch()
+        with pytest.raises(grpc.RpcError, match=str(second)):
+            batch_bits(server, 4)
+    shutil.rmtree(second)
+    assert (
+        f"No weights are read from {second.parent}"
+        in amoeba("run", tiny_moe, *folders, *ASK).stderr
+    )

@@ -14,8 +14,8 @@ import torch
 from tests.checkpoints import FAMILIES, WRITTEN_FAMILIES, load_reference, make_tiny, write_gguf
 from tests.checkpoints.quantised import round_for_fp8_gguf, store_as_fp8
 from tests.checkpoints.tiny import COMMON
-from tests.support.logits import BACKENDS, amoeba_logits, check, reference
-from tests.support.paths import SHARED_DATA, needs_shared_data
+from tests.support.logits import BACKENDS, amoeba_logits, check, reference, typical_error
+from tests.support.paths import BF16_SETS, SHARED_DATA, needs_shared_data
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
 LLAMA3 = {
@@ -185,6 +185,15 @@ def test_pytorch_archive(tiny, tmp_path):
     tensors = safetensors.torch.load_file(source / "model.safetensors")
     torch.save(tensors, model / "pytorch_model.bin")
     check(model, source)
+
+
+@pytest.mark.parametrize("instruction_set", BF16_SETS)
+@pytest.mark.parametrize("name", ["bfloat16", "deepseek_v2_large"])
+def test_bf16_dot_products_err_less_than_transformers_in_bf16(name, instruction_set, tiny):
+    tokens, exact = reference(tiny(name))
+    theirs = load_reference(tiny(name)).bfloat16()(torch.tensor([tokens])).logits[0].float().numpy()
+    ours = amoeba_logits(tiny(name), tokens, instruction_set)
+    assert typical_error(ours, exact) < typical_error(theirs, exact)
 
 
 def logits_with_8_bit_inputs(folder, tokens):

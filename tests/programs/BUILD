@@ -30,6 +30,7 @@ cc_library(
     deps = [
         ":named_backend",
         "//model/checkpoint:load_spec",
+        "//worker/drafts",
         "//worker/testing:solo_runner",
     ],
 )

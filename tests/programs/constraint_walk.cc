@@ -63,15 +63,11 @@ class Walker {
                             /*strict=*/true, "tools"});
     }
     closers_ = request.value("closers", std::vector<std::string>());
-    const absl::Time start = absl::Now();
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Guide> guide,
                           compiler_->Make(form, allowance_, [] {}));
-    OrderedJson answer = {
-        {"compile_seconds", absl::ToDoubleSeconds(absl::Now() - start)},
-        {"replies", OrderedJson::array()}};
+    OrderedJson answer = {{"replies", OrderedJson::array()}};
     const std::string tools_json = tools.empty() ? "" : tools.dump();
     random_.seed(1);  // NOLINT(bugprone-random-generator-seed)
-    mask_seconds_.clear();
     for (int walk = 0; walk < request.value("walks", 1); ++walk) {
       ABSL_ASSIGN_OR_RETURN(const std::optional<std::string> text,
                             Walk(*guide->NewConstraint()));
@@ -81,8 +77,7 @@ class Walker {
           form.format, form.in_reasoning ? form.format.reasoning_open : "",
           tools_json);
       // Free text may be no UTF-8, which the server mends likewise.
-      const std::string mended = Json::parse(
-          Json(*text).dump(-1, ' ', false, Json::error_handler_t::replace));
+      const std::string mended = ToValidUtf8(*text);
       parser->Push(mended, reply);
       parser->Finish(reply);
       OrderedJson calls = OrderedJson::array();
@@ -91,20 +86,16 @@ class Walker {
       answer["replies"].push_back(
           {{"text", mended}, {"content", reply.content}, {"calls", calls}});
     }
-    answer["mask_seconds"] = mask_seconds_;
     return answer;
   }
 
  private:
   absl::StatusOr<TokenMask> AwaitMask(Constraint& constraint,
                                       const std::vector<int32_t>& output) {
-    for (const absl::Time start = absl::Now();;
-         absl::SleepFor(absl::Microseconds(100))) {
+    for (;; absl::SleepFor(absl::Microseconds(100))) {
       ABSL_ASSIGN_OR_RETURN(const std::vector<TokenMask> masks,
                             constraint.Masks(output, {}));
-      if (masks.empty()) continue;
-      mask_seconds_.push_back(absl::ToDoubleSeconds(absl::Now() - start));
-      return masks[0];
+      if (!masks.empty()) return masks[0];
     }
   }
 
@@ -148,7 +139,6 @@ class Walker {
   GrammarVocabulary vocabulary_;
   std::map<char, int32_t> by_byte_;
   std::vector<std::string> closers_;  // Tags that end free text.
-  std::vector<double> mask_seconds_;
   Allowance allowance_{int64_t{512} << 20};
   std::unique_ptr<GuideMaker> compiler_ =
       MakeGrammarCompiler([this] { return vocabulary_; });

@@ -10,6 +10,8 @@
 #include "absl/status/status_macros.h"
 #include "model/checkpoint/load_spec.h"
 #include "tests/programs/named_backend.h"
+#include "worker/drafts/draft_model.h"
+#include "worker/drafts/draft_runner.h"
 #include "worker/testing/solo_runner.h"
 
 ABSL_FLAG(std::vector<std::string>, tokens, {}, "Ids, with commas between");
@@ -21,6 +23,9 @@ ABSL_FLAG(std::string, output, "", "The file to write");
 ABSL_FLAG(std::string, intermediates, "",
           "A file for the named intermediates. Each is a line of its layer, "
           "rows, columns and name, and then its values");
+ABSL_FLAG(int, mtp_drafts, 0,
+          "After each step, print a line of the MTP layer's draft of up to "
+          "this many tokens, each with its probability");
 
 namespace amoeba {
 namespace {
@@ -36,13 +41,35 @@ void Write(std::span<const float> values, std::ostream& out) {
             std::ssize(std::as_bytes(values)));
 }
 
+absl::Status PrintDraft(DraftRunner& drafter,
+                        const std::vector<int32_t>& tokens, int first,
+                        int end) {
+  const SequenceChunk chunk = {
+      .first_position = first,
+      .tokens = {tokens.begin() + first, tokens.begin() + end},
+      .draft_order =
+          DraftOrder{.next_token = tokens[end],
+                     .most_tokens = absl::GetFlag(FLAGS_mtp_drafts)}};
+  StepResult result;
+  ABSL_RETURN_IF_ERROR(drafter.Run(
+      {.chunks = {chunk}}, [] { return absl::OkStatus(); }, result));
+  for (const auto& [token, confidence] : result.drafts.at(0).tokens)
+    std::cout << token << ' ' << confidence << ' ';
+  std::cout << '\n';
+  return absl::OkStatus();
+}
+
 absl::Status Dump(const std::string& model) {
   const std::vector<int32_t> tokens = ParseIds(absl::GetFlag(FLAGS_tokens));
   const std::vector<int32_t> source = ParseIds(absl::GetFlag(FLAGS_source));
   const auto source_length = static_cast<int>(source.size());
   const auto length = static_cast<int>(tokens.size());
   const int prefill = std::clamp(absl::GetFlag(FLAGS_prefill), 1, length);
-  ABSL_ASSIGN_OR_RETURN(const ModelSpec spec, LoadSpec(model));
+  ABSL_ASSIGN_OR_RETURN(ModelSpec spec, LoadSpec(model));
+  ABSL_ASSIGN_OR_RETURN(
+      const auto mtp,
+      LoadDrafter({absl::GetFlag(FLAGS_mtp_drafts) > 0 ? model : "", true},
+                  spec));
   const int longest = std::max(length, source_length);
   ABSL_ASSIGN_OR_RETURN(
       SoloRunner runner,
@@ -55,6 +82,16 @@ absl::Status Dump(const std::string& model) {
                           .host_slots = 4},
                          NamedBackend(absl::GetFlag(FLAGS_backend))));
   runner.FillDevice();
+  std::unique_ptr<DraftRunner> drafter;
+  if (mtp != nullptr) {
+    const MemoryPlan plan =
+        PlanDrafter(StepRunner::Measure(*mtp, runner.backend()),
+                    {.budget_bytes = 1 << 26, .device_budget_bytes = 1 << 26});
+    ABSL_ASSIGN_OR_RETURN(auto reader, WeightReader::Open(*mtp, {}));
+    ABSL_ASSIGN_OR_RETURN(
+        drafter, DraftRunner::Create(*mtp, plan, std::move(reader),
+                                     runner.backend(), runner.runner()));
+  }
 
   std::ofstream intermediates(absl::GetFlag(FLAGS_intermediates),
                               std::ios::binary);
@@ -71,6 +108,9 @@ absl::Status Dump(const std::string& model) {
         const SoloRunner::Logits logits,
         runner.Run({runner.Chunk(tokens, first, end, source)}, observer));
     for (const std::vector<float>& row : logits) Write(row, output);
+    if (drafter != nullptr && end < length) {
+      ABSL_RETURN_IF_ERROR(PrintDraft(*drafter, tokens, first, end));
+    }
   }
   return output.flush() ? absl::OkStatus()
                         : absl::DataLossError("cannot write the output");

@@ -51,3 +51,12 @@ def real_model(name):
         return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     except OSError as error:
         pytest.skip(f"cannot download {name}: {error}")
+
+
+_CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
+# The instruction sets that round the inputs of BF16 weights, if the CPU has them.
+BF16_SETS = [
+    name
+    for name, flag in [("amx", "amx_bf16"), ("avx512-bf16", "avx512_bf16")]
+    if flag in _CPU_FLAGS
+]

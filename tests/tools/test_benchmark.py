@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 import pytest
 
+from tests.support.logits import amoeba_logits
 from tests.support.paths import ROOT
 from tools.benchmark.model_file import read_model
 from tools.benchmark.random_model import write_model
@@ -160,7 +161,7 @@ def test_ratios_are_within_turns_and_their_mean_is_geometric():
 
 
 def test_a_cold_start_is_compared_with_the_faster_peer(tiny, peers, tmp_path):
-    found = medians(tmp_path, "oversize", tiny, "--new-tokens", 4, *peers)
+    found = medians(tmp_path, "oversize", tiny, "--new-tokens", 4, "--rounds", 1, *peers)
     assert found["llama.cpp, decode (tok/s)"] == pytest.approx(8000)
     assert found["ik_llama.cpp, first token (s)"] > 0
     ratio = found["decode, Amoeba's speed / the faster peer's"]
@@ -183,3 +184,11 @@ def test_the_plot_of_budgets_says_whose_routing_it_shows(tiny, tmp_path):
     peaks = [value for name, value in found.items() if name.endswith("peak / budget")]
     assert 1 > peaks[0] > peaks[1] > 0
     assert "tiny-2l, random weights" in plot_text(tmp_path / "plot.svg")
+
+
+def test_a_widened_model_is_larger_and_has_the_same_bits(tiny, tmp_path):
+    wide = tmp_path / "wide.gguf"
+    assert benchmark("widen", tiny, wide, "--times", 3).returncode == 0
+    assert read_model(wide).expert_bytes == 3 * read_model(tiny).expert_bytes
+    assert np.array_equal(*(amoeba_logits(model, range(80), "cpu") for model in (tiny, wide)))
+    assert "exists already" in benchmark("widen", tiny, wide).stderr

@@ -25,6 +25,7 @@ from tools.benchmark import (
     scoring,
     speculation,
     table,
+    widen,
     workers,
 )
 from tools.benchmark.peers import IkLlamaCpp, LlamaCpp, Peer
@@ -76,7 +77,7 @@ def make_parser() -> argparse.ArgumentParser:
         for name, default in counts.items():
             flag = "--" + name.replace("_", "-")
             verb.add_argument(flag, type=positive, default=default, help=f"default: {default}")
-        if run not in (write, table.table):
+        if run not in (write, widen.widen, table.table):
             verb.add_argument("--json", type=Path, help="also write the report to this file")
         return verb
 
@@ -85,13 +86,16 @@ def make_parser() -> argparse.ArgumentParser:
     for flag in ("--layers", "--vocab"):
         verb.add_argument(flag, type=positive, help="default: the real model's")
 
+    verb = add_verb(widen.widen, widen.widen.__doc__, times=28)
+    verb.add_argument("out", type=Path, help="the GGUF file to write")
+
     cores = min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
-    verb = add_verb(table.table, table.table.__doc__, threads=cores, rounds=3)
+    verb = add_verb(table.table, table.table.__doc__, threads=cores, rounds=5)
     verb.add_argument("folder", type=Path, help="for the shapes' files; missing ones are written")
     add_list(verb, "--shapes", table.DEFAULT_LAYERS, choices=SHAPES)
     add_list(verb, "--rows", ROWS, choices=ROWS)
     verb.add_argument("--depth", type=positive, default=1, help="multiplies the shapes' layers")
-    verb.add_argument("--real", type=Path, help="a real model's GGUF file, to measure as well")
+    add_list(verb, "--real", [], "real models' GGUF files, to measure as well", type=Path)
     verb.add_argument(
         "--results",
         type=json_file,
@@ -103,8 +107,9 @@ def make_parser() -> argparse.ArgumentParser:
     add_peers(verb)
 
     verb = add_verb(
-        oversize.oversize, oversize.oversize.__doc__, threads=cores, rounds=1, new_tokens=128
+        oversize.oversize, oversize.oversize.__doc__, threads=cores, rounds=5, new_tokens=48
     )
+    verb.add_argument("--prompt-tokens", type=positive, help="of real text; by default a few words")
     add_flags(verb)
     add_peers(verb)
 
@@ -136,6 +141,7 @@ def make_parser() -> argparse.ArgumentParser:
         speculation.speculation, speculation.speculation.__doc__, rounds=5, new_tokens=128
     )
     add_list(verb, "--tasks", speculation.TASKS, choices=speculation.TASKS)
+    verb.add_argument("--drafter", type=shlex.split, default=[], help="such as --drafter=--mtp")
     add_flags(verb)
 
     add_verb(backlog.backlog, backlog.backlog.__doc__, streams=16, queued=1000, rounds=3, seconds=3)

@@ -26,6 +26,7 @@ class ModelFile:
     expert_bytes: float  # Of one, on average.
     dense_bytes: int  # Those that every step reads.
     random_weights: bool
+    token_demands: int  # The experts that one token asks of the cache.
 
     @property
     def slots(self) -> int:
@@ -63,6 +64,8 @@ def read_model(path: Path) -> ModelFile:
         expert_bytes=sum(routed.values()) / experts,
         dense_bytes=sum(header.sizes.values()) - sum(routed.values()) - unread,
         random_weights=tokens.contents(last_token) == made_up_word(last_token),
+        token_demands=layers
+        + moe_layers * (header.fields[f"{architecture}.expert_used_count"].contents() - 1),
     )
 
 

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
-from tools.benchmark.workload import START_PROMPT, START_TOP_K
+from tools.benchmark.workload import START_PROMPT, START_TOP_K, Start
 
 # By name. A switch has an empty value.
 Flags = Mapping[str, str]
+# What starts the lines with the times of the prefill and of decoding.
+PHASES = ("prompt eval", r":\s+eval")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,25 +49,69 @@ class Peer(abc.ABC):
         output, _ = self._run(self.programs[0], "--version")
         return ", ".join(re.findall(r"^(?:version|built with).*", output, re.M))
 
-    def start(self, model: Path, flags: Flags, later_tokens: int) -> tuple[float, float]:
-        """The seconds from a new process to its first token, and for the tokens after that."""
-        output, seconds = self._run(
+    def start(self, model: Path, flags: Flags, prompt: str, later_tokens: int) -> Start:
+        # The timings follow the last token at once, and come before memory is freed.
+        output, seconds = self._complete(
+            model, flags, prompt, later_tokens, "--no-warmup", until="eval time"
+        )
+        prefill, later = (
+            self._figure(phase + r" time =\s*([\d.]+) ms", output) / 1000 for phase in PHASES
+        )
+        return Start(seconds - later, prefill, later)
+
+    def speeds_on_text(
+        self, model: Path, flags: Flags, prompt: str, new_tokens: int
+    ) -> tuple[float, float]:
+        """As `speeds`, for one stream."""
+        # Only its benchmark wants a value for this switch.
+        switches = {
+            name: "" if name == "-rtr" else value for name, value in flags.items() if value != "0"
+        }
+        output, _ = self._complete(model, switches, prompt, new_tokens)
+        prefill, decode = (phase + r" time =.*?([\d.]+) tokens per second" for phase in PHASES)
+        return self._figure(prefill, output), self._figure(decode, output) if new_tokens else 0
+
+    def greedy_text(self, model: Path) -> str:
+        """How it continues `START_PROMPT`."""
+        flags = ("-p", START_PROMPT, "-n", 24, "-c", 256, "--temp", 0, "--no-display-prompt")
+        output, _ = self._run(
+            self.programs[0],
+            *self.completion_flags,
+            *self._common(model, {}),
+            *flags,
+            log=subprocess.DEVNULL,
+        )
+        return output.rstrip()
+
+    def _complete(
+        self, model: Path, flags: Flags, prompt: str, later_tokens: int, *more: str, until: str = ""
+    ) -> tuple[str, float]:
+        context = round(len(prompt) / 2) + later_tokens + 256
+        return self._run(
             self.programs[0],
             *self.completion_flags,
             *self._common(model, flags),
-            *("-c", later_tokens + 256, "-p", START_PROMPT, "-n", later_tokens + 1, "--no-warmup"),
+            *(
+                "-c",
+                context,
+                "-p",
+                prompt,
+                "--no-escape",
+                "-n",
+                later_tokens + 1,
+                "--no-display-prompt",
+            ),
             *("--temp", 1, "--top-k", START_TOP_K, "--top-p", 1, "--min-p", 0),
-            *("--seed", 1, "--ignore-eos"),
-            # The timings follow the last token at once, and come before memory is freed.
-            until="eval time",
+            *("--seed", 1, "--ignore-eos", *more),
+            until=until,
         )
-        later = self._figure(r":\s+eval time =\s*([\d.]+) ms", output) / 1000
-        return seconds - later, later
 
     def _common(self, model: Path, flags: Flags) -> list[object]:
         return ["-m", model.resolve(), "-t", self.threads, *words(flags)]
 
-    def _run(self, program: str, *arguments: object, until: str = "") -> tuple[str, float]:
+    def _run(
+        self, program: str, *arguments: object, until: str = "", log: int = subprocess.STDOUT
+    ) -> tuple[str, float]:
         """All that it prints, and the seconds to the last line with `until`."""
         command = [str(part) for part in (self.folder / program, *arguments)]
         lines, seconds, began = [], 0.0, time.perf_counter()
@@ -77,7 +123,7 @@ class Peer(abc.ABC):
                 cwd=scratch,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
+                stderr=log,
                 errors="replace",
             ) as process,
         ):
@@ -101,7 +147,7 @@ class LlamaCpp(Peer):
     completion_flags = ("-no-cnv", "--fit", "off")
     candidates: ClassVar[Mapping[str, list[Flags]]] = {
         "decode": [{"-fa": "on"}, {"-fa": "off"}],
-        "prefill": [{"-fa": "on"}],
+        "prefill": [{"-fa": "on"}, {"-fa": "off"}],
         "long": [{}],
         "streams": [{"-fa": "on"}],
         "start": [{"--no-repack": ""}],

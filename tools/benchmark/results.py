@@ -30,11 +30,11 @@ class Row:
 
 
 ROWS = {
-    "decode": Row("decode, one stream", 1),
-    "prefill-512": Row("prefill of 512 tokens", 1.25),
-    "prefill-4096": Row("prefill of 4,096 tokens", 1.25),
-    "decode-4096": Row("decode at 4,096 tokens", 1.1),
-    "streams": Row("decode, 16 streams", 1.25),
+    "decode": Row("decode, one stream", 1.45),
+    "prefill-512": Row("prefill of 512 tokens", 1.75),
+    "prefill-4096": Row("prefill of 4,096 tokens", 1.75),
+    "decode-4096": Row("decode at 4,096 tokens", 1.45),
+    "streams": Row("decode, 16 streams", 1.45),
     "start-cold": Row("start to first token, cold", 1, "s"),
     "start-warm": Row("start to first token, warm", 1, "s"),
 }

@@ -48,14 +48,23 @@ def _run(server: Server, task: Task, turn: int, new_tokens: int) -> tuple[list[A
 
 
 def speculation(
-    model: Path, tasks: Sequence[str], flags: Sequence[str], rounds: int, new_tokens: int
+    model: Path,
+    tasks: Sequence[str],
+    flags: Sequence[str],
+    drafter: Sequence[str],
+    rounds: int,
+    new_tokens: int,
 ) -> Report:
     """Decoding with and without speculation, by two servers that take turns."""
     report = Report(
-        {"model": model.name, "Amoeba's flags": " ".join(flags), "new tokens": new_tokens}
+        {
+            "model": model.name,
+            "Amoeba's flags": " ".join([*flags, *drafter]),
+            "new tokens": new_tokens,
+        }
     )
     common = ["--workers", 1, *flags]
-    with Server(model, *common) as on, Server(model, *common, "--no-speculation") as off:
+    with Server(model, *common, *drafter) as on, Server(model, *common, "--no-speculation") as off:
         for server in (on, off):
             _run(server, _tasks()["quote"], 0, new_tokens=2)  # Loads the experts.
         for name in tasks:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -24,6 +25,8 @@ from tools.serving import Server
 DEFAULT_LAYERS = {"qwen3-30b-a3b": 4, "deepseek-v2-lite": 4, "gpt-oss-20b": 4, "mixtral-8x7b": 2}
 # A peer that another beats by this much in the first round has no more turns.
 HOPELESS = 1.3
+# The least mean log-probability of a greedy text that the model may have written.
+SENSIBLE = -2.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +59,7 @@ def table(
     folder: Path,
     shapes: Sequence[str],
     depth: int,
-    real: Path | None,
+    real: Sequence[Path],
     rows: Sequence[str],
     rounds: int,
     threads: int,
@@ -76,7 +79,7 @@ def table(
     found = Results.resume(results, settings)
     earlier = json.loads(choices.read_text())["choices"] if choices else {}
     wanted = {*rows, *(PREFILL.rows if peers and set(LONG.rows) & set(rows) else ())}
-    paths = [_shape_file(folder, name, depth) for name in shapes] + ([real] if real else [])
+    paths = [_shape_file(folder, name, depth) for name in shapes] + list(real)
     for path in paths:
         found.choices.setdefault(path.stem, earlier.get(path.stem, {}))
         model = read_model(path)
@@ -126,7 +129,28 @@ class _Contest(contextlib.ExitStack):
         # An expert is rearranged at its first use, as a peer's are while it loads.
         self._workload.run(server, prompt_tokens=512, new_tokens=4)
         self._found.instruction_set = server.status().workers[0].instruction_set
+        if not read_model(self._path).random_weights:
+            wrong = [peer.name for peer in self._peers if not self._writes_sense(peer, server)]
+            self._found.models[self._path.stem] += "".join(
+                f"; {name}'s text is wrong" for name in wrong
+            )
         return server
+
+    def _writes_sense(self, peer: Peer, server: Server) -> bool:
+        texts = [workload.START_PROMPT, workload.START_PROMPT + peer.greedy_text(self._path)]
+        start, whole = server.generate(texts, max_new_tokens=0, prompt_logprobs=True)
+        scores = [it.logprob for it in whole.prompt_logprobs[len(start.prompt_logprobs) :]]
+        return bool(scores) and statistics.mean(scores) > SENSIBLE
+
+    def _text(self, job: Job) -> str | None:
+        """The prompt of this turn, where all programs can be given real text."""
+        if job.streams > 1 or read_model(self._path).random_weights:
+            return None
+        if job.prompt_tokens == 1:
+            return workload.START_PROMPT
+        return workload.real_text(
+            self._path, job.prompt_tokens, self._found.turns(self._path.stem, job.rows[0])
+        )
 
     def take_turn(self, job: Job, reverse: bool) -> None:
         choices = self._found.choices[self._path.stem].setdefault(job.name, {})
@@ -153,18 +177,27 @@ class _Contest(contextlib.ExitStack):
         """Also the share of the memory's bandwidth, for the jobs that only decode."""
         if job in START_JOBS:
             self._place(job)
-            return {job.rows[0]: workload.start(self._path, self._flags, 0)[0]}, None
+            with workload.started(self._path, self._flags, workload.START_PROMPT, 0) as (start, _):
+                return {job.rows[0]: start.first_token}, None
         server, only_decodes = self._server, job.prompt_tokens == 1
         bandwidth = limits.memory_bandwidth(self._threads) if only_decodes else 0
         before = workload.counters(server)
         # The first token belongs to the prefill.
-        usages = self._workload.run(server, job.prompt_tokens, job.new_tokens + 1, job.streams)
+        if text := self._text(job):
+            sampling = {"top_k": workload.START_TOP_K, "seed": 1, "ignore_eos": True}
+            usages = [
+                server.generate([text], max_new_tokens=job.new_tokens + 1, **sampling)[0].usage
+            ]
+        else:
+            usages = self._workload.run(server, job.prompt_tokens, job.new_tokens + 1, job.streams)
         decode = sum(usage.decode_tokens_per_second for usage in usages)
-        figures = job.figures(job.prompt_tokens / usages[0].seconds_to_first_token, decode)
+        figures = job.figures(usages[0].prompt_tokens / usages[0].seconds_to_first_token, decode)
         if not only_decodes:
             return figures, None
         used = workload.counters(server) - before
         demands = (used["hits"] + used["misses"]) / used["steps"]
+        if text:  # Its first step is a prefill, which asks for more.
+            demands = read_model(self._path).token_demands
         return figures, read_model(self._path).step_bytes(
             demands
         ) * decode / job.streams / bandwidth
@@ -194,7 +227,11 @@ class _Contest(contextlib.ExitStack):
     def _run_peer(self, job: Job, peer: Peer, flags: Flags) -> Figures:
         self._place(job)
         if job in START_JOBS:
-            return {job.rows[0]: peer.start(self._path, flags, 0)[0]}
+            return {
+                job.rows[0]: peer.start(self._path, flags, workload.START_PROMPT, 0).first_token
+            }
+        if text := self._text(job):
+            return job.figures(*peer.speeds_on_text(self._path, flags, text, job.new_tokens))
         sizes = job.prompt_tokens, job.new_tokens, job.streams
         return job.figures(*peer.speeds(self._path, flags, *sizes))
 

@@ -1,12 +1,15 @@
 """Requests with varied tokens. A random model's greedy output loops, which flatters any cache."""
 
 import collections
+import contextlib
+import dataclasses
+import functools
 import itertools
 import json
 import random
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +21,9 @@ PLAIN_FLAGS = ("--no-prefix-cache", "--no-speculation")
 # A worker's figures come with its heartbeats, which are less than this apart.
 HEARTBEAT_SECONDS = 0.3
 # What Amoeba and its peers continue when they are timed from their start, and how they sample.
-START_PROMPT, START_TOP_K = "Once upon a time", 40
+START_PROMPT, START_TOP_K = "Once upon a time, in a small village,", 40
+# In the manual, with the tokenizers of today's models.
+CHARACTERS_PER_TOKEN = 3.2
 
 
 class Workload:
@@ -53,11 +58,30 @@ class Workload:
                 self.run(server, prompt_tokens=64, new_tokens=4)
 
 
+@functools.cache
+def _manual() -> str:
+    return "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
+
+
+def _tokenize(model: Path, text: str) -> list[int]:
+    return list(
+        json.loads(subprocess.check_output([AMOEBA, "tokenize", model], input=text.encode()))
+    )
+
+
 def manual_tokens(model: Path, count: int) -> list[int]:
     """A prompt of real text: the start of Amoeba's manual."""
-    manual = "".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
-    ids = json.loads(subprocess.check_output([AMOEBA, "tokenize", model], input=manual.encode()))
-    return list(itertools.islice(itertools.cycle(ids), count))
+    return list(itertools.islice(itertools.cycle(_tokenize(model, _manual())), count))
+
+
+@functools.cache
+def real_text(model: Path, tokens: int, turn: int = 0) -> str:
+    """A passage of the manual with `tokens` tokens or a few less, for programs that take text."""
+    rest = _manual()[turn * 5000 % (len(_manual()) // 2) :]
+    length = round(tokens * CHARACTERS_PER_TOKEN)
+    while not 0.98 * tokens - 2 <= (found := len(_tokenize(model, rest[:length]))) <= tokens:
+        length += round((0.99 * tokens - found) * length / found / 2) or -1
+    return rest[:length]
 
 
 def counters(server: Connection) -> collections.Counter[str]:
@@ -70,18 +94,26 @@ def counters(server: Connection) -> collections.Counter[str]:
     return totals
 
 
-def start(model: Path, flags: Sequence[object], later_tokens: int) -> tuple[float, float]:
-    """The seconds from a new process to its first token, and for the tokens after that."""
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """A run from a new process, in seconds."""
+
+    first_token: float
+    prefill: float  # The part of that after loading.
+    later_tokens: float
+
+
+@contextlib.contextmanager
+def started(
+    model: Path, flags: Sequence[object], prompt: str, later_tokens: int
+) -> Iterator[tuple[Start, Server]]:
+    """Times a new server's first request, and leaves it running."""
     message_types()  # Compiled on first use, which is no part of Amoeba's start.
     began = time.perf_counter()
     with Server(model, *flags, timeout=3600) as server:
         [answer] = server.generate(
-            [START_PROMPT],
-            max_new_tokens=later_tokens + 1,
-            top_k=START_TOP_K,
-            seed=1,
-            ignore_eos=True,
+            [prompt], max_new_tokens=later_tokens + 1, top_k=START_TOP_K, seed=1, ignore_eos=True
         )
         seconds = time.perf_counter() - began
-    later = later_tokens / answer.usage.decode_tokens_per_second if later_tokens else 0
-    return seconds - later, later
+        later = later_tokens / answer.usage.decode_tokens_per_second if later_tokens else 0
+        yield Start(seconds - later, answer.usage.seconds_to_first_token, later), server

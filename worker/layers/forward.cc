@@ -26,6 +26,7 @@ absl::StatusOr<std::vector<SampledToken>> Forward::Run(
   ABSL_RETURN_IF_ERROR(RunLayers(ops_.model.encoder_layers(),
                                  static_cast<int>(ops_.model.layers.size()),
                                  plan.rank_rows, context));
+  if (ops_.model.keeps_states && batch_.rows() > 0) KeepStates();
   ABSL_ASSIGN_OR_RETURN(std::vector<SampledToken> samples,
                         head_.Run(plan, logit_rows, context));
   ABSL_RETURN_IF_ERROR(ffn_.Finish(context));
@@ -48,6 +49,29 @@ absl::Status Forward::Encode(const StepPlan& plan, const StepContext& context) {
   return absl::OkStatus();
 }
 
+void Forward::KeepStates() {
+  const Activations& buffers = ops_.buffers;
+  ops_.Norm(ops_.model.final_norm, buffers.residual.Rows(0, batch_.rows()),
+            buffers.states.Rows(0, batch_.rows()));
+  if (std::ssize(batch_.logit_rows) < batch_.rows())
+    residual_.Keep(batch_.logit_rows);
+}
+
+void Forward::JoinStates(const PredictorSpec& predictor,
+                         Tensor<const float> states) {
+  const Activations& buffers = ops_.buffers;
+  const int hidden = states.cols;
+  const Tensor<float> normed = buffers.normed.Rows(0, states.rows);
+  const Tensor<float> both = buffers.wide.As(states.rows, 2 * hidden);
+  // First, since the states may be what the head has left in `normed`.
+  ops_.Norm(predictor.state_norm, states, normed);
+  ops_.stream.CopyColumns(normed, 0, both, hidden, hidden);
+  ops_.Norm(predictor.embedding_norm, buffers.residual.Rows(0, states.rows),
+            normed);
+  ops_.stream.CopyColumns(normed, 0, both, 0, hidden);
+  ops_.Apply(predictor.projection, both, buffers.residual);
+}
+
 absl::Status Forward::RunLayers(int first, int end,
                                 std::span<const int32_t> rank_rows,
                                 const StepContext& context) {
@@ -60,11 +84,12 @@ absl::Status Forward::RunLayers(int first, int end,
                       model.embedding_scale, embedded);
     positions_.Start(batch_.sequences());
     positions_.AddSinusoids(embedded);
+    if (model.predictor) JoinStates(*model.predictor, context.states);
   }
   residual_.Start(batch_.tokens);
   // Once the last layer's state is stored, only rows that need logits matter.
   const auto drops_rows = [&](int layer) {
-    return layer == std::ssize(model.layers) - 1 &&
+    return layer == std::ssize(model.layers) - 1 && !model.keeps_states &&
            std::ssize(batch_.logit_rows) < rows;
   };
   for (ops_.layer = first; ops_.layer < end; ++ops_.layer) {

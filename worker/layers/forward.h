@@ -39,6 +39,9 @@ class Forward {
 
  private:
   absl::Status Encode(const StepPlan& plan, const StepContext& context);
+  void KeepStates();
+  // Turns the embeddings in the residual into the input of an MTP layer.
+  void JoinStates(const PredictorSpec& predictor, Tensor<const float> states);
   // Runs `batch_` through the layers from `first` to `end`.
   absl::Status RunLayers(int first, int end, std::span<const int32_t> rank_rows,
                          const StepContext& context);

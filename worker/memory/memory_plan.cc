@@ -36,6 +36,9 @@ constexpr int kReaderThreads = 4;
 // When the device holds every expert, each passes through the host only once.
 constexpr int kTransitSlots = 16;
 
+// The KV pages in use, and the slots, may each end just inside a huge page.
+constexpr int64_t kLoanSlackBytes = 4 << 20;
+
 // The coordinator keeps an entry for each.
 constexpr int kMostSpillSlots = 1 << 17;
 
@@ -78,7 +81,7 @@ class Planner {
     const int longest =
         OrElse(request_.max_seq_length, footprint_.max_positions);
     const int useful = std::min(longest, kUsefulContext);
-    Grow(&MemoryPlan::reader_threads, kReaderThreads, 8);
+    Grow(&MemoryPlan::reader_threads, kReaderThreads * request_.disks, 8);
     GrowSteps(std::max(kBatchTokens, footprint_.has_encoder ? useful : 0), 4);
     GrowKv(PagesFor(useful), 2);
     GrowSpill();
@@ -89,12 +92,20 @@ class Planner {
             ? request_.expert_slots < footprint_.experts
             : !Fits(With(&MemoryPlan::expert_slots, footprint_.experts));
     if (offloads) GrowSteps(std::min(kOffloadBatchTokens, longest), 6);
+    const bool lends =
+        offloads && !footprint_.host && request_.expert_slots == 0;
     if (request_.expert_slots == 0) {
       // Where experts must be offloaded anyway, batches still need some room.
-      if (offloads) GrowKv(full_batch, 8);
+      if (offloads) GrowKv(full_batch, lends ? 2 : 8);
       Grow(&MemoryPlan::expert_slots, footprint_.experts, 1);
     }
     GrowKv(full_batch, 1);
+    if (lends) {
+      const int64_t idle =
+          plan_.kv_pages * footprint_.kv_page - kLoanSlackBytes;
+      plan_.lent_slots =
+          static_cast<int>(std::max<int64_t>(idle, 0) / footprint_.expert_slot);
+    }
     if (footprint_.host) {
       const bool all_fit = plan_.expert_slots >= footprint_.experts;
       Grow(&MemoryPlan::host_slots,
@@ -269,6 +280,16 @@ absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
   return Planner(footprint, request).Plan();
 }
 
+int SlotsBeside(const Footprint& footprint, const MemoryPlan& plan,
+                int kv_pages) {
+  if (plan.lent_slots == 0) return plan.expert_slots;
+  const int64_t returned =
+      CeilDiv(kv_pages * footprint.kv_page, footprint.expert_slot);
+  return static_cast<int>(
+      std::clamp<int64_t>(plan.expert_slots + plan.lent_slots - returned,
+                          plan.expert_slots, footprint.experts));
+}
+
 MemoryUsage DeviceUsage(const Footprint& footprint, const MemoryPlan& plan) {
   return footprint.host ? ComputeUsage(footprint, plan) : MemoryUsage{};
 }
@@ -310,12 +331,17 @@ std::string DescribePlan(const Footprint& footprint, const MemoryPlan& plan) {
           ? ""
           : absl::StrFormat("; %s for old prefixes",
                             FormatSize(plan.prefix_pages * footprint.kv_page));
+  const std::string loan =
+      plan.lent_slots == 0
+          ? ""
+          : absl::StrFormat("; %d while the KV pages are empty",
+                            SlotsBeside(footprint, plan, 0));
   const MemoryUsage host = HostUsage(footprint, plan);
   const MemoryUsage usage =
       footprint.host ? DeviceUsage(footprint, plan) : host;
   const std::string parts =
       line("dense weights", usage.dense_weights) +
-      line("expert cache", usage.experts, slots(plan.expert_slots)) +
+      line("expert cache", usage.experts, slots(plan.expert_slots) + loan) +
       line("KV pages", usage.kv,
            absl::StrFormat("%d tokens, at most %d in a sequence%s",
                            tokens(plan.kv_pages), plan.max_seq_length,

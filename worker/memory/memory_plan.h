@@ -30,6 +30,7 @@ struct MemoryRequest {
   // The most for KV pages that leave the pool: in host memory on a GPU, and
   // otherwise in a file. Here a zero means none.
   int64_t spill_bytes = 0;
+  int disks = 1;  // That the weights are read from.
 };
 
 // What a worker on a GPU keeps in host memory, besides readers and host slots.
@@ -69,12 +70,18 @@ struct MemoryPlan {
   bool prefetch = true;  // Whether likely experts may take slots early.
   int spill_slots = 0;   // For KV pages that leave the pool.
   int prefix_pages = 0;  // Of `kv_pages`, for finished sequences; 0 is all.
+  // Only on a CPU: the further expert slots that fit in an empty KV pool.
+  int lent_slots = 0;
 };
 
 // Keeps every choice of `request`, and makes the others. If a budget is too
 // small, the error gives the least that would do.
 absl::StatusOr<MemoryPlan> PlanMemory(const Footprint& footprint,
                                       const MemoryRequest& request);
+
+// The expert slots that fit while `kv_pages` of the pool are in use.
+int SlotsBeside(const Footprint& footprint, const MemoryPlan& plan,
+                int kv_pages);
 
 // The parts of a plan that lie in one kind of memory.
 struct MemoryUsage {

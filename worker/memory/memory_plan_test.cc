@@ -51,10 +51,17 @@ TEST(MemoryPlan, HoldsEveryExpertAndTheWholeContextWhenItCan) {
   EXPECT_EQ(plan.max_batch_tokens, 512);
 }
 
-TEST(MemoryPlan, GivesMostOfATightBudgetToExperts) {
+TEST(MemoryPlan, LendsTheEmptyKvPagesOfATightBudgetToExperts) {
+  constexpr int64_t kBudget = 1024 * kMiB;
   const MemoryPlan plan =
-      PlanMemory(Example(), {.budget_bytes = 1024 * kMiB}).value();
-  EXPECT_GT(plan.expert_slots, 110);
+      PlanMemory(Example(), {.budget_bytes = kBudget}).value();
+  for (int pages = 0; pages <= plan.kv_pages; ++pages) {
+    MemoryPlan used = plan;
+    used.kv_pages = pages;
+    used.expert_slots = SlotsBeside(Example(), plan, pages);
+    const int64_t idle = kBudget - HostUsage(Example(), used).total();
+    ASSERT_TRUE(idle >= 0 && idle < 13 * kMiB) << idle << " with " << pages;
+  }
   EXPECT_GE(plan.max_seq_length, 4096);
 }
 

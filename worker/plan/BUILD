@@ -51,6 +51,7 @@ cc_library(
         "//model/spec:model_spec",
         "//worker",
         "//worker:step_state",
+        "//worker/drafts",
         "//worker/memory:memory_plan",
         "@conda//:abseil",
     ],

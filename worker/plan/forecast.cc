@@ -16,6 +16,7 @@
 #include "model/checkpoint/load_spec.h"
 #include "model/spec/dense_visitor.h"
 #include "worker/activations.h"
+#include "worker/drafts/draft_model.h"
 #include "worker/plan/compute_probe.h"
 #include "worker/plan/disk_probe.h"
 #include "worker/plan/traced_hits.h"
@@ -108,6 +109,8 @@ class Forecaster {
     }
     ABSL_ASSIGN_OR_RETURN(spec_, std::move(spec));
     spec_.kv_type = out_.device.kv_type;
+    ABSL_ASSIGN_OR_RETURN(options_.drafter,
+                          LoadDrafter(subject_.drafter, spec_));
     if (!question_.weight_type.empty()) {
       ABSL_RETURN_IF_ERROR(AssumeWeightType(question_.weight_type, spec_))
               .SetPrepend()
@@ -153,16 +156,23 @@ class Forecaster {
         out_.prompt_tokens, out_.new_tokens, context, out_.longest_context));
   }
 
+  int RequestPages() const {
+    return std::min(out_.plan.kv_pages,
+                    footprint_.layout.SequencePages(
+                        out_.prompt_tokens + out_.new_tokens, 0));
+  }
+  int RequestSlots() const {
+    return SlotsBeside(footprint_, out_.plan, RequestPages());
+  }
+
   // The plan reserves for the worst case, but on a CPU only what is used
   // becomes resident. Call it before the probes have touched any code or heap.
   int64_t HostPeak() const {
     if (footprint_.host) return out_.host.total();
     MemoryPlan used = out_.plan;
     used.max_batch_tokens = std::min(used.max_batch_tokens, out_.prompt_tokens);
-    used.expert_slots = std::min(used.expert_slots, out_.shard);
-    used.kv_pages =
-        std::min(used.kv_pages, footprint_.layout.SequencePages(
-                                    out_.prompt_tokens + out_.new_tokens, 0));
+    used.expert_slots = std::min(RequestSlots(), out_.shard);
+    used.kv_pages = RequestPages();
     MemoryUsage usage = HostUsage(footprint_, used);
     usage.front = 0;  // This is the peak of the worker's own process.
     // One stream needs one row of logits, and no copy of it.
@@ -183,8 +193,8 @@ class Forecaster {
     Deployment& deployment = out_.deployment = {
         .workers = workers_,
         .step_tokens = plan.max_batch_tokens,
-        .cached = share(plan.expert_slots),
-        .in_memory = share(std::max(plan.expert_slots, plan.host_slots))};
+        .cached = share(RequestSlots()),
+        .in_memory = share(std::max(RequestSlots(), plan.host_slots))};
     deployment.hit_rate = question_.hit_rate.value_or(deployment.cached);
     if (!question_.trace.empty()) {
       ABSL_ASSIGN_OR_RETURN(deployment.hit_rate,
@@ -303,7 +313,7 @@ class Forecaster {
   }
 
   const Subject& subject_;
-  const Worker::Options& options_;
+  Worker::Options options_;
   const int workers_;
   const Question& question_;
   Forecast& out_;

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "model/protocol/control.h"
+#include "worker/drafts/draft_model.h"
 #include "worker/memory/memory_plan.h"
 #include "worker/plan/speed_model.h"
 #include "worker/worker.h"
@@ -71,6 +72,7 @@ struct Subject {
   // This machine's CPU, for measuring, and the threads that it has of it.
   Backend& local;
   int local_threads;
+  DrafterChoice drafter;
 };
 
 // If the model does not fit, the error is the one that the worker would give.

@@ -44,6 +44,8 @@ class SoloRunner {
   }
 
   CacheStats stats() const { return runner_->cache().stats(); }
+  const StepRunner& runner() const { return *runner_; }
+  Backend& backend() { return *backend_; }
 
  private:
   const ModelSpec* spec_ = nullptr;

@@ -8,17 +8,16 @@ namespace amoeba {
 
 int32_t PagePool::Take() {
   CHECK_GT(free(), 0);
-  auto page = static_cast<int32_t>(pages_.size());
-  if (!blank_.empty()) {
-    page = blank_.top();
-    blank_.pop();
-  } else if (page < size_ && std::ssize(idle_) < prefix_pages_) {
+  for (int i = 0; i < 2 && std::ssize(idle_) > prefix_pages_; ++i)
+    EvictOldest();
+  if (blank_.empty() &&
+      (reach() == size_ || std::ssize(idle_) == prefix_pages_))
+    EvictOldest();
+  if (blank_.empty()) {
+    blank_.insert(reach());
     pages_.emplace_back();
-  } else {
-    page = idle_.front();
-    idle_.pop_front();
-    Evict(page);
   }
+  const int32_t page = blank_.extract(blank_.begin()).value();
   pages_[page] = {.holders = 1};
   return page;
 }
@@ -30,7 +29,7 @@ void PagePool::Return(std::span<const int32_t> pages) {
     if (page.node != nullptr) {
       page.idle = idle_.insert(idle_.end(), id);
     } else {
-      blank_.push(id);
+      blank_.insert(id);
     }
   }
 }
@@ -135,6 +134,7 @@ void PagePool::Settle(bool made) {
   saves_.clear();
   restores_.clear();
   loads_.clear();
+  while (blank_.erase(reach() - 1) > 0) pages_.pop_back();
 }
 
 void PagePool::Hold(int32_t id) {
@@ -143,8 +143,11 @@ void PagePool::Hold(int32_t id) {
   page.expendable = false;
 }
 
-void PagePool::Evict(int32_t page) {
-  Node& node = *pages_[page].node;
+void PagePool::EvictOldest() {
+  const int32_t page = idle_.front();
+  idle_.pop_front();
+  blank_.insert(page);
+  Node& node = *std::exchange(pages_[page].node, nullptr);
   Entry& entry = node.second;
   entry.page = kNone;
   if (pages_[page].arriving) {
@@ -188,7 +191,7 @@ void PagePool::Forget(Node& node) {
     page.node = nullptr;
     if (page.holders == 0) {
       idle_.erase(page.idle);
-      blank_.push(entry.page);
+      blank_.insert(entry.page);
     }
   }
   if (entry.slot != kNone) {

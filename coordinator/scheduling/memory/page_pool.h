@@ -2,10 +2,9 @@
 #define AMOEBA_COORDINATOR_SCHEDULING_MEMORY_PAGE_POOL_H_
 
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <map>
-#include <queue>
+#include <set>
 #include <span>
 #include <utility>
 #include <vector>
@@ -29,12 +28,12 @@ namespace amoeba {
 // these moves, for the next step to make. Once they are in a plan, nothing may
 // be taken or published until `Settle`.
 //
-// The lowest blank id goes out first, so pages that were never needed never
-// become resident.
+// The lowest blank id goes out first, so that the worker needs memory only for
+// the pages within `reach`.
 class PagePool {
  public:
-  // Once `prefix_pages` are idle, they are evicted before a page is first used.
-  // 0 is no limit.
+  // Once `prefix_pages` are idle, they are evicted before the reach grows, and
+  // any more are evicted twice as fast as pages are taken. 0 is no limit.
   explicit PagePool(int32_t size, int32_t spill_slots = 0,
                     int32_t prefix_pages = 0, DiskIndex disk = {})
       : size_(size),
@@ -87,6 +86,8 @@ class PagePool {
     return static_cast<int32_t>(pages_.size() - blank_.size() - idle_.size());
   }
   int32_t free() const { return size_ - used(); }
+  // No page from this id on is held, cached or about to be moved.
+  int32_t reach() const { return static_cast<int32_t>(pages_.size()); }
   int32_t spill_slots() const { return spill_slots_; }
 
  private:
@@ -114,7 +115,8 @@ class PagePool {
   };
 
   void Hold(int32_t id);
-  void Evict(int32_t page);
+  // Makes the page that has been idle longest blank.
+  void EvictOldest();
   // Returns `kNone` if there is no slot that may be written.
   int32_t TakeSlot();
   void Forget(Node& node);
@@ -128,8 +130,8 @@ class PagePool {
 
   absl::node_hash_map<PageKey, Entry> index_;
 
-  std::vector<Page> pages_;  // Those that have ever gone out.
-  std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> blank_;
+  std::vector<Page> pages_;  // Those within `reach`.
+  std::set<int32_t> blank_;
   std::list<int32_t> idle_;  // Longest idle first.
 
   std::vector<Slot> slots_;   // Those that have ever been written.

@@ -294,6 +294,7 @@ void SequenceMemory::ListMoves(std::span<StepPlan> plans) const {
   for (auto plan = plans.begin();
        const Home& home : std::views::values(homes_)) {
     plan->saves = home.pool.saves();
+    plan->kv_reach = std::max(1, home.pool.reach());
     for (const auto& [key, page] : home.pool.loads())
       plan->loads.push_back({NameOf(key), page});
     plan++->restores = home.pool.restores();

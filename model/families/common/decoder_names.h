@@ -20,6 +20,13 @@ void PlaceHfDecoder(const Placer& place, const Family& family,
 void PlaceGgufDecoder(const Placer& place, int prediction_layers,
                       ModelSpec& spec, LayerPlacer own_layers = nullptr);
 
+// Each turns the outline of a decoder into its first MTP layer, and places
+// that.
+void PlaceHfPredictor(const Placer& place, const Family& family,
+                      ModelSpec& spec);
+void PlaceGgufPredictor(const Placer& place, const Family& family,
+                        ModelSpec& spec);
+
 // For a family that names only the other parts of its layers in its own way.
 void PlaceHfAttention(const Placer& layer, AttentionSpec& attention);
 void PlaceGgufAttention(const Placer& layer, AttentionSpec& attention);

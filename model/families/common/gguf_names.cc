@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "model/families/common/decoder_names.h"
 #include "model/families/common/parts.h"
+#include "model/families/common/predictor.h"
 
 namespace amoeba {
 namespace {
@@ -155,6 +156,17 @@ void PlaceGgufFfn(const Placer& layer, FfnSpec& ffn) {
                  .down = "ffn_down_shexp"},
                 {&*ffn.shared, 1});
   layer.Linear("ffn_gate_inp_shexp", ffn.shared_gate);
+}
+
+void PlaceGgufPredictor(const Placer& place, const Family& family,
+                        ModelSpec& spec) {
+  const bool usual =
+      family.place_gguf == nullptr && family.place_gguf_layer == nullptr;
+  const Placer in = place.Under("blk.", static_cast<int>(spec.layers.size()));
+  if (LayerSpec* layer = OutlinePredictor(
+          in.Under("nextn."), {"enorm", "hnorm", "eh_proj", "shared_head_norm"},
+          usual, spec))
+    PlaceLayer(in, *layer);
 }
 
 void PlaceGgufDecoder(const Placer& place, int prediction_layers,

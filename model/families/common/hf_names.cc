@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "model/families/common/decoder_names.h"
+#include "model/families/common/predictor.h"
 
 namespace amoeba {
 namespace {
@@ -170,6 +171,23 @@ std::string FindRoot(const Placer& place) {
 
 void PlaceHfAttention(const Placer& layer, AttentionSpec& attention) {
   PlaceMixer(layer, attention);
+}
+
+void PlaceHfPredictor(const Placer& place, const Family& family,
+                      ModelSpec& spec) {
+  const bool usual =
+      family.place_hf == nullptr && family.place_hf_layer == nullptr;
+  // Qwen's lies apart, and DeepSeek's follows the other layers.
+  const bool apart = place.Has("mtp.fc.weight");
+  const Placer in = apart ? place.Under("mtp.")
+                          : place.Under(FindRoot(place) + "layers.",
+                                        static_cast<int>(spec.layers.size()));
+  const PredictorNames names =
+      apart ? PredictorNames{"pre_fc_norm_embedding", "pre_fc_norm_hidden",
+                             "fc", "norm"}
+            : PredictorNames{"enorm", "hnorm", "eh_proj", "shared_head.norm"};
+  if (LayerSpec* layer = OutlinePredictor(in, names, usual, spec))
+    PlaceLayer(apart ? in.Under("layers.0.") : in, family.moe_names, *layer);
 }
 
 void PlaceHfDecoder(const Placer& place, const Family& family,

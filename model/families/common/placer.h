@@ -75,6 +75,7 @@ class Placer {
   // The first of `modules` that has a weight, or else the first of all.
   std::string_view Either(
       std::initializer_list<std::string_view> modules) const;
+  void Fail(const absl::Status& error) const { status_->Update(error); }
   // Lets all that starts with `part` pass `CheckAllTaken`.
   void Ignore(std::string_view part) const;
   // Fails if a tensor under the prefix has been neither placed nor ignored.
