@@ -4,7 +4,11 @@ package(default_visibility = ["//visibility:public"])
 
 cc_library(
     name = "client",
-    srcs = ["client.cc"],
+    srcs = [
+        "client.cc",
+        "resumption.cc",
+        "resumption.h",
+    ],
     hdrs = [
         "client.h",
         "types.h",

@@ -15,6 +15,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/resumption.h"
 #include "proto/inference.grpc.pb.h"
 
 namespace amoeba::client {
@@ -118,6 +119,7 @@ Generation Read(const v1::Generation& in) {
                 .seconds_to_first_token = usage.seconds_to_first_token(),
                 .decode_tokens_per_second = usage.decode_tokens_per_second(),
                 .cached_tokens = usage.cached_tokens()},
+      .seed = in.has_seed() ? std::optional(in.seed()) : std::nullopt,
   };
 }
 
@@ -147,6 +149,7 @@ WorkerStatus Read(const v1::WorkerStatus& in) {
       .kv_pages = in.kv_pages(),
       .kv_pages_used = in.kv_pages_used(),
       .cache = Read(in.cache()),
+      .part = in.part(),
   };
 }
 
@@ -167,6 +170,8 @@ ServerStatus Read(const v1::StatusResponse& in) {
       .steps = in.steps(),
       .step_seconds = in.step_seconds(),
       .worker_seconds = in.worker_seconds(),
+      .tensor_parallel_size = in.tensor_parallel_size(),
+      .pipeline_parallel_size = in.pipeline_parallel_size(),
   };
   for (const v1::WorkerStatus& worker : in.workers()) {
     status.workers.push_back(Read(worker));
@@ -181,12 +186,17 @@ std::shared_ptr<grpc::Channel> NewChannel(const std::string& address,
   arguments.SetMaxReceiveMessageSize(-1);
   // A proxy that is set for downloads cannot reach this machine's servers.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   return grpc::CreateCustomChannel(
       address,
       tls_ca.empty() ? grpc::InsecureChannelCredentials()
                      : grpc::SslCredentials({.pem_root_certs = tls_ca}),
       arguments);
+}
+
+bool WasAccepted(const grpc::ClientContext& context) {
+  return context.GetServerInitialMetadata().contains("amoeba-accepted");
 }
 
 }  // namespace
@@ -217,13 +227,14 @@ struct Client::Connection {
 
   std::string address;
   std::string api_key;
+  absl::Duration resume_timeout;
   std::unique_ptr<v1::Inference::Stub> stub;
 };
 
 Client::Client(std::string address, std::string api_key,
-               const std::string& tls_ca)
-    : connection_(std::make_unique<Connection>(std::move(address),
-                                               std::move(api_key))) {
+               const std::string& tls_ca, absl::Duration resume_timeout)
+    : connection_(std::make_unique<Connection>(
+          std::move(address), std::move(api_key), resume_timeout)) {
   connection_->stub =
       v1::Inference::NewStub(NewChannel(connection_->address, tls_ca));
 }
@@ -232,11 +243,16 @@ Client::~Client() = default;
 
 absl::StatusOr<std::vector<Generation>> Client::Generate(
     const std::vector<Prompt>& prompts, const GenerationParams& params) const {
-  grpc::ClientContext context;
-  ABSL_RETURN_IF_ERROR(connection_->Authorize(context));
+  const v1::GenerateRequest request = MakeRequest(prompts, params);
   v1::GenerateResponse response;
-  ABSL_RETURN_IF_ERROR(connection_->Explain(connection_->stub->Generate(
-      &context, MakeRequest(prompts, params), &response)));
+  for (Patience patience(connection_->resume_timeout);;) {
+    grpc::ClientContext context;
+    ABSL_RETURN_IF_ERROR(connection_->Authorize(context));
+    const absl::Status status = connection_->Explain(
+        connection_->stub->Generate(&context, request, &response));
+    if (status.ok()) break;
+    ABSL_RETURN_IF_ERROR(patience.After(status, WasAccepted(context)));
+  }
   std::vector<Generation> generations;
   for (const v1::Generation& generation : response.generations()) {
     generations.push_back(Read(generation));
@@ -248,20 +264,26 @@ absl::Status Client::GenerateStream(
     const std::vector<Prompt>& prompts, const GenerationParams& params,
     absl::FunctionRef<bool(const Generation&)> on_part,
     const std::stop_token& stop) const {
-  grpc::ClientContext context;
-  ABSL_RETURN_IF_ERROR(connection_->Authorize(context));
-  const auto stream =
-      connection_->stub->GenerateStream(&context, MakeRequest(prompts, params));
-  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
-  bool wanted = true;
-  for (v1::Generation part; stream->Read(&part);) {
-    if (wanted && !on_part(Read(part))) {
-      wanted = false;
-      context.TryCancel();
+  Received received(MakeRequest(prompts, params));
+  for (Patience patience(connection_->resume_timeout);;) {
+    grpc::ClientContext context;
+    ABSL_RETURN_IF_ERROR(connection_->Authorize(context));
+    const auto stream =
+        connection_->stub->GenerateStream(&context, received.NextRequest());
+    const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+    bool wanted = true;
+    for (v1::Generation part; stream->Read(&part);) {
+      if (!wanted || !received.Take(part)) continue;
+      if (!part.token_ids().empty()) patience.NoteProgress();
+      wanted = on_part(Read(part));
+      if (!wanted) context.TryCancel();
     }
+    const absl::Status status = connection_->Explain(stream->Finish());
+    if (!wanted || (!status.ok() && stop.stop_requested()))
+      return absl::CancelledError("the caller left the stream");
+    if (status.ok() || received.complete()) return absl::OkStatus();
+    ABSL_RETURN_IF_ERROR(patience.After(status, WasAccepted(context)));
   }
-  const absl::Status status = connection_->Explain(stream->Finish());
-  return wanted ? status : absl::CancelledError("the caller left the stream");
 }
 
 absl::StatusOr<ServerStatus> Client::GetStatus(absl::Duration timeout) const {

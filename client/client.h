@@ -17,12 +17,18 @@ namespace amoeba::client {
 // A connection to an Amoeba server, made on first use and remade when it is
 // lost. Calls block, and are safe from any thread. An error has the server's
 // own code and message, or is `kUnavailable` and names the address.
+//
+// If a server is lost after it has accepted a request, the call goes on with
+// whichever server next answers at the address. A stream continues after the
+// last part that it gave, with the tokens that it would have had.
 class Client {
  public:
   // `address` is HOST:PORT. With `tls_ca`, the PEM text of the certificates to
-  // trust, the connection uses TLS.
+  // trust, the connection uses TLS. A call waits for `resume_timeout` for a
+  // server to take the place of one that was lost.
   explicit Client(std::string address, std::string api_key = "",
-                  const std::string& tls_ca = "");
+                  const std::string& tls_ca = "",
+                  absl::Duration resume_timeout = absl::Seconds(30));
   ~Client();
 
   // One result for each prompt, in order.

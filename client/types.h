@@ -91,6 +91,7 @@ struct Generation {
   std::vector<uint32_t> logits_digests;
   FinishReason finish_reason = FinishReason::kUnfinished;
   Usage usage;
+  std::optional<uint64_t> seed;  // In a prompt's first part, unless greedy.
 };
 
 struct CacheStatus {
@@ -116,6 +117,7 @@ struct WorkerStatus {
   int32_t kv_pages = 0;
   int32_t kv_pages_used = 0;
   CacheStatus cache;
+  std::string part;
 };
 
 struct ServerStatus {
@@ -135,6 +137,8 @@ struct ServerStatus {
   double step_seconds = 0;
   double worker_seconds = 0;
   std::vector<WorkerStatus> workers;
+  int32_t tensor_parallel_size = 1;
+  int32_t pipeline_parallel_size = 1;
 };
 
 }  // namespace amoeba::client

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <functional>
@@ -116,6 +117,8 @@ void AddFlags(CLI::App& app, Flags& flags) {
       "Holds the keys that clients may send, in place of AMOEBA_API_KEY");
   app.add_flag("--no-api-key", flags.no_api_key,
                "Admit every client, even beyond loopback");
+  app.add_flag("--router-metrics", flags.front.router_metrics,
+               "Give its load to a router at /metrics, without a key");
   app.add_option("--allowed-origin", flags.front.allowed_origins,
                  "A web page's origin that may call the server, or *");
   app.add_option("--allowed-host", flags.front.allowed_hosts,
@@ -130,6 +133,14 @@ void AddFlags(CLI::App& app, Flags& flags) {
           ->needs(certificate));
   app.add_option("--workers", core.workers, "How many to wait for at start")
       ->check(CLI::Range(1, 4096));
+  app.add_option("--tensor-parallel-size", core.team.tensor_size,
+                 "The workers that share each layer")
+      ->check(CLI::Range(1, 1024));
+  app.add_option("--pipeline-parallel-size", core.team.stages,
+                 "The runs of layers that different workers hold")
+      ->check(CLI::Range(1, 1024));
+  app.add_flag("--restarted", core.restarted,
+               "Take over the workers of a coordinator that died");
   app.add_option(
          "--max-seq-length", core.max_seq_length,
          "Tokens in a prompt and its answer; 0 is what the workers hold")
@@ -154,7 +165,10 @@ void AddFlags(CLI::App& app, Flags& flags) {
   AddSeconds(app, "--stall-timeout", core.stall_timeout, 0.5,
              "Drops a step that shows no progress for this long");
   AddSeconds(app, "--worker-wait", core.worker_wait, 0,
-             "How long requests wait when no worker is left");
+             "How long requests wait when too few workers are left");
+  AddSeconds(
+      app, "--replacement-wait", core.team.replacement_wait, 0,
+      "How long the rest of a team wait before they divide the model again");
   AddSeconds(app, "--drain-timeout", flags.drain_timeout, 0,
              "How long open requests may go on after SIGTERM");
   AddSeconds(app, "--unread-timeout", flags.front.unread_timeout, 0.5,
@@ -214,6 +228,10 @@ absl::StatusOr<Engine::Options> EngineOptions(const Flags& flags,
                         ParseBudget(flags.host_memory, AvailableMemoryBytes()),
                         _.SetPrepend() << "--host-memory ");
   Engine::Options options = flags.engine;
+  const Team::Options& team = options.coordinator.team;
+  ABSL_RETURN_IF_ERROR(Divisions(spec).Check(team.tensor_size, team.stages));
+  options.coordinator.workers =
+      std::max(options.coordinator.workers, team.size());
   options.make_guide_maker = MakeGrammarCompiler;
   if (has_local_workers) {
     // They leave this much, and refuse a budget that is too small.

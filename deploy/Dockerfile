@@ -3,6 +3,9 @@
 #   docker build -f deploy/Dockerfile --target cpu -t amoeba:0.1.0-cpu .
 #   docker build -f deploy/Dockerfile --target cuda -t amoeba:0.1.0-cuda .
 
+# Any recent Debian or Ubuntu.
+ARG CPU_BASE=ubuntu:24.04
+
 FROM condaforge/miniforge3 AS source
 # Links against a glibc that both runtime images have, whatever this one has.
 ENV CONDA_OVERRIDE_GLIBC=2.34
@@ -29,7 +32,7 @@ USER 10001:10001
 EXPOSE 8000 50051
 ENTRYPOINT ["amoeba"]
 
-FROM ubuntu:24.04 AS cpu
+FROM $CPU_BASE AS cpu
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/*

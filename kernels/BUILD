@@ -8,6 +8,7 @@ cc_library(
     hdrs = [
         "backend.h",
         "entries.h",
+        "narrow_rows.h",
         "op_types.h",
         "scalar_steps.h",
     ],

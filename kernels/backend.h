@@ -94,6 +94,14 @@ class Stream {
   virtual void CopyColumns(Tensor<const float> from, int from_col,
                            Tensor<float> to, int to_col, int count) = 0;
 
+  // Rounds each `block` values of a row to int8, as a product does. `out` has
+  // `NarrowCols` columns.
+  virtual void Narrow(Tensor<const float> x, int block, Tensor<float> out) = 0;
+  // Writes such rows out again, from column `to_col` of `to`. A product that
+  // rounds in those blocks gives the same bits for them as for the originals.
+  virtual void Widen(Tensor<const float> narrow, int block, Tensor<float> to,
+                     int to_col) = 0;
+
   // out = weight * x / sqrt(mean(x^2) + epsilon), by row. `out` may be `x`.
   virtual void RmsNorm(Tensor<const float> x, const float* weight,
                        float epsilon, Tensor<float> out) = 0;
@@ -206,7 +214,9 @@ class Stream {
 
   // For each group and i, with v = x[in_rows[i]]:
   //   out[out_rows[i]] = down(activation(gate(v), up(v)))
-  // The groups share a width, and all have a gate or none.
+  // The groups share a width, and all have a gate or none. They may also all
+  // lack `down`, or all have nothing else, to run half of this with the same
+  // bits. Only the matrices that run are then packed.
   virtual void RunExperts(const Activation& activation, Tensor<const float> x,
                           std::span<const ExpertGroup> groups,
                           Tensor<float> out) = 0;

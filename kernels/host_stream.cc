@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cerrno>
 #include <cmath>
 #include <numeric>
@@ -11,6 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/half.h"
+#include "kernels/narrow_rows.h"
 #include "kernels/row_ops.h"
 
 namespace amoeba {
@@ -21,6 +23,39 @@ class DoneEvent final : public Event {
   bool Done() override { return true; }
   void Synchronize() override {}
 };
+
+// These two have loops of a fixed length, which the compiler vectorises.
+template <int kBlock>
+void NarrowRow(std::span<const float> row, float* __restrict out) {
+  for (size_t first = 0; first < row.size(); first += kBlock) {
+    const float* __restrict values = &row[first];
+    int32_t largest = 0;  // As an integer, a NaN is larger than any number.
+    for (int i = 0; i < kBlock; ++i)
+      largest = std::max(largest, std::bit_cast<int32_t>(std::abs(values[i])));
+    *out = std::bit_cast<float>(largest);
+    const Int8Steps steps(*out);
+    auto* __restrict bytes = reinterpret_cast<uint8_t*>(out + 1);
+    for (int i = 0; i < kBlock; ++i) {
+      bytes[i] = static_cast<uint8_t>(
+          std::bit_cast<uint32_t>(steps.Shifted(values[i])));
+    }
+    out += NarrowCols(kBlock, kBlock);
+  }
+}
+
+template <int kBlock>
+void WidenRow(std::span<const float> row, float* __restrict out) {
+  for (size_t first = 0; first < row.size();
+       first += NarrowCols(kBlock, kBlock), out += kBlock) {
+    const Int8Steps steps(row[first]);
+    const auto* __restrict bytes =
+        reinterpret_cast<const int8_t*>(&row[first + 1]);
+    for (int i = 0; i < kBlock; ++i) out[i] = steps.Value(bytes[i]);
+  }
+}
+
+// Less than this is quicker to do than to hand to another thread.
+constexpr int kNarrowRowsPerTask = 32;
 
 }  // namespace
 
@@ -67,6 +102,25 @@ void HostStream::CopyColumns(Tensor<const float> from, int from_col,
   for (int row = 0; row < to.rows; ++row) {
     std::copy_n(from.Row(row) + from_col, count, to.Row(row) + to_col);
   }
+}
+
+void HostStream::Narrow(Tensor<const float> x, int block, Tensor<float> out) {
+  const auto narrow = block == 32 ? NarrowRow<32> : NarrowRow<256>;
+  RunTasks(CeilDiv(x.rows, kNarrowRowsPerTask), [&](int task) {
+    const int first = task * kNarrowRowsPerTask;
+    for (int i = first; i < std::min(first + kNarrowRowsPerTask, x.rows); ++i)
+      narrow(x.RowSpan(i), out.Row(i));
+  });
+}
+
+void HostStream::Widen(Tensor<const float> narrow, int block, Tensor<float> to,
+                       int to_col) {
+  const auto widen = block == 32 ? WidenRow<32> : WidenRow<256>;
+  RunTasks(CeilDiv(to.rows, kNarrowRowsPerTask), [&](int task) {
+    const int first = task * kNarrowRowsPerTask;
+    for (int i = first; i < std::min(first + kNarrowRowsPerTask, to.rows); ++i)
+      widen(narrow.RowSpan(i), to.Row(i) + to_col);
+  });
 }
 
 void HostStream::Sample(Tensor<float> logits, float scale,

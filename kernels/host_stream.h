@@ -34,6 +34,9 @@ class HostStream : public Stream {
                   Tensor<float> out) final;
   void CopyColumns(Tensor<const float> from, int from_col, Tensor<float> to,
                    int to_col, int count) final;
+  void Narrow(Tensor<const float> x, int block, Tensor<float> out) final;
+  void Widen(Tensor<const float> narrow, int block, Tensor<float> to,
+             int to_col) final;
   void Sample(Tensor<float> logits, float scale,
               std::span<const SampleRequest> requests,
               Tensor<SampleResult> results) final;

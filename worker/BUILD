@@ -103,8 +103,15 @@ cc_library(
 
 cc_library(
     name = "worker",
-    srcs = ["worker.cc"],
-    hdrs = ["worker.h"],
+    srcs = [
+        "held_part.cc",
+        "worker.cc",
+    ],
+    hdrs = [
+        "held_part.h",
+        "worker.h",
+        "worker_options.h",
+    ],
     deps = [
         ":check_plan",
         ":kv_loan",
@@ -113,6 +120,7 @@ cc_library(
         "//base:sizes",
         "//cache/tiers:warm_start",
         "//model/budget:front_share",
+        "//model/spec:division",
         "//worker/check",
         "//worker/drafts",
         "//worker/prefixes",

@@ -6,6 +6,8 @@
 namespace amoeba {
 namespace {
 
+constexpr int kExchangedCols = 64;
+
 void Widen(int& width, int needed) { width = std::max(width, needed); }
 
 // The most that any layer needs of each buffer.
@@ -18,6 +20,10 @@ struct Widths {
     if (it.gated || it.value_dim() < it.head_dim)
       Widen(wide, it.query.outputs());
     if (it.head_gate) Widen(narrow, it.heads);
+    Widen(all_heads, it.output.gathered_inputs.total);
+    if (it.output.gathered_inputs.total > 0)
+      Widen(all_heads, it.query.gathered_outputs);
+    Widen(all_keys, it.key.gathered_outputs);
     for (const auto* norm : {&it.query_norm, &it.value_norm}) {
       if (*norm && (*norm)->weight.shape.rows == 0) Widen(ones, it.head_dim);
     }
@@ -37,6 +43,7 @@ struct Widths {
     if (it.query_down) Widen(attended, it.query_down->outputs());
     Widen(wide, std::max(it.query.outputs(), it.output.weights.shape.cols));
     Widen(narrow, it.rope_key.outputs());
+    Widen(all_heads, it.output.gathered_inputs.total);
     Widen(turns, 2 * static_cast<int>(it.rope.frequencies.size()));
     Widen(head_dim, it.key_dim());
     if (it.indexer)
@@ -49,6 +56,7 @@ struct Widths {
     Widen(wide,
           std::max(it.query_down.outputs(), it.output.weights.shape.cols));
     Widen(index_keys, it.head_dim());
+    Widen(all_heads, it.output.gathered_inputs.total);
     Widen(turns, 2 * static_cast<int>(it.rope.frequencies.size()));
     Widen(head_dim, it.head_dim());
     Widen(ones, it.head_dim());
@@ -99,16 +107,17 @@ struct Widths {
 
   void operator()(const FfnSpec& it) {
     Widen(attended, it.norm.weight.shape.cols);
-    if (it.shared) Widen(shared_width, it.shared->up.shape.rows);
+    if (it.shared) Widen(shared_width, it.shared->down.shape.cols);
     if (it.shared_norm) Widen(wide, it.norm.weight.shape.cols);
     if (it.experts.empty()) return;
     const int inputs = it.experts[0].up.shape.cols;
     if (it.latent_down || it.weighs_input) Widen(expert_inputs, inputs);
     if (it.latent_up || it.routed_post_norm) Widen(expert_sums, inputs);
     if (it.fixed_choices) Widen(narrow, it.experts_per_token);
+    Widen(expert_outputs, it.experts[0].down.shape.rows);
     Widen(experts, static_cast<int>(it.experts.size()));
     Widen(chosen, it.experts_per_token);
-    Widen(expert_width, it.experts[0].up.shape.rows);
+    Widen(expert_width, it.experts[0].down.shape.cols);
   }
 
   int queries = 0;
@@ -122,6 +131,7 @@ struct Widths {
   int experts = 0;
   int chosen = 1;
   int expert_width = 0;
+  int expert_outputs = 0;
   int shared_width = 0;
   int ones = 0;
   int result = 0;
@@ -131,6 +141,8 @@ struct Widths {
   int chosen_entries = 0;
   int expert_inputs = 0;
   int expert_sums = 0;
+  int all_heads = 0;
+  int all_keys = 0;
 };
 
 }  // namespace
@@ -146,10 +158,11 @@ Activations::Activations(const ModelSpec& spec, int rows, Arena& arena) {
   }
   const int count = spec.streams ? spec.streams->count : 0;
   Widen(most.ones, count * spec.hidden);
+  Widen(most.chosen_entries, spec.team.carried_choices);
   if (spec.predictor) Widen(most.wide, 2 * spec.hidden);
   limits = {.rows = rows,
             .cols = std::max({spec.hidden, count * spec.hidden, most.queries,
-                              most.attended, most.wide}),
+                              most.attended, most.wide, most.all_heads}),
             .expert_rows = rows * most.chosen,
             .expert_width = std::max(most.expert_width,
                                      CeilDiv(most.shared_width, most.chosen)),
@@ -180,9 +193,27 @@ Activations::Activations(const ModelSpec& spec, int rows, Arena& arena) {
   router_logits = arena.Take<float>(rows, most.experts);
   expert_ids = arena.Take<int32_t>(rows, most.chosen);
   expert_weights = arena.Take<float>(rows, most.chosen);
-  parts = arena.Take<float>(rows * most.chosen, spec.hidden);
+  parts = arena.Take<float>(rows * most.chosen, most.expert_outputs);
   logits = arena.Take<float>(std::min(rows, kLogitRows), spec.vocab_size);
   samples = arena.Take<SampleResult>(logits.rows, 1);
+  if (spec.part.tensor_size == 1) return;
+
+  all_heads = arena.Take<float>(rows, most.all_heads);
+  all_keys = arena.Take<float>(rows, most.all_keys);
+  inner = arena.Take<float>(limits.expert_rows, limits.expert_width);
+  // One gather fills at most these buffers, with each rank's part once and its
+  // own also in int8.
+  const int64_t projected = most.queries + most.keys + most.values +
+                            most.attended + most.wide + most.all_heads +
+                            most.all_keys + most.index_queries +
+                            most.index_keys + most.narrow;
+  const int64_t floats =
+      std::max({rows * std::max<int64_t>(projected, spec.hidden),
+                2 * inner.size(), 2 * all_heads.size(), logits.size()});
+  constexpr int kMostParts = 8;  // For each rank, and each starts a row.
+  exchanged = arena.Take<float>(static_cast<int>(floats / kExchangedCols) +
+                                    kMostParts * spec.part.tensor_size,
+                                kExchangedCols);
 }
 
 }  // namespace amoeba

@@ -50,6 +50,12 @@ struct Activations {
   Tensor<float> expert_inputs;
   Tensor<float> expert_sums;
 
+  // These have none outside a tensor group.
+  Tensor<float> all_heads;  // [rows, heads * head_dim], of all its ranks.
+  Tensor<float> all_keys;   // The same for the KV heads.
+  Tensor<float> inner;      // [rows * chosen, an expert's width]
+  Tensor<float> exchanged;  // See `Peers::Room`.
+
   Tensor<float> router_logits;   // [rows, experts]
   Tensor<int32_t> expert_ids;    // [rows, chosen], of all ranks in rank order.
   Tensor<float> expert_weights;  // [rows, chosen]

@@ -127,7 +127,8 @@ absl::StatusOr<DenseWeights> DenseWeights::Load(const ModelSpec& spec,
   ABSL_ASSIGN_OR_RETURN(weights.memory_, backend.Allocate(Bytes(spec)));
   const Layout layout(spec, weights.memory_.get());
   for (const auto& [from, to] : layout.matrices) weights.places_[from] = to;
-  for (const auto& [from, to] : layout.tables) weights.places_[from] = to;
+  for (const auto& [from, to] : layout.tables)
+    weights.places_[from] = to + sizeof(float) * from->skipped;
   std::vector staging(threads,
                       std::vector<std::byte>(WeightReader::StagingBytes(spec)));
 

@@ -1,8 +1,10 @@
 // amoeba-worker: runs a shard of a model for a coordinator.
 //
-// Exits with 0 when the coordinator shuts down, with 2 when starting again
+// If the coordinator dies, it waits for the next with its weights loaded. It
+// exits with 0 when the coordinator shuts down, with 2 when starting again
 // would not help, and with 1 otherwise.
 
+#include <glog/logging.h>
 #include <gnu/libc-version.h>
 #include <unistd.h>
 
@@ -43,7 +45,7 @@ constexpr int kExitRefused = 2;
 
 // Each thread that works out a digest has a staging buffer.
 constexpr int kMostDigestThreads = 4;
-constexpr absl::Duration kUndecidedPause = absl::Milliseconds(100);
+constexpr absl::Duration kRejoinPause = absl::Milliseconds(100);
 
 struct Flags {
   std::string model;
@@ -96,6 +98,9 @@ void DefinePlanFlags(CLI::App& app, CLI::Option* plan, Flags& flags) {
            app.add_option("--disk-bandwidth", question.disk_bandwidth),
            app.add_option("--pcie-bandwidth", question.pcie_bandwidth),
            app.add_option("--network-bandwidth", question.network_bandwidth),
+           app.add_option("--network-latency", question.network_latency),
+           app.add_flag("--only-layouts", question.only_layouts),
+           app.add_option("--streams", question.streams),
            app.add_option("--arithmetic-rate", question.arithmetic_rate),
        }) {
     flag->needs(plan)->group("");
@@ -174,6 +179,10 @@ void DefineFlags(CLI::App& app, Flags& flags) {
         "How many workers the user's budget was split among, for messages");
   app.add_flag("--beside-coordinator", flags.memory.beside_coordinator,
                "Leave part of the budget to the coordinator and the launcher");
+  count("--tensor-parallel-size", flags.question.tensor_size, 1024,
+        "The size of the tensor group that it is likely to be part of");
+  count("--pipeline-parallel-size", flags.question.stages, 1024,
+        "The same for the pipeline");
   count("--max-seq-length", flags.memory.max_seq_length, 1 << 24,
         "Tokens in a sequence");
   count("--max-batch-size", flags.memory.max_batch_size, 1 << 16,
@@ -254,7 +263,9 @@ absl::StatusOr<SessionEnd> Plan(const Flags& flags) {
       MakeForecast({flags.model, device.hello, *device.transport, device.worker,
                     *host, threads, flags.drafter},
                    flags.question));
-  std::cout << ForecastJson(forecast) << '\n';
+  std::cout << (flags.question.only_layouts ? LayoutsJson(forecast)
+                                            : ForecastJson(forecast))
+            << '\n';
   return SessionEnd{};
 }
 
@@ -267,11 +278,15 @@ absl::StatusOr<SessionEnd> Join(const Flags& flags, const StampedModel& model,
   for (WeightsId id = model.id();;) {
     session.hello.model_fingerprint = id.ToText();
     SessionEnd end = RunSession(session, worker);
-    if (!IsWeightsUndecided(end.status)) return end;
-    if (id.digest.empty()) {
+    if (end.orphaned) {
+      LOG(WARNING) << end.status.message() << "; joining it again";
+      absl::SleepFor(kRejoinPause);
+    } else if (!IsWeightsUndecided(end.status)) {
+      return end;
+    } else if (id.digest.empty()) {
       ABSL_ASSIGN_OR_RETURN(id.digest, model.Digest(how, flags.offload_dir));
     } else {
-      absl::SleepFor(kUndecidedPause);
+      absl::SleepFor(kRejoinPause);
     }
   }
 }
@@ -323,7 +338,8 @@ absl::StatusOr<SessionEnd> Serve(Flags& flags) {
   Worker worker(spec, *device.transport, device.worker);
   const bool local = GetEnv(kLocalAddressVariable) == flags.coordinator;
   // The coordinator may still be reading its tokenizer.
-  if (local && hello.backend == "cpu") {
+  if (local && hello.backend == "cpu" &&
+      flags.question.tensor_size * flags.question.stages == 1) {
     worker.LoadEarly(hello.instruction_sets.front());
   }
   const std::string secret =
@@ -349,9 +365,9 @@ int main(int argc, char** argv) {
   }
 
   const absl::StatusOr<amoeba::SessionEnd> served = amoeba::Serve(flags);
-  const auto [status, worth_retrying] =
+  const amoeba::SessionEnd end =
       served.value_or(amoeba::SessionEnd{served.status()});
-  if (status.ok()) return 0;
-  std::cerr << "amoeba-worker: " << status.message() << '\n';
-  return worth_retrying ? amoeba::kExitRetry : amoeba::kExitRefused;
+  if (end.status.ok()) return 0;
+  std::cerr << "amoeba-worker: " << end.status.message() << '\n';
+  return end.worth_retrying ? amoeba::kExitRetry : amoeba::kExitRefused;
 }

@@ -4,7 +4,6 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-#include <atomic>
 #include <chrono>
 #include <limits>
 #include <memory>
@@ -42,7 +41,7 @@ std::shared_ptr<grpc::Channel> Connect(const SessionOptions& options) {
       tls_ca.empty() ? grpc::InsecureChannelCredentials()
                      : grpc::SslCredentials({.pem_root_certs = tls_ca}),
       arguments);
-  // gRPC's shortest back-off is a third of a whole start.
+  // gRPC's shortest back-off is a third of a whole start, or of a restart.
   while (options.local &&
          !channel->WaitForConnected(std::chrono::system_clock::now() +
                                     kLocalRetryPeriod)) {
@@ -63,7 +62,7 @@ std::shared_ptr<grpc::Channel> Connect(const SessionOptions& options) {
 class Watch {
  public:
   Watch(pb::Cluster::Stub& stub, grpc::ClientContext& context, Worker& worker)
-      : context_(context), worker_(worker), stream_(stub.Watch(&context)) {
+      : context_(context), stream_(stub.Watch(&context)) {
     sender_ = std::jthread([this, &worker] {
       while (stream_->Write(ToWire(worker.heartbeat())) &&
              !done_.WaitForNotificationWithTimeout(kHeartbeatPeriod)) {
@@ -73,8 +72,8 @@ class Watch {
       for (pb::Abort abort; stream_->Read(&abort);) {
         worker.OnAbort({abort.epoch()});
       }
-      ended_ = true;
-      AbortIfCutOff();
+      // When no abort can come any more, no exchange may wait for one.
+      worker.OnAbort({std::numeric_limits<int64_t>::max()});
     });
   }
 
@@ -83,23 +82,8 @@ class Watch {
     context_.TryCancel();
   }
 
-  void OnWelcome() {
-    welcomed_ = true;
-    AbortIfCutOff();
-  }
-
  private:
-  // When no abort can come any more, no exchange may wait for one. But a worker
-  // that was never welcomed may still have another session.
-  void AbortIfCutOff() {
-    if (!welcomed_ || !ended_) return;
-    worker_.OnAbort({std::numeric_limits<int64_t>::max()});
-  }
-
   grpc::ClientContext& context_;
-  Worker& worker_;
-  std::atomic<bool> welcomed_ = false;
-  std::atomic<bool> ended_ = false;
   const std::unique_ptr<grpc::ClientReaderWriter<pb::Heartbeat, pb::Abort>>
       stream_;
   absl::Notification done_;
@@ -127,18 +111,18 @@ SessionEnd RunSession(const SessionOptions& options, Worker& worker) {
     }
   }
   pb::Cluster::Stub stub(Connect(options));
-  Watch watch(stub, watch_context, worker);
+  const Hello hello = worker.StartSession(options.hello);
+  const Watch watch(stub, watch_context, worker);
   const auto session = stub.Session(&session_context);
 
   // A failed write needs no handling, since the next read fails too.
-  session->Write(ToWire(options.hello));
+  session->Write(ToWire(hello));
   bool loaded = false;
   for (pb::Command message; session->Read(&message);) {
     const Command command = FromWire(message);
     if (const auto* dismissal = std::get_if<Dismissal>(&command)) {
       return EndedByCoordinator(dismissal->status);
     }
-    if (std::holds_alternative<Welcome>(command)) watch.OnWelcome();
     const std::optional<Report> report = worker.Handle(command);
     if (!report) continue;
     session->Write(ToWire(*report));
@@ -151,11 +135,13 @@ SessionEnd RunSession(const SessionOptions& options, Worker& worker) {
     }
   }
   const grpc::Status status = session->Finish();
-  return EndedByCoordinator(absl::Status(
+  SessionEnd end = EndedByCoordinator(absl::Status(
       status.ok() ? absl::StatusCode::kUnavailable
                   : static_cast<absl::StatusCode>(status.error_code()),
       absl::StrCat("the coordinator at ", options.coordinator,
                    " ended the session: ", status.error_message())));
+  end.orphaned = end.worth_retrying;
+  return end;
 }
 
 }  // namespace amoeba

@@ -23,11 +23,13 @@ struct SessionEnd {
   // Whether a new process might fare better: true if this one was cut off or
   // evicted, and false if it was refused or could not load.
   bool worth_retrying = false;
+  // The coordinator went without a word. The worker can serve its successor.
+  bool orphaned = false;
 };
 
 // Joins the coordinator over gRPC, waiting for it if need be, and runs its
-// commands on the calling thread until the session ends. A worker that was
-// dismissed before any welcome can have another.
+// commands on the calling thread until the session ends. The worker can then
+// have another, and keeps what it has loaded.
 SessionEnd RunSession(const SessionOptions& options, Worker& worker);
 
 }  // namespace amoeba

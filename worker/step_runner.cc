@@ -94,7 +94,7 @@ absl::StatusOr<std::unique_ptr<StepRunner>> StepRunner::Create(
   ABSL_ASSIGN_OR_RETURN(
       DenseWeights weights,
       DenseWeights::Load(spec, reader, plan.reader_threads, backend, *stream));
-  if (spec.predictor) {
+  if (spec.predictor && !spec.predictor->owns_vocabulary) {
     const ModelSpec& own = main->spec_;
     weights.Share(spec.embedding, main->weights_.matrix(own.embedding));
     if (spec.head && own.head)

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <filesystem>
+#include <iterator>
 #include <map>
 #include <string>
 #include <utility>
@@ -37,13 +38,17 @@ class StoreReader final : public WeightReader {
                                " checksums, but needs ", weights.size()));
     }
     for (size_t i = 0; i < weights.size(); ++i) {
-      entries_[weights[i]->offset].sum = (*sums)[i];
+      if (weights[i]->shape.rows == 0) continue;
+      Entry& entry = entries_[weights[i]->offset];
+      entry.sum = (*sums)[i];
+      entry.shape = weights[i]->shape;
     }
     return absl::OkStatus();
   }
 
   absl::Status Read(const WeightRef& weights, std::span<std::byte> staging,
                     PieceSink sink) override {
+    ABSL_RETURN_IF_ERROR(CheckWholeOf(weights, staging));
     if (IsTrusted(weights)) return files_->Read(weights, staging, sink);
     Checksum sum = start_;
     // So that resuming a store does not read what was never written.
@@ -59,12 +64,16 @@ class StoreReader final : public WeightReader {
 
   absl::Status ReadBlocks(const WeightRef& weights,
                           std::byte* blocks) override {
+    ABSL_RETURN_IF_ERROR(CheckWholeOf(
+        weights,
+        std::span(blocks, RoundUp(weights.shape.file_bytes(), kBlockBytes))));
     ABSL_RETURN_IF_ERROR(files_->ReadBlocks(weights, blocks));
     return Check(weights, blocks);
   }
 
   // What is damaged is not lent, and so fails when it is read.
   const std::byte* Borrow(const WeightRef& weights) override {
+    if (!IsTrusted(weights) && IsSlice(weights)) return nullptr;
     const std::byte* bytes = files_->Borrow(weights);
     return bytes != nullptr && Check(weights, bytes).ok() ? bytes : nullptr;
   }
@@ -79,11 +88,33 @@ class StoreReader final : public WeightReader {
  private:
   struct Entry {
     uint64_t sum = 0;
+    MatrixShape shape;
     std::atomic<bool> passed = false;
   };
 
+  // That of the stored matrix which holds `weights`, with its offset.
+  const auto& Find(const WeightRef& weights) const {
+    return *std::prev(entries_.upper_bound(weights.offset));
+  }
+
+  bool IsSlice(const WeightRef& weights) const {
+    return Find(weights).second.shape != weights.shape;
+  }
+
+  // A checksum covers a whole matrix, so the first read of a tensor rank's rows
+  // passes over the others too. It spoils `room`.
+  absl::Status CheckWholeOf(const WeightRef& weights,
+                            std::span<std::byte> room) {
+    if (IsTrusted(weights) || !IsSlice(weights)) return absl::OkStatus();
+    const auto& [offset, entry] = Find(weights);
+    const int64_t least = kPackRows * entry.shape.row_bytes() + 3 * kBlockBytes;
+    std::vector<std::byte> more(std::ssize(room) < least ? least : 0);
+    return Read({weights.file, offset, entry.shape}, more.empty() ? room : more,
+                [](int, const MatrixShape&, const std::byte*) {});
+  }
+
   bool IsTrusted(const WeightRef& weights) const {
-    return weights.shape.rows == 0 || entries_.at(weights.offset).passed;
+    return weights.shape.rows == 0 || Find(weights).second.passed;
   }
 
   absl::Status Check(const WeightRef& weights, const std::byte* bytes) {

@@ -104,6 +104,12 @@ absl::Status DeviceCache::Run(WaveRunner run_wave) {
   return RunSplit(run_wave, {}, [](std::span<const ReadyExpert> /*none*/) {});
 }
 
+void DeviceCache::Release(const std::shared_ptr<Event>& done) {
+  for (Running& wave : running_) {
+    if (wave.done == nullptr) wave.done = done;
+  }
+}
+
 absl::Status DeviceCache::RunSplit(WaveRunner run_wave,
                                    std::span<const int32_t> on_host,
                                    HostRunner run_on_host) {

@@ -42,6 +42,7 @@ class DeviceCache final : public ExpertCache {
   // The copies start when the request in hand has had its own.
   void Prefetch(int layer, std::span<const ExpertVotes> likely) override;
   absl::Status Run(WaveRunner run_wave) override;
+  void Release(const std::shared_ptr<Event>& done) override;
   void AwaitCopies() override;
   void Quiesce() override;
   void SetShard(const Placement& placement, int rank) override;

@@ -114,6 +114,13 @@ class ThreadedExpertCache final : public ExpertCache {
     return status;
   }
 
+  void Release(const std::shared_ptr<Event>& done) override {
+    for (Running& running : running_) {
+      if (running.done == nullptr) running.done = done;
+    }
+    ReleaseFinished();
+  }
+
   void Lend(ExpertId id, Copier copy) override {
     std::optional<Lease> lease;
     {
@@ -271,7 +278,8 @@ class ThreadedExpertCache final : public ExpertCache {
   absl::Status AwaitWave() {
     const absl::MutexLock lock(mutex_);
     while (error_.ok() && ready_.empty() && missing_ > 0) {
-      if (queue_.short_of_slots() && !running_.empty()) {
+      if (queue_.short_of_slots() && !running_.empty() &&
+          running_.front().done != nullptr) {
         mutex_.unlock();
         running_.front().done->Synchronize();
         ReleaseFinished();
@@ -301,7 +309,7 @@ class ThreadedExpertCache final : public ExpertCache {
   void ReleaseFinished() {
     const Event* known_done = nullptr;
     auto end = running_.begin();
-    for (; end != running_.end(); ++end) {
+    for (; end != running_.end() && end->done != nullptr; ++end) {
       if (end->done.get() != known_done && !end->done->Done()) break;
       known_done = end->done.get();
     }

@@ -59,7 +59,8 @@ class ExpertCache {
 
   // Queues the work for a wave of experts, and returns an event after it. The
   // wave's slots stay pinned until that event is done. An error ends `Run`, and
-  // means that nothing was queued.
+  // means that nothing was queued. A null event pins them until `Release`, and
+  // needs a request that has no more experts than there are slots.
   using WaveRunner = absl::FunctionRef<absl::StatusOr<std::shared_ptr<Event>>(
       std::span<const ReadyExpert>)>;
 
@@ -67,6 +68,8 @@ class ExpertCache {
   // then the others as they arrive. One slot is enough. After an error, the
   // cache is still usable.
   virtual absl::Status Run(WaveRunner run_wave) = 0;
+  // Gives `done` to the waves that had no event. It must follow their `Run`.
+  virtual void Release(const std::shared_ptr<Event>& done) = 0;
 
   // If `id` is resident in host memory, has `copy` queue a copy of it, and pins
   // it until that event is done. This does not count as a use.

@@ -88,6 +88,8 @@ cc_library(
     srcs = [
         "launch_plan.cc",
         "launcher.cc",
+        "layout_choice.cc",
+        "layout_choice.h",
         "loading_bar.cc",
         "machine_shares.cc",
         "machine_shares.h",

@@ -79,7 +79,8 @@ absl::StatusOr<Calibration> PlanCalibration(const fs::path& model,
   options.mtp = false;
   options.quantize = 0;
   options.device = "cpu";
-  options.workers = 1;
+  options.workers = options.tensor_parallel_size =
+      options.pipeline_parallel_size = 1;
   options.max_seq_length = options.max_seq_length.value_or(
       std::min(kChunkTokens + 1, spec.max_positions));
   options.prefix_cache = options.speculation = false;

@@ -20,6 +20,7 @@
 #include "base/system/machine.h"
 #include "client/command/gpus.h"
 #include "client/command/hub/hub.h"
+#include "client/command/layout_choice.h"
 #include "client/command/machine_shares.h"
 #include "client/command/offload_folder.h"
 #include "client/command/programs.h"
@@ -103,9 +104,32 @@ absl::StatusOr<std::vector<FoundStore>> FindStores(const LaunchOptions& options,
   return stores;
 }
 
-}  // namespace
+// A team's workers all start here, unless the user has counted those that do.
+absl::Status CountTeam(LaunchOptions& options, bool is_private) {
+  const Layout layout = GivenLayout(options);
+  const int team = layout.team_size();
+  if (layout.stages > 1 && options.trace_routing) {
+    return absl::InvalidArgumentError(
+        "--trace-routing cannot go with --pipeline-parallel-size, since no "
+        "stage sees all layers.");
+  }
+  if (team == 1) return absl::OkStatus();
+  if (!options.remote_workers && !options.workers) options.workers = team;
+  const int given =
+      options.remote_workers ? *options.remote_workers : *options.workers;
+  if (given >= team) return absl::OkStatus();
+  const std::string need =
+      absl::StrCat("--tensor-parallel-size ", layout.tensor_size,
+                   " and --pipeline-parallel-size ", layout.stages, " need ",
+                   team, " workers");
+  if (options.remote_workers || options.dry_run || is_private)
+    return absl::InvalidArgumentError(absl::StrCat(need, ", not ", given, "."));
+  std::cerr << need << ". Start the other " << team - given
+            << " with `amoeba serve --join`.\n";
+  return absl::OkStatus();
+}
 
-absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
+absl::StatusOr<LaunchPlan> PlanProcesses(const LaunchOptions& options) {
   // What can be refused at once comes before a long download.
   ABSL_RETURN_IF_ERROR(
       CheckApiKeys(ApiKeys(options), options.host, options.no_api_key));
@@ -173,6 +197,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
     AddFlag(coordinator, "grpc-port", options.grpc_port);
     AddFlag(coordinator, "http-port", options.http_port);
     if (options.no_api_key) coordinator.argv.emplace_back("--no-api-key");
+    if (options.router_metrics)
+      coordinator.argv.emplace_back("--router-metrics");
     if (!options.prefix_cache)
       coordinator.argv.emplace_back("--no-prefix-cache");
     if (!options.speculation) coordinator.argv.emplace_back("--no-speculation");
@@ -185,8 +211,8 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   }
 
   if (options.remote_workers) {
-    if (plan.coordinator)
-      AddFlag(*plan.coordinator, "workers", options.remote_workers);
+    AddFlag(*plan.coordinator, "workers", options.remote_workers);
+    AddLayoutFlags(*plan.coordinator, GivenLayout(options));
     return plan;
   }
 
@@ -233,17 +259,29 @@ absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options) {
   }
   if (!options.described_gpus) WarnOfSmallSharedMemory(shares.gpus);
   plan.workers = MakeWorkers(options, shares, common, budget);
-  if (plan.coordinator)
+  if (plan.coordinator) {
+    const Layout layout = ChooseLayout(options, plan.workers, plan.on_gpus);
     AddFlag(*plan.coordinator, "workers", plan.workers.size());
+    AddLayoutFlags(*plan.coordinator, layout);
+    for (Child::Options& worker : plan.workers) AddLayoutFlags(worker, layout);
+  }
   // Every worker sees the routing of all.
   AddFlag(plan.workers.front(), "trace-routing", options.trace_routing);
   return plan;
 }
 
+}  // namespace
+
+absl::StatusOr<LaunchPlan> PlanLaunch(LaunchOptions options) {
+  ABSL_RETURN_IF_ERROR(CountTeam(options, /*is_private=*/false));
+  return PlanProcesses(options);
+}
+
 absl::StatusOr<LaunchPlan> PlanPrivateLaunch(LaunchOptions options) {
   options.grpc_port = options.http_port = 0;
   options.api_key = RandomSecret();
-  return PlanLaunch(options);
+  ABSL_RETURN_IF_ERROR(CountTeam(options, /*is_private=*/true));
+  return PlanProcesses(options);
 }
 
 }  // namespace amoeba::client

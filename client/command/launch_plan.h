@@ -33,6 +33,7 @@ struct LaunchOptions {
   std::string api_key;
   std::vector<std::string> other_api_keys;
   bool no_api_key = false;
+  bool router_metrics = false;
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_hosts;
   // PEM files: the server's own, and what to trust of another server.
@@ -45,6 +46,9 @@ struct LaunchOptions {
   std::map<std::string, std::optional<std::string>> tuning;
 
   std::optional<int> workers;
+  // If neither is set, a layout is chosen.
+  std::optional<int> tensor_parallel_size;
+  std::optional<int> pipeline_parallel_size;
   std::optional<int> threads;
   std::optional<int> decode_threads;
   std::string device = "auto";
@@ -72,6 +76,8 @@ struct LaunchOptions {
   std::vector<std::string> offload_dirs;
   int quantize = 0;  // The bits of the store there; 0 is the source's types.
   std::string calibration;  // For `prepare`: the path of a text, or empty.
+  // For `plan`: the workload and the rates, by the names of the worker's flags.
+  std::map<std::string, std::optional<std::string>> question;
 };
 
 // The processes that serve a model on this machine.
@@ -89,7 +95,7 @@ struct LaunchPlan {
 
 // Divides this machine's memory, cores and GPUs among the workers, finds the
 // programs and downloads the model if need be.
-absl::StatusOr<LaunchPlan> PlanLaunch(const LaunchOptions& options);
+absl::StatusOr<LaunchPlan> PlanLaunch(LaunchOptions options);
 // The same for a server that only this process uses: on free ports, and with a
 // key of its own, since this machine's other users have no business there.
 absl::StatusOr<LaunchPlan> PlanPrivateLaunch(LaunchOptions options);

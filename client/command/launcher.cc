@@ -28,6 +28,7 @@ constexpr absl::Duration kLeastBackOff = absl::Milliseconds(100);
 // Well below the time that requests wait for a worker, even if the coordinator
 // cannot be asked whether any is left.
 constexpr absl::Duration kMostBackOff = absl::Seconds(10);
+constexpr absl::Duration kMostCoordinatorBackOff = absl::Seconds(1);
 constexpr absl::Duration kMostBackOffWithNoWorker = absl::Milliseconds(400);
 // A worker that ran for this long starts its back-off afresh.
 constexpr absl::Duration kSteadyRun = absl::Seconds(60);
@@ -37,6 +38,8 @@ constexpr absl::Duration kStatusTimeout = absl::Seconds(1);
 // One fault at start-up makes every process complain. Their messages are held
 // for this long, so that only those of the first to exit are shown.
 constexpr absl::Duration kHoldTime = absl::Seconds(1);
+// Restarts of the coordinator in a row that may fail before it listens.
+constexpr int kMostFailedRestarts = 5;
 constexpr absl::Duration kSaveTime = absl::Seconds(3);
 
 const WorkerStatus* FindWorker(const ServerStatus& status, const Child& child) {
@@ -52,9 +55,12 @@ const WorkerStatus* FindWorker(const ServerStatus& status, const Child& child) {
 void PrintPlans(const std::vector<const WorkerStatus*>& workers) {
   for (size_t i = 0; i < workers.size(); ++i) {
     const WorkerStatus& worker = *workers[i];
+    const std::string part =
+        worker.state == "standby" ? "standing by" : worker.part;
     std::cerr << absl::StrFormat(
-        "Worker %d: %s (%s), %d thread%s\n", worker.pid, worker.device,
-        worker.instruction_set, worker.threads, worker.threads == 1 ? "" : "s");
+        "Worker %d: %s (%s), %d thread%s%s%s\n", worker.pid, worker.device,
+        worker.instruction_set, worker.threads, worker.threads == 1 ? "" : "s",
+        part.empty() ? "" : ", ", part);
     if (i + 1 == workers.size() ||
         workers[i + 1]->memory_plan != worker.memory_plan) {
       for (const std::string_view line :
@@ -63,6 +69,16 @@ void PrintPlans(const std::vector<const WorkerStatus*>& workers) {
       }
     }
   }
+}
+
+// Gives the flag --NAME-port the port that ends `address`.
+void KeepPort(std::string_view name, std::string_view address,
+              Child::Options& coordinator) {
+  const std::string flag = absl::StrCat(name, "-port");
+  std::erase_if(coordinator.argv, [&](const std::string& argument) {
+    return argument.starts_with(absl::StrCat("--", flag, "="));
+  });
+  AddFlag(coordinator, flag, address.substr(address.rfind(':') + 1));
 }
 
 }  // namespace
@@ -120,7 +136,7 @@ absl::Duration Launcher::poll_interval() const {
 }
 
 void Launcher::Drain() {
-  if (phase_ == Phase::kServing && coordinator_) {
+  if (phase_ == Phase::kServing && coordinator_ && coordinator_->child) {
     coordinator_->child->Signal(SIGTERM);
     phase_ = Phase::kDraining;
   } else {
@@ -147,7 +163,8 @@ void Launcher::RelayMessages(Process& process) {
   if (process.held_messages.empty()) process.held_since = now;
   process.held_messages += process.child->TakeErrors();
   // Libraries log to standard output too, but ours is kept for results.
-  if (!address_.empty()) process.held_messages += process.child->TakeOutput();
+  if (announced_ || !coordinator_ || &process != &*coordinator_)
+    process.held_messages += process.child->TakeOutput();
   if (!process.held_messages.empty() &&
       (phase_ != Phase::kStarting || process.child->ended() ||
        now - process.held_since > kHoldTime)) {
@@ -156,28 +173,56 @@ void Launcher::RelayMessages(Process& process) {
   }
 }
 
+void Launcher::Process::BackOff(absl::Duration most) {
+  const absl::Time now = absl::Now();
+  back_off = now - start_time > kSteadyRun
+                 ? kLeastBackOff
+                 : std::clamp(2 * back_off, kLeastBackOff, most);
+  start_time = now + back_off;
+}
+
 absl::Status Launcher::PollCoordinator() {
   std::unique_ptr<Child>& child = coordinator_->child;
   if (!child) {
+    const absl::Time now = absl::Now();
+    if (now < coordinator_->start_time) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(child, Child::Start(coordinator_->options));
+    coordinator_->start_time = now;
   }
   child->Poll();
   RelayMessages(*coordinator_);
-  if (child->ended()) {
-    const bool drained = child->ExitedWith(0) && phase_ != Phase::kStarting;
+  if (child->ended()) return OnCoordinatorEnd();
+  if (announced_) return absl::OkStatus();
+  // Its address and its URL, a line each.
+  announcement_ += child->TakeOutput();
+  const std::vector<std::string> lines = absl::StrSplit(announcement_, '\n');
+  if (lines.size() <= 2) return absl::OkStatus();
+  announced_ = true;
+  failed_restarts_ = 0;
+  if (!address_.empty()) return absl::OkStatus();
+  address_ = lines[0];
+  url_ = lines[1];
+  // For those that may follow it.
+  KeepPort("grpc", address_, coordinator_->options);
+  KeepPort("http", url_, coordinator_->options);
+  coordinator_->options.argv.emplace_back("--restarted");
+  return absl::OkStatus();
+}
+
+absl::Status Launcher::OnCoordinatorEnd() {
+  std::unique_ptr<Child>& child = coordinator_->child;
+  const std::string what = "the coordinator " + child->DescribeEnd();
+  const bool drained = child->ExitedWith(0) && phase_ != Phase::kStarting;
+  if (drained || phase_ != Phase::kServing ||
+      (!announced_ && ++failed_restarts_ == kMostFailedRestarts)) {
     phase_ = Phase::kFinished;
-    if (drained) return absl::OkStatus();
-    return absl::AbortedError("the coordinator " + child->DescribeEnd());
+    return drained ? absl::OkStatus() : absl::AbortedError(what);
   }
-  if (address_.empty()) {
-    // Its address and its URL, a line each.
-    announcement_ += child->TakeOutput();
-    const std::vector<std::string> lines = absl::StrSplit(announcement_, '\n');
-    if (lines.size() > 2) {
-      address_ = lines[0];
-      url_ = lines[1];
-    }
-  }
+  child.reset();
+  announced_ = false;
+  announcement_.clear();
+  coordinator_->BackOff(kMostCoordinatorBackOff);
+  LOG(WARNING) << what << "; restarting it in " << coordinator_->back_off;
   return absl::OkStatus();
 }
 
@@ -234,12 +279,7 @@ absl::Status Launcher::OnWorkerEnd(Process& worker) {
     LOG_IF(WARNING, hopeless) << what << " and will not be restarted";
     return absl::OkStatus();
   }
-  const absl::Time now = absl::Now();
-  worker.back_off =
-      now - worker.start_time > kSteadyRun
-          ? kLeastBackOff
-          : std::clamp(2 * worker.back_off, kLeastBackOff, kMostBackOff);
-  worker.start_time = now + worker.back_off;
+  worker.BackOff(kMostBackOff);
   LOG_IF(WARNING, !child->ExitedWith(0))
       << what << "; restarting it in " << worker.back_off
       << (worker.back_off > kMostBackOffWithNoWorker
@@ -265,7 +305,9 @@ absl::Status Launcher::PollStartUp() {
   for (const Process& worker : workers_) {
     const WorkerStatus* found =
         worker.child ? FindWorker(*status, *worker.child) : nullptr;
-    if (found == nullptr || found->state != "ready") return absl::OkStatus();
+    if (found == nullptr ||
+        (found->state != "ready" && found->state != "standby"))
+      return absl::OkStatus();
     ours.push_back(found);
   }
   if (status->state != "ready") return absl::OkStatus();

@@ -18,7 +18,7 @@
 namespace amoeba::client {
 
 // Starts a plan's processes, passes their messages on to standard error, and
-// restarts workers that die. They are all killed with it. Not thread-safe.
+// restarts those that die. They are all killed with it. Not thread-safe.
 class Launcher {
  public:
   enum class Phase : uint8_t {
@@ -58,6 +58,9 @@ class Launcher {
 
  private:
   struct Process {
+    // Sets the time of its next start.
+    void BackOff(absl::Duration most);
+
     Child::Options options;
     // Null before the start, between restarts and once retired.
     std::unique_ptr<Child> child;
@@ -73,6 +76,7 @@ class Launcher {
 
   void RelayMessages(Process& process);
   absl::Status PollCoordinator();
+  absl::Status OnCoordinatorEnd();
   absl::Status PollWorker(Process& worker);
   absl::Status OnWorkerEnd(Process& worker);
   bool IsDue(const Process& worker, absl::Time now) const;
@@ -82,7 +86,9 @@ class Launcher {
   Phase phase_ = Phase::kStarting;
   const bool workers_save_;
   std::string announcement_;  // What the coordinator has printed so far.
-  std::string address_;       // Empty until the coordinator listens.
+  bool announced_ = false;    // It listens.
+  int failed_restarts_ = 0;
+  std::string address_;  // Empty until the coordinator listens.
   std::string url_;
   const Client client_;
   std::optional<Process> coordinator_;

@@ -15,6 +15,7 @@
 #include "base/round.h"
 #include "base/sizes.h"
 #include "base/system/machine.h"
+#include "client/command/layout_choice.h"
 #include "client/command/programs.h"
 
 namespace amoeba::client {
@@ -66,7 +67,8 @@ void AssignGpus(const LaunchOptions& options, std::span<const GpuShare> gpus,
     AddFlag(worker, "device-share", absl::StrFormat("%.17g", gpus[i].part));
     AddFlag(worker, "gpu-misses", options.gpu_misses);
     if (options.described_gpus) worker.argv.emplace_back("--described-gpu");
-    if (gpus.size() == 1 && options.join.empty() && !GetEnv(kTokenVariable)) {
+    if (gpus.size() == 1 && options.join.empty() &&
+        GivenLayout(options).team_size() == 1 && !GetEnv(kTokenVariable)) {
       worker.argv.emplace_back("--alone");
     }
     // NCCL refuses two ranks on a GPU, unless they seem to be on two machines.

@@ -24,7 +24,7 @@ namespace {
 absl::StatusOr<OrderedJson> Ask(Child::Options worker,
                                 const PlanOptions& options) {
   worker.argv.emplace_back("--plan");
-  for (const auto& [name, value] : options.question) {
+  for (const auto& [name, value] : options.launch.question) {
     if (value) worker.argv.push_back(absl::StrCat("--", name, "=", *value));
   }
   const absl::StatusOr<std::string> output = OutputOf(worker.argv, worker.cpus);
@@ -125,6 +125,28 @@ void PrintRates(const OrderedJson& rates) {
   }
 }
 
+void PrintLayouts(const OrderedJson& plan) {
+  std::cout << absl::StrFormat(
+      "\nLayouts, in tok/s\n  %-20s %10s %10s %10s\n", "tensor x pipeline",
+      "prefill", "decode",
+      absl::StrCat(plan["streams"].get<int>(), " streams"));
+  for (const OrderedJson& it : plan["layouts"]) {
+    const int ranks = it["tensor_parallel_size"];
+    const int stages = it["pipeline_parallel_size"];
+    std::cout << absl::StrFormat(
+        "  %-20s", absl::StrCat(ranks, " x ", stages,
+                                ranks * stages == 1 ? ", experts only" : ""));
+    for (const char* figure : {"prefill", "decode", "streams"}) {
+      if (it.contains(figure))
+        std::cout << absl::StrFormat(" %10.1f", it[figure].get<double>());
+    }
+    const bool shown = ranks == plan["tensor_parallel_size"] &&
+                       stages == plan["pipeline_parallel_size"];
+    std::cout << (it["fits"].get<bool>() ? "" : " does not fit")
+              << (shown ? "  the plan above\n" : "\n");
+  }
+}
+
 void Print(const OrderedJson& plan) {
   std::cout << absl::StrFormat(
       "%s: %.3g billion parameters in %s%s\n\n",
@@ -142,8 +164,9 @@ void Print(const OrderedJson& plan) {
   if (plan.contains("rates")) {
     PrintSpeed("prefill", plan["prefill"], "in all");
     PrintSpeed("decode", plan["decode"], "a token");
-    PrintRates(plan["rates"]);
   }
+  if (plan.contains("layouts")) PrintLayouts(plan);
+  if (plan.contains("rates")) PrintRates(plan["rates"]);
   std::cout << '\n';
   for (const std::string sentence : plan["assumptions"]) {
     std::cout << sentence << '\n';

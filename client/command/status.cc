@@ -30,11 +30,12 @@ void to_json(OrderedJson& json, const CacheStatus& cache) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     WorkerStatus, pid, host, state, device, instruction_set, threads, rank,
     budget_bytes, memory_plan, experts, sequences, kv_pages, kv_pages_used,
-    cache)
+    cache, part)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(
     ServerStatus, model, state, detail, loaded_fraction, has_chat_template,
     has_encoder, max_seq_length, epoch, placement_version, running_sequences,
-    queued_sequences, preemptions, steps, step_seconds, worker_seconds, workers)
+    queued_sequences, preemptions, steps, step_seconds, worker_seconds, workers,
+    tensor_parallel_size, pipeline_parallel_size)
 
 namespace {
 
@@ -102,6 +103,14 @@ void PrintStatus(const ServerStatus& status) {
   }
   PrintTable(rows);
   PrintHostTier(status.workers);
+  if (status.tensor_parallel_size * status.pipeline_parallel_size == 1) return;
+  rows = {{"PID", "PART"}};
+  for (const WorkerStatus& worker : status.workers) {
+    if (!worker.part.empty())
+      rows.push_back({absl::StrCat(worker.pid), worker.part});
+  }
+  std::cout << '\n';
+  PrintTable(rows);
 }
 
 }  // namespace

@@ -52,8 +52,6 @@ absl::Status Bench(const bench::Options& options);
 
 struct PlanOptions {
   LaunchOptions launch;
-  // The workload and the machine's rates, by the names of the worker's flags.
-  std::map<std::string, std::optional<std::string>> question;
   bool json = false;
 };
 absl::Status Plan(const PlanOptions& options);

@@ -31,6 +31,12 @@ inline void AddEngineFlags(CLI::App& verb, LaunchOptions& options) {
            "Workers on this machine; by default one per GPU that the model "
            "needs, or per NUMA node",
            kMaxLocalWorkers);
+  AddCount(verb, "--tensor-parallel-size", options.tensor_parallel_size,
+           "Workers that share the matrices and heads of each layer",
+           kMaxLocalWorkers);
+  AddCount(verb, "--pipeline-parallel-size", options.pipeline_parallel_size,
+           "Stages that each hold a run of layers, for slow links",
+           kMaxLocalWorkers);
   AddCount(verb, "--threads", options.threads,
            "Threads per worker; by default its share of the physical cores",
            kMaxThreads);
@@ -156,7 +162,9 @@ inline void AddTuningFlags(CLI::App& verb, LaunchOptions& options) {
   add("stall-timeout", "SECONDS",
       "Drop a step that shows no progress for this long");
   add("worker-wait", "SECONDS",
-      "How long requests wait when no worker is left");
+      "How long requests wait when too few workers are left");
+  add("replacement-wait", "SECONDS",
+      "How long the survivors wait before they divide the model again");
   add("drain-timeout", "SECONDS",
       "How long open requests may go on after SIGTERM");
   add("unread-timeout", "SECONDS",

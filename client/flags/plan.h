@@ -35,7 +35,7 @@ inline CLI::App* AddPlan(CLI::App& app, PlanOptions& options) {
   verb.add_flag("--json", options.json, "Print JSON");
   const auto add = [&](const std::string& name, const char* type,
                        const char* help) {
-    return verb.add_option("--" + name, options.question[name], help)
+    return verb.add_option("--" + name, options.launch.question[name], help)
         ->type_name(type);
   };
   add("weight-type", "TYPE", "Plan as if the weights had this, such as Q4_K");
@@ -43,6 +43,8 @@ inline CLI::App* AddPlan(CLI::App& app, PlanOptions& options) {
   add("prompt-tokens", "N", "The prompt to estimate for; by default 512")
       ->check(tokens);
   add("new-tokens", "N", "Its answer; by default 128")->check(tokens);
+  add("streams", "N", "For comparing layouts under load; by default 16")
+      ->check(CLI::Range(1, 1 << 16));
   CLI::Option* hit_rate =
       add("hit-rate", "FRACTION",
           "Of the expert cache, in decoding; by default the share that fits")
@@ -64,6 +66,7 @@ inline CLI::App* AddPlan(CLI::App& app, PlanOptions& options) {
            add("disk-bandwidth", "GB/s", "For all workers together"),
            add("pcie-bandwidth", "GB/s", "From the host to each GPU"),
            add("network-bandwidth", "GB/s", "From a worker to the others"),
+           add("network-latency", "MS", "The same, one way"),
        }) {
     rate->check(NumberWithin(0.001, 100000))->group(kGroup);
   }

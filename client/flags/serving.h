@@ -36,6 +36,9 @@ inline void AddAccessFlags(CLI::App& verb, LaunchOptions& options) {
                 take);
   verb.add_flag("--no-api-key", options.no_api_key,
                 "Admit every client, even beyond loopback");
+  verb.add_flag("--router-metrics", options.router_metrics,
+                "Show the queue and the KV cache's use at /metrics without a "
+                "key, for a router between replicas");
   verb.add_option("--allowed-origin", options.allowed_origins,
                   "Let web pages from here call the server, as in "
                   "http://localhost:3000, or * for all; may be repeated")
@@ -87,7 +90,8 @@ inline CLI::App* AddServe(CLI::App& app, LaunchOptions& options,
       ->excludes("--host", "--grpc-port", "--http-port", "--no-api-key",
                  "--tls-cert", "--chat-template", "--no-prefix-cache",
                  "--no-speculation", "--served-model-name", "--allowed-origin",
-                 "--allowed-host");
+                 "--allowed-host", "--tensor-parallel-size",
+                 "--pipeline-parallel-size", "--router-metrics");
   verb.add_option("--remote-workers", options.remote_workers,
                   "Start no worker here, and wait for this many to join")
       ->type_name("N")

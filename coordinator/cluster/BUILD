@@ -28,14 +28,17 @@ cc_library(
     srcs = [
         "coordinator.cc",
         "coordinator_status.cc",
+        "coordinator_steps.cc",
         "epoch.cc",
         "roster.cc",
+        "team.cc",
     ],
     hdrs = [
         "coordinator.h",
         "epoch.h",
         "roster.h",
         "server_status.h",
+        "team.h",
     ],
     deps = [
         ":placement",
@@ -43,6 +46,7 @@ cc_library(
         "//coordinator/scheduling:scheduler",
         "//model/checkpoint:weights_id",
         "//model/protocol:control",
+        "//model/spec:division",
         "//model/spec:model_spec",
         "@conda//:abseil",
         "@conda//:glog",
@@ -73,7 +77,10 @@ cc_test(
 cc_test(
     name = "coordinator_test",
     size = "small",
-    srcs = ["coordinator_test.cc"],
+    srcs = [
+        "coordinator_test.cc",
+        "team_test.cc",
+    ],
     deps = [
         ":coordinator",
         "//coordinator/testing:fakes",

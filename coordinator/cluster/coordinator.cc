@@ -1,7 +1,6 @@
 #include "coordinator/cluster/coordinator.h"
 
 #include <algorithm>
-#include <limits>
 #include <ranges>
 #include <utility>
 #include <variant>
@@ -39,22 +38,6 @@ absl::Status Overdue(std::string_view what, absl::Duration timeout) {
       absl::StrCat(what, " for ", absl::FormatDuration(timeout)));
 }
 
-bool IsWithinVocabulary(const StepResult& result, int vocab_size) {
-  for (const ModelDraft& draft : result.drafts) {
-    for (const DraftedToken& drafted : draft.tokens) {
-      if (drafted.token < 0 || drafted.token >= vocab_size) return false;
-    }
-  }
-  return std::ranges::all_of(result.samples, [&](const SampledToken& sample) {
-    return sample.token >= SampledToken::kNotFinite &&
-           sample.token < vocab_size;
-  });
-}
-
-absl::Status ProtocolError(std::string_view what) {
-  return absl::InternalError(absl::StrCat("broke the protocol: it ", what));
-}
-
 }  // namespace
 
 Coordinator::Coordinator(const ModelSpec& spec, Options options,
@@ -62,6 +45,7 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
     : options_(std::move(options)),
       environment_(environment),
       vocab_size_(spec.vocab_size),
+      page_groups_(static_cast<int>(PageLayout(spec).groups.size())),
       roster_({.build = options_.build,
                .model_fingerprint = spec.fingerprint,
                .founders = options_.workers,
@@ -74,7 +58,9 @@ Coordinator::Coordinator(const ModelSpec& spec, Options options,
            absl::ToInt64Microseconds(options_.pace)},
           PageLayout(spec)),
       rebalancer_(options_.rebalancing, ExpertsPerLayer(spec)),
-      ticked_at_(environment.Now()) {
+      team_(spec, options_.team),
+      ticked_at_(environment.Now()),
+      staffed_at_(ticked_at_) {
   for (const int experts : ExpertsPerLayer(spec)) {
     placement_.owners.emplace_back(experts, kNoRank);
   }
@@ -132,12 +118,55 @@ void Coordinator::Greet(WorkerId worker, const Hello& hello) {
     LOG_IF(WARNING, !IsWeightsUndecided(status)) << refusal.message();
     return environment_.Send(worker, Dismissal{refusal});
   }
-  if (roster_.instruction_set().empty()) return;
+  greeted_at_ = now;
+}
+
+void Coordinator::Staff() {
+  const std::string& set = roster_.instruction_set();
+  if (set.empty()) return;
+  const absl::Time now = environment_.Now();
+  if (team_.enabled()) {
+    for (const auto& [id, part] : team_.Propose(roster_.members(), now))
+      environment_.Send(
+          id, Inquiry{team_.proposal(), {set, part, max_seq_length()}});
+    return;
+  }
   for (auto& [id, member] : roster_.members()) {
     if (std::exchange(member.welcomed, true)) continue;
     member.progressed_at = now;
-    environment_.Send(id, Welcome{roster_.instruction_set()});
+    environment_.Send(id, Welcome{set});
   }
+}
+
+void Coordinator::Handle(Member& member, const Verdict& verdict) {
+  const Team::Outcome outcome = team_.Record(member.id, verdict);
+  if (outcome == Team::Outcome::kAdopted) AdoptSeats();
+  if (outcome == Team::Outcome::kUnfit) Handle(member, Failure{verdict.status});
+  LOG_IF(WARNING, outcome == Team::Outcome::kDeclined)
+      << "The model cannot be divided among these workers. For "
+      << WorkerName(member.hello) << ", " << verdict.status.message();
+}
+
+void Coordinator::AdoptSeats() {
+  if (!steps_.empty()) scheduler_.Interrupt();
+  BreakEpoch(trouble_.empty() && !placed_ranks_.empty()
+                 ? "dividing the model again"
+                 : trouble_);
+  DisbandTeam();
+  for (auto& [id, member] : roster_.members()) {
+    const Team::Seat* seat = team_.SeatOf(id);
+    member.loaded.reset();
+    member.welcomed = seat != nullptr;
+    member.founder &= member.welcomed;
+    member.progressed_at = environment_.Now();
+    if (seat == nullptr) continue;
+    environment_.Send(
+        id, Welcome{roster_.instruction_set(), seat->part, max_seq_length()});
+  }
+}
+
+void Coordinator::DisbandTeam() {
+  if (team_home_ != 0) scheduler_.RemoveHome(std::exchange(team_home_, 0));
 }
 
 void Coordinator::Handle(Member& member, const Hello& /*hello*/) {
@@ -195,62 +224,37 @@ void Coordinator::Handle(Member& member, const Formed& formed) {
   Evict(culprit.worker, absl::UnavailableError(culprit.reason));
 }
 
-void Coordinator::Handle(Member& member, StepResult result) {
-  const std::optional<int32_t> rank = epoch_.RankOf(member.id);
-  if (result.step != last_step_ || !rank) return;
-  const bool current = step_ && result.epoch == epoch_.number();
-  if (!result.status.ok() && !absl::IsAborted(result.status) &&
-      (current || !trouble_.empty())) {
-    // This may come after the epoch has ended, behind the reports of the peers
-    // that it interrupted. It is still the cause to name.
-    trouble_ = absl::StrCat(WorkerName(member.hello),
-                            " failed a step: ", result.status.message());
-    LOG(WARNING) << trouble_;
-    if (current) BreakEpoch(trouble_);
-    return;
-  }
-  if (!current) return;
-  if (!result.status.ok()) {
-    return BreakEpoch(absl::StrCat(WorkerName(member.hello),
-                                   " was cut off: ", result.status.message()));
-  }
-  if (step_->samples_due[*rank] != result.samples.size() ||
-      !IsWithinVocabulary(result, vocab_size_)) {
-    return Evict(member.id,
-                 ProtocolError("sent tokens that do not fit its plan"));
-  }
-  step_->samples_due[*rank].reset();
-  step_->results[*rank] = std::move(result);
-  if (std::ranges::none_of(step_->samples_due,
-                           [](const auto& due) { return due.has_value(); })) {
-    CommitStep();
-  }
-}
-
 void Coordinator::Advance() {
-  if (step_ && scheduler_.HoldsUpANewcomer(absl::ToInt64Microseconds(
-                   environment_.Now() - step_->started_at))) {
+  if (std::ssize(steps_) == depth_ &&
+      scheduler_.HoldsUpANewcomer(absl::ToInt64Microseconds(
+          environment_.Now() - steps_.front().started_at))) {
     // Only the end of its epoch ends a step on all ranks.
     scheduler_.Interrupt();
     BreakEpoch("");
   }
-  if (closed_ || max_seq_length() == 0 || step_) return;
-  const auto loaded = std::ranges::count_if(
-      std::views::values(roster_.members()),
-      [](const Member& member) { return member.loaded.has_value(); });
-  const bool changed = loaded != std::ssize(epoch_.ranks());
-  if (epoch_.phase() == Phase::kFormed) {
-    changed ? OpenEpoch() : StartStep();
-  } else if (epoch_.phase() == Phase::kOver && (changed || loaded > 0)) {
-    OpenEpoch();
+  if (closed_) return;
+  Staff();
+  if (max_seq_length() == 0 || std::ssize(steps_) == depth_) return;
+  std::vector<WorkerId> ranks = LoadedRanks();
+  const bool changed = ranks != epoch_.ranks();
+  if (epoch_.phase() == Phase::kFormed && !changed) {
+    while (std::ssize(steps_) < depth_ && StartStep()) continue;
+  } else if (epoch_.phase() == Phase::kFormed ||
+             (epoch_.phase() == Phase::kOver && (changed || !ranks.empty()))) {
+    OpenEpoch(std::move(ranks));
   }
 }
 
-void Coordinator::OpenEpoch() {
+std::vector<WorkerId> Coordinator::LoadedRanks() const {
+  if (team_.enabled()) return team_.Ranks(roster_.members());
   std::vector<WorkerId> ranks;
   for (const auto& [id, member] : roster_.members()) {
     if (member.loaded) ranks.push_back(id);
   }
+  return ranks;
+}
+
+void Coordinator::OpenEpoch(std::vector<WorkerId> ranks) {
   epoch_ = Epoch(epoch_.number() + 1, std::move(ranks));
   waiting_since_ = environment_.Now();
   Broadcast(Regroup{epoch_.number(), epoch_.ranks().size() == 1});
@@ -262,74 +266,70 @@ void Coordinator::BeginServing() {
   blind_retries_ = 0;
   staffed_at_ = environment_.Now();
 
+  std::vector<const Loaded*> workers;
+  for (const WorkerId id : epoch_.ranks()) {
+    const Member& member = *roster_.Find(id);
+    workers.push_back(&*member.loaded);
+    LOG_IF(INFO, std::ranges::count(placed_ranks_, id) == 0)
+        << WorkerName(member.hello) << " joined";
+  }
+  const Loaded all = Combined(workers);
+  max_rows_ = all.max_batch_tokens;
+  scheduler_.set_has_drafter(all.has_drafter);
+  team_.enabled() ? PlaceTeam(all) : PlaceShards();
+  for (const WorkerId id : epoch_.ranks()) {
+    Loaded& loaded = *roster_.Find(id)->loaded;
+    loaded.names_on_disk = {};
+    loaded.shard = {};
+  }
+  placed_ranks_ = epoch_.ranks();
+  Broadcast(placement_);
+}
+
+void Coordinator::AddHome(WorkerId home, const Loaded& loaded) {
+  scheduler_.AddHome(home, loaded.kv_pages, loaded.spill_slots,
+                     loaded.prefix_pages,
+                     DiskIndex(loaded.disk_pages, loaded.names_on_disk));
+}
+
+void Coordinator::PlaceShards() {
   std::vector<Shareholder> shareholders;
   speeds_.clear();
-  max_rows_ = std::numeric_limits<int>::max();
-  bool has_drafter = false;
   for (const WorkerId id : epoch_.ranks()) {
-    Member& member = *roster_.Find(id);
-    Loaded& loaded = *member.loaded;
-    Shareholder& holder = shareholders.emplace_back();
-    holder.weight = static_cast<double>(loaded.budget_bytes);
+    const Member& member = *roster_.Find(id);
+    const Loaded& loaded = *member.loaded;
+    Shareholder holder = {.weight = static_cast<double>(loaded.budget_bytes)};
     if (const auto it = std::ranges::find(placed_ranks_, id);
         it != placed_ranks_.end()) {
       holder.old_rank = static_cast<int32_t>(it - placed_ranks_.begin());
     } else {
-      scheduler_.AddHome(id, loaded.kv_pages, loaded.spill_slots,
-                         loaded.prefix_pages,
-                         DiskIndex(loaded.disk_pages,
-                                   std::exchange(loaded.names_on_disk, {})));
-      LOG(INFO) << WorkerName(member.hello) << " joined";
+      AddHome(id, loaded);
     }
+    if (placed_ranks_.empty() && !loaded.shard.empty()) {
+      holder.old_rank = static_cast<int32_t>(shareholders.size());
+      Recall(loaded.shard, holder.old_rank, placement_);
+    }
+    shareholders.push_back(holder);
     speeds_.push_back(std::max(member.hello.threads, 1));
-    max_rows_ = std::min(max_rows_, loaded.max_batch_tokens);
-    has_drafter |= loaded.has_drafter;
   }
-  scheduler_.set_has_drafter(has_drafter);
-  placed_ranks_ = epoch_.ranks();
   placement_ = Reshard(placement_, shareholders);
-  Broadcast(placement_);
 }
 
-void Coordinator::StartStep() {
-  waiting_since_ = environment_.Now();
-  for (size_t rank = 0; KeepPages& keep : scheduler_.TakePagesToKeep()) {
-    if (!keep.pages.empty())
-      environment_.Send(epoch_.ranks()[rank], std::move(keep));
-    ++rank;
-  }
-  std::vector<StepPlan> plans = scheduler_.Plan(max_rows_);
-  if (plans.empty()) return;
-  Step& step = step_.emplace();
-  step.started_at = waiting_since_;
-  step.results.resize(plans.size());
-  ++last_step_;
-  for (size_t rank = 0; rank < plans.size(); ++rank) {
-    StepPlan& plan = plans[rank];
-    plan.epoch = epoch_.number();
-    plan.step = last_step_;
-    plan.placement_version = placement_.version;
-    size_t samples = 0;
-    for (const SequenceChunk& chunk : plan.chunks) {
-      samples += chunk.logit_rows.size();
-    }
-    step.samples_due.emplace_back(samples);
-    environment_.Send(epoch_.ranks()[rank], std::move(plan));
-  }
+void Coordinator::PlaceTeam(const Loaded& loaded) {
+  if (team_home_ == 0) AddHome(team_home_ = epoch_.number(), loaded);
+  team_loaded_ = {.kv_pages = loaded.kv_pages,
+                  .prefix_pages = loaded.prefix_pages};
+  depth_ = team_.seats().front().part.stages;
+  scheduler_.set_depth(depth_);
+  ++placement_.version;
+  placement_.pinned_experts = loaded.least_slots;
+  for (std::vector<int32_t>& owners : placement_.owners)
+    std::ranges::fill(owners, 0);
 }
 
-void Coordinator::CommitStep() {
-  int64_t slowest_micros = 0;
-  for (const StepResult& result : step_->results) {
-    slowest_micros = std::max(slowest_micros, result.run_micros);
-    rebalancer_.Observe(result.expert_rows);
-  }
-  scheduler_.Commit(step_->results);
-  if (rebalancer_.AfterStep(speeds_, placement_)) Broadcast(placement_);
-  ++committed_steps_;
-  worker_time_ += absl::Microseconds(slowest_micros);
-  step_time_ += environment_.Now() - step_->started_at;
-  step_.reset();
+bool Coordinator::is_short_of_workers() const {
+  return team_.enabled() ? !team_.complete() && team_.awaited().empty()
+                         : roster_.members().empty();
 }
 
 void Coordinator::Tick() {
@@ -343,11 +343,15 @@ void Coordinator::Tick() {
   }
   CheckWorkers(now);
   CheckProgress(now);
-  if (!roster_.members().empty()) staffed_at_ = now;
-  if (roster_.members().empty() && scheduler_.waiting() > 0 &&
-      now - staffed_at_ > options_.worker_wait) {
+  if (options_.restarted && !roster_.members().empty() &&
+      now - greeted_at_ > options_.heartbeat_timeout)
+    roster_.EndFounding();
+  if (!is_short_of_workers()) staffed_at_ = now;
+  if (scheduler_.waiting() > 0 && now - staffed_at_ > options_.worker_wait) {
     scheduler_.FailAll(absl::UnavailableError(absl::StrCat(
-        "No worker is left, and none has joined within ",
+        roster_.members().empty() ? "No worker is left"
+                                  : "Too few workers are left",
+        ", and none has joined within ",
         absl::FormatDuration(options_.worker_wait), ": ", trouble_)));
   }
   Advance();
@@ -363,6 +367,12 @@ void Coordinator::CheckWorkers(absl::Time now) {
                now - member.progressed_at > options_.stall_timeout) {
       overdue.emplace_back(
           id, Overdue("made no progress in loading", options_.stall_timeout));
+    } else if (std::ranges::count(team_.awaited(), id) > 0 &&
+               now - std::max(member.progressed_at, team_.proposed_at()) >
+                   2 * options_.stall_timeout) {
+      // For longer, since it may be behind a step that is stuck.
+      overdue.emplace_back(
+          id, Overdue("did not answer", 2 * options_.stall_timeout));
     }
   }
   for (const auto& [id, reason] : overdue) Evict(id, reason);
@@ -372,7 +382,8 @@ void Coordinator::CheckWorkers(absl::Time now) {
 // The one that is stuck shows itself by not answering in the next epoch.
 void Coordinator::CheckProgress(absl::Time now) {
   const Phase phase = epoch_.phase();
-  if (phase == Phase::kOver || (phase == Phase::kFormed && !step_)) return;
+  if (phase == Phase::kOver || (phase == Phase::kFormed && steps_.empty()))
+    return;
   const absl::Duration timeout = phase == Phase::kConnecting
                                      ? options_.connect_timeout
                                      : options_.stall_timeout;
@@ -381,7 +392,7 @@ void Coordinator::CheckProgress(absl::Time now) {
     active_at = std::max(active_at, roster_.Find(id)->progressed_at);
   }
   if (now - active_at <= timeout) return;
-  if (step_) {
+  if (!steps_.empty()) {
     BreakEpoch(
         std::string(Overdue("no worker made progress", timeout).message()));
     LOG(WARNING) << trouble_ << "; running the step again";
@@ -395,11 +406,13 @@ void Coordinator::Evict(WorkerId worker, const absl::Status& reason) {
   const Member* member = roster_.Find(worker);
   if (member == nullptr) return;
   const absl::Status status = Named(member->hello, reason);
-  if (member->founder && placed_ranks_.empty()) return Close(status);
+  if (member->founder && placed_ranks_.empty() && !options_.restarted)
+    return Close(status);
   LOG(WARNING) << status.message();
   if (epoch_.RankOf(worker)) BreakEpoch(std::string(status.message()));
   environment_.Send(worker, Dismissal{status});
-  scheduler_.RemoveHome(worker);
+  if (!team_.enabled()) scheduler_.RemoveHome(worker);
+  if (team_.Remove(worker, environment_.Now())) DisbandTeam();
   roster_.Remove(worker);
 }
 
@@ -407,7 +420,7 @@ void Coordinator::BreakEpoch(std::string cause) {
   trouble_ = std::move(cause);
   if (epoch_.phase() == Phase::kOver) return;
   epoch_.End();
-  step_.reset();
+  steps_.clear();
   for (const WorkerId id : epoch_.ranks()) {
     environment_.Send(id, Abort{epoch_.number()});
   }

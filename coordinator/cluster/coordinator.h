@@ -2,6 +2,7 @@
 #define AMOEBA_COORDINATOR_CLUSTER_COORDINATOR_H_
 
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "coordinator/cluster/rebalancer.h"
 #include "coordinator/cluster/roster.h"
 #include "coordinator/cluster/server_status.h"
+#include "coordinator/cluster/team.h"
 #include "coordinator/scheduling/scheduler.h"
 #include "coordinator/scheduling/sequence.h"
 #include "model/protocol/control.h"
@@ -22,10 +24,13 @@ namespace amoeba {
 // The coordinator's side of the protocol in model/protocol/control.h, as a
 // state machine with no thread, clock or wire in it. Not thread-safe.
 //
-// At most one step is in flight, and it commits when every rank has answered.
-// Any trouble ends the epoch and drops the step. The workers that are left then
-// form the next epoch, and so do they all when one joins, or when a long step
-// is interrupted for a new request.
+// One step is in flight, or one for each stage of a pipeline. A step commits
+// when every rank has answered. Any trouble ends the epoch and drops the steps.
+// The workers that are left then form the next epoch, and so do they all when
+// one joins, or when a long step is interrupted for a new request.
+//
+// To the scheduler, a `Team` is a single home, which is lost with any of its
+// workers.
 class Coordinator {
  public:
   // The outside world. Its methods must neither block nor call back.
@@ -53,10 +58,14 @@ class Coordinator {
     absl::Duration stall_timeout = absl::Seconds(30);
     // For the first exchange. Above the workers' own limit for it.
     absl::Duration connect_timeout = absl::Seconds(10);
-    // How long requests wait when no worker is left and none is loading.
+    // How long requests wait when too few workers are left to serve.
     absl::Duration worker_wait = absl::Seconds(30);
     Rebalancer::Options rebalancing;
     WeightsCheck check_weights;  // If unset, fingerprints are compared.
+    Team::Options team;
+    // It takes over from a coordinator that died. It then waits no longer than
+    // `heartbeat_timeout` for the last of `workers`, and outlives their loss.
+    bool restarted = false;
   };
 
   // `environment` outlives the coordinator; `spec` need not.
@@ -89,6 +98,7 @@ class Coordinator {
 
  private:
   struct Step {
+    int64_t number = 0;
     absl::Time started_at;
     std::vector<std::optional<size_t>>
         samples_due;  // By rank, until it answers.
@@ -101,19 +111,31 @@ class Coordinator {
   void Handle(Member& member, const Failure& failure);
   void Handle(Member& member, const Endpoint& endpoint);
   void Handle(Member& member, const Formed& formed);
+  void Handle(Member& member, const Verdict& verdict);
   void Handle(Member& member, StepResult result);
 
   // Does whatever has become possible. Every event ends with it.
   void Advance();
-  void OpenEpoch();
+  // Sends the welcomes or inquiries that are due.
+  void Staff();
+  void AdoptSeats();
+  std::vector<WorkerId> LoadedRanks() const;
+  void OpenEpoch(std::vector<WorkerId> ranks);
   void BeginServing();
-  void StartStep();
+  void AddHome(WorkerId home, const Loaded& loaded);
+  // Each makes the next `placement_`.
+  void PlaceShards();
+  void PlaceTeam(const Loaded& loaded);
+  // Returns whether there was anything to run.
+  bool StartStep();
   void CommitStep();
   void CheckWorkers(absl::Time now);
   void CheckProgress(absl::Time now);
 
   // `reason` has a message that follows the worker's name.
   void Evict(WorkerId worker, const absl::Status& reason);
+  void DisbandTeam();
+  bool is_short_of_workers() const;
   void BreakEpoch(std::string cause);
   void Close(const absl::Status& status);
   void Broadcast(const Command& command);
@@ -122,9 +144,13 @@ class Coordinator {
   Options options_;
   Environment& environment_;
   int vocab_size_;
+  int page_groups_;
   Roster roster_;
   Scheduler scheduler_;
   Rebalancer rebalancer_;
+  Team team_;
+  WorkerId team_home_ = 0;  // 0 while the scheduler has none.
+  Loaded team_loaded_;
 
   Epoch epoch_;
   int blind_retries_ = 0;  // Failed connections in a row that blamed nobody.
@@ -133,14 +159,17 @@ class Coordinator {
   Placement placement_;
   std::vector<double> speeds_;
   int max_rows_ = 0;
+  int depth_ = 1;
 
-  std::optional<Step> step_;
+  std::deque<Step> steps_;  // Oldest first.
   int64_t last_step_ = 0;
   int64_t committed_steps_ = 0;
+  absl::Time committed_at_;
   absl::Duration step_time_;
   absl::Duration worker_time_;
 
   absl::Time ticked_at_;
+  absl::Time greeted_at_;     // The latest worker.
   absl::Time waiting_since_;  // For the answers of this phase or step.
   absl::Time staffed_at_;     // When a worker was last seen to serve or load.
   std::string trouble_;       // Why the server is recovering.

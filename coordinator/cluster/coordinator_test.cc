@@ -1,6 +1,7 @@
 #include "coordinator/cluster/coordinator.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <string>
@@ -307,8 +308,17 @@ TEST_F(Recovery, FailsRequestsWhenNoWorkerComes) {
   ExpectAllSolo(cluster_, 9, 9);
 }
 
+// Half of the seeds divide the model.
+Team::Options TeamFor(uint32_t seed) {
+  constexpr auto kSizes = std::to_array<std::pair<int, int>>(
+      {{1, 1}, {1, 1}, {1, 1}, {1, 1}, {2, 1}, {1, 2}, {1, 3}, {2, 2}});
+  const auto [tensor_size, stages] = kSizes[seed / 12 % kSizes.size()];
+  return {tensor_size, stages, absl::ZeroDuration()};
+}
+
 // Faults land between any two messages, those of a formation too.
 void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
+  const Team::Options team = TeamFor(seed);
   constexpr int kRequests = 12;
   std::mt19937 random(seed);
   const bool has_encoder = model == Model::kEncoderDecoder;
@@ -327,10 +337,11 @@ void RunSchedule(Model model, uint32_t seed, SchedulerCounts& total) {
     worker.step_micros = 1000;
     return worker;
   };
-  int started = Draw(random, 1, 4);
+  int started = std::max(Draw(random, 1, 4), team.size());
   FakeCluster cluster({.workers = started,
                        .max_batch_size = Draw(random, 1, 10),
-                       .prefix_cache = seed % 4 != 0},
+                       .prefix_cache = seed % 4 != 0,
+                       .team = team},
                       seed, model);
   cluster.StartMany(started, random_worker());
   int errors_left = 4;  // A sequence that meets more in a row is given up.
@@ -387,7 +398,7 @@ TEST(RandomSchedules, GiveSoloOutputsAndLeakNoPage) {
                             Model::kRecurrent, Model::kWindowed}) {
     SCOPED_TRACE(static_cast<int>(model));
     SchedulerCounts total;
-    for (uint32_t seed = 0; seed < 200; ++seed) {
+    for (uint32_t seed = 0; seed < 384; ++seed) {
       SCOPED_TRACE(seed);
       RunSchedule(model, seed, total);
     }
@@ -415,8 +426,11 @@ SchedulerCounts RunUnderPressure(Model model, uint32_t seed) {
     worker.loaded.disk_pages = 16;
   }
   worker.step_micros = 1000;
-  FakeCluster cluster({.prefix_cache = seed % 4 != 0}, seed, model);
-  cluster.StartMany(1, worker);
+  const Team::Options team = TeamFor(seed);
+  FakeCluster cluster(
+      {.workers = team.size(), .prefix_cache = seed % 4 != 0, .team = team},
+      seed, model);
+  cluster.StartMany(team.size(), worker);
   cluster.on_answer = [&](WorkerId id, const Command& command, Report& report) {
     cluster.node(id).worker.fails_moves = Draw(random, 0, 40) == 0;
     if (worker.disk && Draw(random, 0, 100) == 0) worker.disk->clear();
@@ -450,7 +464,7 @@ TEST(RandomSchedules, OffloadedPagesComeBackOrAreComputedAgain) {
                             Model::kRecurrent, Model::kWindowed}) {
     SCOPED_TRACE(static_cast<int>(model));
     SchedulerCounts total;
-    for (uint32_t seed = 0; seed < 100; ++seed) {
+    for (uint32_t seed = 0; seed < 192; ++seed) {
       SCOPED_TRACE(seed);
       AddTo(total, RunUnderPressure(model, seed));
     }

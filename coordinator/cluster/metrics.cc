@@ -192,6 +192,22 @@ void Metrics::OnSequenceEnd(absl::Duration since_arrival) {
   recorded_->whole.Observe(absl::ToDoubleSeconds(since_arrival));
 }
 
+std::string RouterMetrics(const ServerStatus& status) {
+  Registry registry;
+  const Snapshot now = {registry};
+  now.Gauge("vllm:num_requests_waiting", "Sequences that wait for a place.",
+            status.queued_sequences);
+  now.Gauge("vllm:num_requests_running", "Sequences in the batch.",
+            status.running_sequences);
+  now.Gauge("vllm:kv_cache_usage_perc",
+            "The share of KV pages in use, up to 1.",
+            status.kv.pages > 0 ? 1.0 * status.kv.used / status.kv.pages : 1);
+  now.With("block_size", absl::StrCat(kPageTokens))
+      .With("num_gpu_blocks", absl::StrCat(status.kv.prefix_blocks))
+      .Gauge("vllm:cache_config_info", "The size of the prefix cache.", 1);
+  return prometheus::TextSerializer().Serialize(registry.Collect());
+}
+
 std::string Metrics::Render(const ServerStatus& status,
                             int open_requests) const {
   Registry registry;

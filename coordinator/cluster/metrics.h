@@ -35,6 +35,10 @@ class Metrics {
   const std::unique_ptr<Recorded> recorded_;
 };
 
+// What the Gateway API's endpoint picker reads of a replica, under the names
+// that it looks for by default, which are vLLM's.
+std::string RouterMetrics(const ServerStatus& status);
+
 }  // namespace amoeba
 
 #endif  // AMOEBA_COORDINATOR_CLUSTER_METRICS_H_

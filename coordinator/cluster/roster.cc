@@ -1,7 +1,6 @@
 #include "coordinator/cluster/roster.h"
 
 #include <algorithm>
-#include <limits>
 #include <ranges>
 
 #include "absl/algorithm/container.h"
@@ -20,6 +19,10 @@ absl::Status Refusal(const Parts&... parts) {
 
 std::string WorkerName(const Hello& hello) {
   return absl::StrCat("worker ", hello.host, " (pid ", hello.pid, ")");
+}
+
+absl::Status ProtocolError(std::string_view what) {
+  return absl::InternalError(absl::StrCat("broke the protocol: it ", what));
 }
 
 absl::Status Roster::Admit(WorkerId id, const Hello& hello, absl::Time now) {
@@ -74,11 +77,18 @@ absl::Status Roster::Admit(WorkerId id, const Hello& hello, absl::Time now) {
                   .founder = instruction_set_.empty(),
                   .heard_at = now,
                   .progressed_at = now};
-  if (std::ssize(members_) == options_.founders) {
-    common_sets_.resize(1);
-    instruction_set_ = common_sets_.front();
-  }
+  if (std::ssize(members_) == options_.founders) EndFounding();
   return absl::OkStatus();
+}
+
+void Roster::EndFounding() {
+  common_sets_.resize(1);
+  instruction_set_ = common_sets_.front();
+}
+
+void Roster::Remove(WorkerId id) {
+  members_.erase(id);
+  SettleContext();
 }
 
 absl::Status Roster::CheckCapacity(const Loaded& loaded) const {
@@ -105,15 +115,25 @@ absl::Status Roster::CheckCapacity(const Loaded& loaded) const {
 
 void Roster::SetLoaded(Member& member, Loaded loaded) {
   member.loaded = std::move(loaded);
+  SettleContext();
+}
+
+void Roster::SettleContext() {
   if (max_seq_length_ > 0) return;
-  int shortest = std::numeric_limits<int>::max();
-  for (const Member& other : std::views::values(members_)) {
-    if (!other.founder) continue;
-    if (!other.loaded) return;
-    shortest = std::min(shortest, other.loaded->max_seq_length);
+  // After a restart, all founders may have gone again.
+  const auto members = std::views::values(members_);
+  const bool has_founder = std::ranges::any_of(members, &Member::founder);
+  std::optional<int> shortest;
+  for (const Member& member : members) {
+    if (member.founder && !member.loaded) return;
+    if (member.founder == has_founder && member.loaded) {
+      const int own = member.loaded->max_seq_length;
+      shortest = std::min(shortest.value_or(own), own);
+    }
   }
+  if (!shortest) return;
   max_seq_length_ = options_.max_seq_length > 0 ? options_.max_seq_length
-                                                : std::max(shortest, 1);
+                                                : std::max(*shortest, 1);
 }
 
 Member* Roster::Find(WorkerId id) {

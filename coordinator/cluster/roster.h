@@ -36,6 +36,9 @@ using WeightsCheck = std::function<absl::Status(std::string_view)>;
 // "worker HOST (pid N)", for messages.
 std::string WorkerName(const Hello& hello);
 
+// A reason to evict a worker, which follows its name.
+absl::Status ProtocolError(std::string_view what);
+
 // The workers that are connected, and the terms on which they may serve. Not
 // thread-safe.
 //
@@ -62,7 +65,9 @@ class Roster {
   // Requires `max_seq_length()`.
   absl::Status CheckCapacity(const Loaded& loaded) const;
   void SetLoaded(Member& member, Loaded loaded);
-  void Remove(WorkerId id) { members_.erase(id); }
+  void Remove(WorkerId id);
+  // Makes do with the founders that have come, of which there must be one.
+  void EndFounding();
 
   Member* Find(WorkerId id);
   std::map<WorkerId, Member>& members() { return members_; }
@@ -75,6 +80,8 @@ class Roster {
   int max_seq_length() const { return max_seq_length_; }
 
  private:
+  void SettleContext();
+
   Options options_;
   std::map<WorkerId, Member> members_;
   std::string backend_;

@@ -21,7 +21,7 @@ enum class ServerState : uint8_t {
   kFailed,
 };
 
-enum class WorkerState : uint8_t { kLoading, kJoining, kReady };
+enum class WorkerState : uint8_t { kLoading, kJoining, kReady, kStandby };
 
 constexpr const char* StateName(ServerState state) {
   constexpr std::array kNames = {"loading", "ready", "recovering", "draining",
@@ -30,7 +30,7 @@ constexpr const char* StateName(ServerState state) {
 }
 
 constexpr const char* StateName(WorkerState state) {
-  constexpr std::array kNames = {"loading", "joining", "ready"};
+  constexpr std::array kNames = {"loading", "joining", "ready", "standby"};
   return kNames[static_cast<size_t>(state)];
 }
 
@@ -40,6 +40,7 @@ struct WorkerStatus {
   Loaded loaded;
   CacheStats cache;
   std::string expert_places;  // As in its heartbeat.
+  ModelPart part;
   int rank = -1;
   int experts = 0;
   int sequences = 0;
@@ -64,6 +65,14 @@ struct ServerStatus {
   absl::Duration worker_time;
   std::vector<WorkerStatus> workers;
   std::vector<int> experts_per_layer;
+  int tensor_size = 1;
+  int stages = 1;
+  // Over all homes.
+  struct {
+    int64_t pages = 0;
+    int64_t used = 0;
+    int64_t prefix_blocks = 0;  // Of `kPageTokens`, that old prefixes may keep.
+  } kv;
 };
 
 }  // namespace amoeba

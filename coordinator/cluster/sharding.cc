@@ -29,6 +29,16 @@ bool MoveToNewcomer(std::span<const Shareholder> ranks, std::span<double> owed,
 
 }  // namespace
 
+void Recall(std::span<const std::vector<int32_t>> shard, int32_t rank,
+            Placement& placement) {
+  for (size_t i = 0; i < std::min(shard.size(), placement.owners.size()); ++i) {
+    std::vector<int32_t>& owners = placement.owners[i];
+    for (const int32_t expert : shard[i]) {
+      if (expert >= 0 && expert < std::ssize(owners)) owners[expert] = rank;
+    }
+  }
+}
+
 Placement Reshard(const Placement& old, std::span<const Shareholder> ranks) {
   double total_weight = 0;
   for (const Shareholder& rank : ranks) total_weight += rank.weight;

@@ -16,6 +16,11 @@ struct Shareholder {
   double weight = 1;
 };
 
+// Gives `rank` the experts of a `Loaded::shard`, and ignores any that the model
+// lacks.
+void Recall(std::span<const std::vector<int32_t>> shard, int32_t rank,
+            Placement& placement);
+
 // The next version of `old`, in which each rank has about its weight's share of
 // every layer. Remainders carry from layer to layer, which spreads a dense
 // model too. Caches stay warm: an expert moves only if its owner is gone, or to

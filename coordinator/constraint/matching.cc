@@ -38,11 +38,15 @@ class Matcher {
   // As `Constraint::Masks`, once `tokens` have joined the output.
   Masks Advance(std::span<const int32_t> tokens,
                 std::span<const int32_t> draft) {
-    const absl::Duration start = ThreadTime();
+    // The first may be many, which a client has sent to be continued.
+    const bool sampled = std::exchange(started_, true);
+    absl::Duration start = ThreadTime();
     for (const int32_t token : tokens) {
-      if (!matcher_.AcceptToken(token))
-        return absl::InternalError(
-            "A token was sampled that the grammar forbids.");
+      start = ThreadTime();
+      if (matcher_.AcceptToken(token)) continue;
+      return sampled ? absl::InternalError(
+                           "A token was sampled that the grammar forbids.")
+                     : Invalid("The continuation does not fit the grammar.");
     }
     std::vector<TokenMask> masks = {Next()};
     if (IsEmpty(masks[0]))
@@ -92,6 +96,7 @@ class Matcher {
 
   xgrammar::GrammarMatcher matcher_;
   int vocab_size_;
+  bool started_ = false;
 };
 
 class MatchingGuide final : public Guide {

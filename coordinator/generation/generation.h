@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,12 @@ struct ReplyMarkup {
   std::string prompt_end;
   std::string tools_json;
   bool one_call = false;  // The first call ends the reply.
+};
+
+// An answer that was cut off.
+struct Continuation {
+  uint64_t seed = 0;
+  std::vector<int32_t> tokens;
 };
 
 struct GenerationParams {
@@ -75,6 +82,7 @@ struct GenerationParams {
   std::string api_key;
   ReplyForm form;  // The engine fills in what depends on the prompt.
   bool prompt_token_ids = false;
+  std::map<int, Continuation> continuations;  // By prompt, with one choice.
 };
 
 struct TokenScore {
@@ -111,6 +119,7 @@ struct Generation {
   std::vector<ScoredToken> prompt_logprobs;
   std::vector<uint32_t> logits_digests;
   std::vector<int32_t> prompt_token_ids;  // In the first part, on request.
+  std::optional<uint64_t> seed;           // In the first part.
   Usage usage;                            // So far.
   // These are set in the last part.
   std::optional<FinishReason> finish;

@@ -27,7 +27,7 @@ std::string Decode(const Tokenizer& tokenizer, std::span<const int32_t> ids,
 
 OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
                              const GenerationParams& params,
-                             std::span<const int32_t> prompt, bool continues,
+                             const SequenceRequest& request, bool continues,
                              absl::Time arrived_at, Metrics& metrics)
     : tokenizer_(tokenizer),
       params_(params),
@@ -35,19 +35,29 @@ OutputBuilder::OutputBuilder(const Tokenizer* tokenizer,
       stop_matcher_(params.AllStopStrings(), params.keep_stop),
       arrived_at_(arrived_at),
       last_token_at_(arrived_at),
-      usage_{.prompt_tokens = static_cast<int>(prompt.size())} {
+      usage_{.prompt_tokens = static_cast<int>(request.input().size())},
+      received_(static_cast<int>(request.received.size())) {
+  if (request.sampling.temperature > 0) seed_ = request.sampling.seed;
+  const std::span<const int32_t> prompt = request.input();
   if (params.prompt_token_ids) prompt_.assign(prompt.begin(), prompt.end());
   if (tokenizer != nullptr) {
     detokenizer_ =
         tokenizer->NewDetokenizer(continues ? prompt : prompt.first(0),
                                   params.skip_special_tokens && !params.markup);
   }
+  // So that it holds back the same text as it did after these.
+  for (const int32_t token : request.received) {
+    Generation sent;
+    ++usage_.completion_tokens;
+    AddText({token}, /*is_end=*/false, sent);
+  }
 }
 
 void OutputBuilder::Add(const SequenceUpdate& update, absl::Time time,
                         Generation& part) {
   if (!prompt_.empty()) part.prompt_token_ids = std::exchange(prompt_, {});
-  usage_.cached_tokens = update.cached_tokens;
+  if (seed_) part.seed = std::exchange(seed_, std::nullopt);
+  usage_.cached_tokens = std::min(update.cached_tokens, usage_.prompt_tokens);
   for (const SampledToken& score :
        update.reused_scores ? *update.reused_scores : update.prompt_scores) {
     part.prompt_logprobs.push_back(
@@ -56,9 +66,9 @@ void OutputBuilder::Add(const SequenceUpdate& update, absl::Time time,
   }
   if (update.token) {
     const SampledToken& sample = *update.token;
-    metrics_.OnToken(/*first=*/usage_.completion_tokens == 0,
+    metrics_.OnToken(/*first=*/usage_.completion_tokens == received_,
                      time - std::exchange(last_token_at_, time));
-    if (usage_.completion_tokens++ == 0) {
+    if (usage_.completion_tokens++ == received_) {
       first_token_at_ = time;
       usage_.seconds_to_first_token = absl::ToDoubleSeconds(time - arrived_at_);
     }
@@ -123,9 +133,9 @@ void OutputBuilder::Finish(FinishReason reason, absl::Time time,
   part.stop_string = answer_ ? answer_->stop_string() : stop_matcher_.stop();
   if (answer_) usage_.reasoning_tokens = answer_->reasoning_tokens();
   answer_.reset();
-  if (usage_.completion_tokens > 1 && time > first_token_at_) {
+  if (usage_.completion_tokens > received_ + 1 && time > first_token_at_) {
     usage_.decode_tokens_per_second =
-        (usage_.completion_tokens - 1) /
+        (usage_.completion_tokens - received_ - 1) /
         absl::ToDoubleSeconds(time - first_token_at_);
   }
   finished_ = true;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -32,14 +33,20 @@ class OutputBuilder {
   // It, `params` and `metrics` outlive the builder. The text either `continues`
   // the prompt's, or is an answer that stands alone.
   OutputBuilder(const Tokenizer* tokenizer, const GenerationParams& params,
-                std::span<const int32_t> prompt, bool continues,
+                const SequenceRequest& request, bool continues,
                 absl::Time arrived_at, Metrics& metrics);
 
   // Appends to `part` an update that is no error and was made at `time`. A stop
   // string can finish the output before the sequence's last update.
   void Add(const SequenceUpdate& update, absl::Time time, Generation& part);
 
+  // Until the first part, if it samples.
+  std::optional<uint64_t> seed() const { return seed_; }
   bool finished() const { return finished_; }
+  // Whether it has met a stop string, be that in the tokens of an earlier run.
+  bool stopped() const {
+    return answer_ ? answer_->stopped() : stop_matcher_.stopped();
+  }
 
  private:
   ScoredToken Describe(const SampledToken& sample, int alternatives) const;
@@ -47,9 +54,6 @@ class OutputBuilder {
   void AddMarkedText(const SampledToken& sample, Generation& part);
   bool may_stop() const {
     return usage_.completion_tokens > params_.min_new_tokens.value_or(0);
-  }
-  bool stopped() const {
-    return answer_ ? answer_->stopped() : stop_matcher_.stopped();
   }
   void Finish(FinishReason reason, absl::Time time, Generation& part);
 
@@ -66,7 +70,10 @@ class OutputBuilder {
   absl::Time last_token_at_;
   int characters_ = 0;
   Usage usage_;
-  std::vector<int32_t> prompt_;  // Until it has been reported.
+  int received_ = 0;  // The tokens of an earlier run.
+  // These two are set until they have been reported.
+  std::vector<int32_t> prompt_;
+  std::optional<uint64_t> seed_;
   bool finished_ = false;
 };
 

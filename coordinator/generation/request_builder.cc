@@ -75,6 +75,11 @@ absl::StatusOr<std::vector<SequenceRequest>> RequestBuilder::Build(
     ABSL_ASSIGN_OR_RETURN(requests.emplace_back(),
                           BuildOne(prompt, params, max_seq_length),
                           _.SetPrepend() << place);
+    const auto from =
+        params.continuations.find(static_cast<int>(requests.size()) - 1);
+    if (from == params.continuations.end()) continue;
+    ABSL_RETURN_IF_ERROR(Continue(from->second, requests.back())).SetPrepend()
+        << place;
   }
   return requests;
 }
@@ -237,6 +242,25 @@ absl::StatusOr<SequenceRequest> RequestBuilder::BuildOne(
                                      params.cache_salt);
   if (!params.cache_prompt) request.cache_scope.reset();
   return request;
+}
+
+absl::Status AnswerHasEnded() {
+  return InvalidField("continuation",
+                      "has the whole answer, so nothing is left to generate");
+}
+
+absl::Status RequestBuilder::Continue(const Continuation& from,
+                                      SequenceRequest& request) const {
+  request.sampling.seed = from.seed;
+  if (from.tokens.empty()) return absl::OkStatus();
+  ABSL_RETURN_IF_ERROR(CheckTokens(from.tokens, "continuation"));
+  if (std::ssize(from.tokens) >= request.max_new_tokens ||
+      std::ranges::find_first_of(from.tokens, request.stop_tokens) !=
+          from.tokens.end())
+    return AnswerHasEnded();
+  request.received = from.tokens;
+  request.score_prompt = false;
+  return absl::OkStatus();
 }
 
 void RequestBuilder::SetLengths(const GenerationParams& params, int room,

@@ -22,6 +22,9 @@ namespace amoeba {
 // A front should check this before it copies a request's prompts.
 absl::Status CheckPromptCount(size_t prompts);
 
+// For a `Continuation` that has come too late.
+absl::Status AnswerHasEnded();
+
 // Checks a client's request and turns its prompts into tokens. Safe to use from
 // any thread.
 class RequestBuilder {
@@ -61,6 +64,8 @@ class RequestBuilder {
   absl::Status MovePromptToEncoder(const GenerationParams& params,
                                    int max_seq_length,
                                    SequenceRequest& request) const;
+  absl::Status Continue(const Continuation& from,
+                        SequenceRequest& request) const;
   // `room` is what the prompt leaves of the context.
   void SetLengths(const GenerationParams& params, int room,
                   SequenceRequest& request) const;

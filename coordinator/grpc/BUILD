@@ -31,6 +31,7 @@ cc_library(
         "//coordinator/text:tokenizer",
         "//model/protocol:control",
         "//model/protocol:wire",
+        "//model/spec:division",
         "//proto:inference_grpc",
         "//proto:worker_grpc",
         "@conda//:abseil",

@@ -6,6 +6,7 @@
 #include "base/cache_counters.h"
 #include "base/sampling_params.h"
 #include "coordinator/prompt/prompt_encoder.h"
+#include "model/spec/division.h"
 
 namespace amoeba {
 namespace {
@@ -31,6 +32,7 @@ void ToProto(const WorkerStatus& from, v1::WorkerStatus& to) {
   to.set_device(from.hello.device);
   to.set_threads(from.hello.threads);
   to.set_rank(from.rank);
+  to.set_part(Describe(from.part));
   to.set_budget_bytes(from.loaded.budget_bytes);
   to.set_memory_plan(from.loaded.memory_plan);
   to.set_experts(from.experts);
@@ -141,6 +143,7 @@ v1::Generation ToProto(const Generation& from) {
   to.mutable_prompt_token_ids()->Add(from.prompt_token_ids.begin(),
                                      from.prompt_token_ids.end());
   to.set_stop_string(from.stop_string);
+  if (from.seed) to.set_seed(*from.seed);
   if (from.finish) {
     to.set_finish_reason(from.finish == FinishReason::kStop
                              ? v1::FINISH_REASON_STOP
@@ -167,6 +170,8 @@ void ToProto(const ServerStatus& from, v1::StatusResponse& to) {
   to.set_queued_sequences(from.queued_sequences);
   to.set_preemptions(from.counts.preemptions);
   to.set_steps(from.steps);
+  to.set_tensor_parallel_size(from.tensor_size);
+  to.set_pipeline_parallel_size(from.stages);
   to.set_step_seconds(absl::ToDoubleSeconds(from.step_time));
   to.set_worker_seconds(absl::ToDoubleSeconds(from.worker_time));
   for (const WorkerStatus& status : from.workers) {

@@ -140,7 +140,11 @@ class InferenceService final : public v1::Inference::Service {
         call, [&](grpc::ByteBuffer* into) { return stream.Read(into); },
         watchdog_, engine_.allowance(),
         LongestPromptText(engine_.max_seq_length()), work, request));
-    return Submit(request, key);
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Job> job, Submit(request, key));
+    // So that a client can tell a server that was lost from one never reached.
+    call.AddInitialMetadata("amoeba-accepted", "1");
+    stream.SendInitialMetadata();
+    return job;
   }
 
   absl::StatusOr<std::unique_ptr<Job>> Submit(
@@ -153,6 +157,12 @@ class InferenceService final : public v1::Inference::Service {
     GenerationParams params =
         FromProto(request.params(), engine_.builder().defaults());
     params.api_key = key;
+    for (int i = 0; i < request.prompts_size(); ++i) {
+      if (!request.prompts(i).has_continuation()) continue;
+      const v1::Continuation& from = request.prompts(i).continuation();
+      params.continuations[i] = {
+          from.seed(), {from.token_ids().begin(), from.token_ids().end()}};
+    }
     return engine_.Submit(prompts, std::move(params));
   }
 

@@ -66,7 +66,7 @@ std::vector<Route> AnthropicRoutes(Engine& engine, const Model& model) {
   return routes;
 }
 
-std::vector<Route> OperationsRoutes(Engine& engine,
+std::vector<Route> OperationsRoutes(Engine& engine, const FrontOptions& options,
                                     const std::atomic<int>& grpc_port) {
   return {
       // Being alive must not wait for the engine's lock.
@@ -89,11 +89,16 @@ std::vector<Route> OperationsRoutes(Engine& engine,
          return HttpResponse{
              .body = absl::StrCat(R"({"port":)", grpc_port.load(), "}")};
        }},
-      {"GET", "/metrics", Kind::kPlain,
-       [&engine](const HttpRequest&, std::string_view) {
+      {"GET", "/metrics", options.router_metrics ? Kind::kPage : Kind::kPlain,
+       [&engine, for_router = options.router_metrics,
+        has_keys = !options.api_keys.empty()](const HttpRequest&,
+                                              std::string_view key) {
+         const ServerStatus status = engine.status();
+         std::string text = for_router ? RouterMetrics(status) : "";
+         if (!has_keys || !key.empty())
+           text += engine.metrics().Render(status, engine.open_requests());
          return HttpResponse{
-             .body = engine.metrics().Render(engine.status(),
-                                             engine.open_requests()),
+             .body = std::move(text),
              .content_type = "text/plain; version=0.0.4; charset=utf-8"};
        }},
   };
@@ -112,7 +117,8 @@ absl::StatusOr<std::unique_ptr<HttpServer>> StartHttpFront(
   std::vector<Route> routes;
   for (const std::vector<Route>& api :
        {OpenAiRoutes(engine, model), AnthropicRoutes(engine, model),
-        OperationsRoutes(engine, grpc_port), PageRoutes(engine, model->name)}) {
+        OperationsRoutes(engine, options, grpc_port),
+        PageRoutes(engine, model->name)}) {
     routes.insert(routes.end(), api.begin(), api.end());
   }
   ABSL_ASSIGN_OR_RETURN(BrowserPolicy browsers, BrowserPolicy::Create(options));

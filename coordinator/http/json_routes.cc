@@ -136,14 +136,20 @@ absl::StatusOr<HttpResponse> Generate(const HttpRequest& request,
       std::unique_ptr<Job> job,
       engine.Submit(std::exchange(call.prompts, {}), std::move(call.params)));
   work.Release();
+  std::map<std::string, std::string> headers;
+  if (job->seed()) headers["Amoeba-Seed"] = absl::StrCat(*job->seed());
   if (!call.stream) {
-    return ReplyWhole(*job, *call.writer, echo_bytes, request,
-                      engine.allowance());
+    ABSL_ASSIGN_OR_RETURN(HttpResponse whole,
+                          ReplyWhole(*job, *call.writer, echo_bytes, request,
+                                     engine.allowance()));
+    whole.headers.merge(headers);
+    return whole;
   }
+  headers["Cache-Control"] = "no-cache";
+  headers["X-Accel-Buffering"] = "no";  // Or nginx holds the events back.
   return HttpResponse{
       .content_type = "text/event-stream",
-      // The second keeps nginx from holding the events back.
-      .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+      .headers = std::move(headers),
       .stream = [client_left = request.client_left, job = std::move(job),
                  writer = std::move(call.writer)](HttpResponse::Write write) {
         return Stream(*job, *writer, client_left, write);

@@ -90,7 +90,8 @@ absl::StatusOr<HttpResponse> Router::Admit(const HttpRequest& request,
   if (!key)
     key = FindApiKey("Bearer " + request.header("x-api-key"), api_keys_);
   const bool is_page = route != nullptr && route->kind == Route::Kind::kPage;
-  if (is_page && !api_keys_.empty()) return Call(*route, request, /*key=*/"");
+  if (is_page && !api_keys_.empty())
+    return Call(*route, request, key.value_or(""));
   // Whoever has a key is no stray page, so its proxy needs no --allowed-host.
   if (api_keys_.empty() || !key) {
     ABSL_RETURN_IF_ERROR(browsers_.CheckHost(request));

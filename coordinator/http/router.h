@@ -20,7 +20,7 @@ namespace amoeba {
 struct Route {
   enum class Kind : uint8_t {
     kProbe,  // Needs no key, never waits, and is answered under any load.
-    kPage,   // Needs no key, since it is the same for everyone.
+    kPage,   // Needs no key, and shows nothing private without one.
     kPlain,
     kGeneration,  // Counts in the metrics.
   };

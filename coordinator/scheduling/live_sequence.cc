@@ -22,6 +22,7 @@ LiveSequence::LiveSequence(SequenceRequest from)
     : request(std::move(from)),
       tokens(std::move(request.prompt)),
       prompt_length(static_cast<int>(tokens.size())) {
+  tokens.insert(tokens.end(), request.received.begin(), request.received.end());
   if (request.batch == 0) request.batch = request.id;
 }
 
@@ -43,7 +44,7 @@ int LiveSequence::source_demand() const {
 
 absl::StatusOr<std::vector<TokenMask>> LiveSequence::Masks(
     int rows, const std::vector<int32_t>& draft) const {
-  if (request.constraint == nullptr || computed + rows < std::ssize(tokens))
+  if (request.constraint == nullptr || planned() + rows < std::ssize(tokens))
     return std::vector<TokenMask>(1 + draft.size());
   return request.constraint->Masks(std::span(tokens).subspan(prompt_length),
                                    draft);
@@ -51,19 +52,20 @@ absl::StatusOr<std::vector<TokenMask>> LiveSequence::Masks(
 
 SequenceChunk LiveSequence::Chunk(int rows, const std::vector<int32_t>& draft,
                                   std::vector<TokenMask> masks) const {
-  const int chunk_end = computed + rows;
+  const int first = planned();
+  const int chunk_end = first + rows;
   SequenceChunk chunk = {
-      .first_position = computed,
-      .tokens = {tokens.begin() + computed, tokens.begin() + chunk_end},
+      .first_position = first,
+      .tokens = {tokens.begin() + first, tokens.begin() + chunk_end},
       .sampling = request.sampling,
       .source_length = static_cast<int32_t>(request.source.size())};
   chunk.tokens.insert(chunk.tokens.end(), draft.begin(), draft.end());
-  if (computed == 0) chunk.source = request.source;
+  if (first == 0) chunk.source = request.source;
   if (request.score_prompt) {
     // Proven rows were scored when they first ran.
-    for (int position = std::max(computed, proven);
+    for (int position = std::max(first, proven);
          position < std::min(chunk_end, prompt_length - 1); ++position) {
-      chunk.logit_rows.push_back({position - computed, tokens[position + 1]});
+      chunk.logit_rows.push_back({position - first, tokens[position + 1]});
     }
   }
   if (chunk_end < std::ssize(tokens)) return chunk;

@@ -53,6 +53,8 @@ struct LiveSequence {
   bool on_trial() const;
   // The rows that it could run now.
   int demand() const;
+  // Where its next chunk starts.
+  int planned() const { return computed + in_flight; }
   // The rows that its next chunk would take in the encoder.
   int source_demand() const;
 
@@ -72,8 +74,9 @@ struct LiveSequence {
   SequenceRequest request;  // Its prompt has moved to `tokens`.
   std::vector<int32_t> tokens;
   int prompt_length = 0;
-  int computed = 0;  // Tokens whose KV and state it holds.
-  int proven = 0;    // The most that `computed` has ever been.
+  int computed = 0;   // Tokens whose KV and state it holds.
+  int in_flight = 0;  // Rows after those, in steps that have yet to commit.
+  int proven = 0;     // The most that `computed` has ever been.
   int cached_tokens = 0;
   std::vector<SampledToken> page_scores;  // Of the page that it is scoring.
   enum class End : uint8_t { kOpen, kFinished, kNotFinite } ended = End::kOpen;

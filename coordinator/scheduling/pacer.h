@@ -34,6 +34,11 @@ class Pacer {
   // than the time of a paced step.
   bool Overruns(double work, int64_t micros) const;
 
+  // Whether a step of `work` would mostly wait for its experts.
+  bool WouldStall(double work) const {
+    return stall_ > work * micros_per_work_.ValueOr(0) / 2;
+  }
+
   // Of a step with prefill, or of one without.
   void ObservePrefill(double work, int64_t micros, int64_t stall_micros);
   void ObserveDecode(int64_t micros) {

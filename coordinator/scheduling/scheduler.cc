@@ -1,10 +1,12 @@
 #include "coordinator/scheduling/scheduler.h"
 
 #include <algorithm>
+#include <limits>
 #include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "base/round.h"
 #include "coordinator/scheduling/row_shares.h"
 #include "glog/logging.h"
 
@@ -14,6 +16,9 @@ namespace {
 // A worker returns a step's scores in one message, of at most 4 MiB. With all
 // its alternatives, a row takes about 240 bytes there.
 constexpr int kMaxRowsWithScores = 8192;
+
+// A pipeline cuts prompts no finer, since products gain from their rows.
+constexpr int kLeastPipelinedRows = 128;
 
 // Tells every rank the rows of all.
 void CountRows(std::span<StepPlan> plans) {
@@ -91,20 +96,26 @@ void Scheduler::FailAll(const absl::Status& status) {
 void Scheduler::Requeue(SequenceId id) {
   auto node = running_.extract(id);
   memory_.Release(node.mapped());
+  for (Step& step : in_flight_) {
+    for (Slice& slice : step.slices) slice.stale |= slice.id == id;
+  }
   node.mapped().drafter = {};
   node.mapped().told_tokens = 0;
   waiting_.insert(std::move(node));
 }
 
 std::vector<StepPlan> Scheduler::Plan(int max_rows) {
-  CHECK(step_.empty());
+  CHECK_LT(std::ssize(in_flight_), depth_);
+  if (!in_flight_.empty() && in_flight_.back().has_moves) return {};
   GrowRunning();
   AdmitWaiting();
   if (running_.empty()) return {};
   std::vector<StepPlan> plans(memory_.homes());
   PlanRunning(max_rows, plans);
   for (const SequenceId id : std::exchange(failed_, {})) Cancel(id);
-  if (step_.empty()) return {};
+  if (step_.slices.empty()) return {};
+  step_.has_moves = memory_.HasMoves();
+  in_flight_.push_back(std::exchange(step_, {}));
   CountRows(plans);
   memory_.ListMoves(plans);
   return plans;
@@ -114,7 +125,7 @@ std::vector<StepPlan> Scheduler::Plan(int max_rows) {
 // need be. The oldest therefore always goes on.
 void Scheduler::GrowRunning() {
   for (auto it = running_.begin(); it != running_.end();) {
-    if (memory_.Grow(it->second)) {
+    if (it->second.in_flight > 0 || memory_.Grow(it->second)) {
       ++it;
       continue;
     }
@@ -173,6 +184,25 @@ bool Scheduler::WaitsForALeader(LiveSequence& sequence) {
   return true;
 }
 
+int Scheduler::NextRows(const LiveSequence& sequence) const {
+  const bool waits =
+      sequence.in_flight > 0 &&
+      !(memory_.CanRunAhead(sequence) && sequence.record.clean());
+  return waits ? 0 : sequence.demand() - sequence.in_flight;
+}
+
+int Scheduler::PipelinedRows() const {
+  int64_t demand = 0;
+  for (const LiveSequence& sequence : std::views::values(running_)) {
+    if (memory_.CanRunAhead(sequence)) demand += sequence.demand();
+  }
+  const auto rows = static_cast<int>(std::clamp<int64_t>(
+      demand / (2 * depth_), kLeastPipelinedRows, kMaxRowsWithScores));
+  // Each step reads the missing experts again.
+  const bool cuts = depth_ > 1 && demand > 0 && !pacer_.WouldStall(rows);
+  return cuts ? rows : std::numeric_limits<int>::max();
+}
+
 void Scheduler::PlanRunning(int max_rows, std::span<StepPlan> plans) {
   const auto sequences = std::views::values(running_);
   if (std::ranges::any_of(sequences, [](const LiveSequence& s) {
@@ -183,25 +213,32 @@ void Scheduler::PlanRunning(int max_rows, std::span<StepPlan> plans) {
   const auto on_trial =
       std::ranges::find_if(sequences, &LiveSequence::on_trial);
   if (on_trial != sequences.end()) {
+    if (!in_flight_.empty()) return;
     return PlanRows(*on_trial, std::min((*on_trial).demand(), max_rows), plans);
   }
 
+  const auto streams =
+      static_cast<int>(std::ranges::count(sequences, 1, &LiveSequence::demand));
+  // A step with moves runs alone.
+  const int most_decodes =
+      std::min(max_rows, CeilDiv(streams, memory_.HasMoves() ? 1 : depth_));
   std::vector<LiveSequence*> decodes;
   std::vector<LiveSequence*> prefills;
   std::vector<PrefillDemand> demands;
   int64_t source_rows = 0;
   int deepest = 0;
   for (LiveSequence& sequence : sequences) {
+    const int rows = NextRows(sequence);
+    if (rows == 0) continue;
     // A source text is encoded whole. Once one has to wait for a later step, so
     // do all after it, or short texts could keep a long one out for ever.
     source_rows += sequence.source_demand();
     if (sequence.source_demand() > 0 && source_rows > max_rows) continue;
     if (sequence.demand() > 1) {
       prefills.push_back(&sequence);
-      demands.push_back(
-          {memory_.RankOf(sequence.holding.home), sequence.demand()});
-      deepest = std::max(deepest, sequence.computed);
-    } else if (std::ssize(decodes) < max_rows) {
+      demands.push_back({memory_.RankOf(sequence.holding.home), rows});
+      deepest = std::max(deepest, sequence.planned());
+    } else if (std::ssize(decodes) < most_decodes) {
       decodes.push_back(&sequence);
     }
   }
@@ -215,11 +252,12 @@ void Scheduler::PlanRunning(int max_rows, std::span<StepPlan> plans) {
   if (prefills.empty()) return;
 
   // However many streams there are, prompts get half of the work.
-  const double decoding = StepWork();
+  const double decoding = step_.Work();
   const double work = std::max(
       pacer_.Allowance(HasCompany(running_, max_rows)) - decoding, decoding);
   const auto rows = static_cast<int>(
-      std::min<double>(rows_left, std::max(1.0, work / Pacer::Work(deepest))));
+      std::min<double>(std::min(rows_left, PipelinedRows()),
+                       std::max(1.0, work / Pacer::Work(deepest))));
   const std::vector<int> shares =
       SharePrefillRows(demands, memory_.homes(), rows);
   for (size_t i = 0; i < prefills.size(); ++i) {
@@ -231,6 +269,7 @@ void Scheduler::PlanRows(LiveSequence& sequence, int rows,
                          std::span<StepPlan> plans,
                          std::vector<int32_t> draft) {
   rows = memory_.Reach(sequence, rows);
+  if (rows == 0) return;
   absl::StatusOr<std::vector<TokenMask>> masks = sequence.Masks(rows, draft);
   if (!masks.ok()) {
     updates_.push_back({.id = sequence.request.id, .status = masks.status()});
@@ -245,39 +284,47 @@ void Scheduler::PlanRows(LiveSequence& sequence, int rows,
   memory_.Fill(sequence, static_cast<int>(draft.size()), chunk);
   if (has_drafter_ && options_.speculation && running() <= kDrafterLanes)
     chunk.draft_order =
-        speculator_.Order(sequence, sequence.computed + rows, running());
-  step_.push_back({.id = sequence.request.id,
-                   .batch = sequence.request.batch,
-                   .home = sequence.holding.home,
-                   .rank = rank,
-                   .rows = rows,
-                   .end = sequence.computed + rows,
-                   .logit_rows = static_cast<int>(chunk.logit_rows.size()),
-                   .draft = std::move(draft),
-                   .followed = chunk.draft_order.has_value()});
+        speculator_.Order(sequence, sequence.planned() + rows, running());
+  sequence.in_flight += rows;
+  step_.slices.push_back(
+      {.id = sequence.request.id,
+       .batch = sequence.request.batch,
+       .home = sequence.holding.home,
+       .rank = rank,
+       .rows = rows,
+       .end = sequence.planned(),
+       .logit_rows = static_cast<int>(chunk.logit_rows.size()),
+       .draft = std::move(draft),
+       .followed = chunk.draft_order.has_value()});
 }
 
-double Scheduler::StepWork() const {
+double Scheduler::Step::Work() const {
   double work = 0;
-  for (const Slice& slice : step_)
+  for (const Slice& slice : slices)
     work += slice.rows * Pacer::Work(slice.end - slice.rows / 2);
   return work;
 }
 
 void Scheduler::Commit(std::span<StepResult> results) {
-  ObserveTimes(results);
-  std::vector<bool> made;
-  for (const StepResult& result : results)
-    made.push_back(!result.moves_failed && result.failed_loads.empty());
-  SettleMoves(made);
+  const Step& step = in_flight_.front();
+  ObserveTimes(step, results);
+  // Otherwise the moves are a later step's.
+  if (step.has_moves || !memory_.HasMoves()) {
+    memory_.ObserveMoves(results);
+    std::vector<bool> made;
+    for (const StepResult& result : results)
+      made.push_back(!result.moves_failed && result.failed_loads.empty());
+    SettleMoves(made);
+  }
   std::vector<size_t> taken(results.size());
-  for (const Slice& slice : step_) {
+  for (const Slice& slice : step.slices) {
     const auto samples = std::span(results[slice.rank].samples)
                              .subspan(taken[slice.rank], slice.logit_rows);
     taken[slice.rank] += samples.size();
     const auto it = running_.find(slice.id);
-    if (it == running_.end()) continue;
+    if (it == running_.end() || slice.stale) continue;
     LiveSequence& sequence = it->second;
+    sequence.in_flight -= slice.rows;
     memory_.scores().Record(sequence, slice.end, samples);
     const int before = sequence.new_tokens();
     counts_.drafted_tokens += std::ssize(slice.draft);
@@ -290,14 +337,15 @@ void Scheduler::Commit(std::span<StepResult> results) {
     memory_.Commit(sequence, slice.end - slice.rows);
     if (sequence.ended != LiveSequence::End::kOpen) Cancel(slice.id);
   }
-  step_.clear();
+  in_flight_.pop_front();
 }
 
-void Scheduler::ObserveTimes(std::span<const StepResult> results) {
+void Scheduler::ObserveTimes(const Step& step,
+                             std::span<const StepResult> results) {
   int rows = 0;
   int drafted = 0;
   bool decoding = true;
-  for (const Slice& slice : step_) {
+  for (const Slice& slice : step.slices) {
     rows += slice.rows;
     decoding = decoding && slice.rows == 1 && slice.end > 1;
     drafted += static_cast<int>(slice.draft.size());
@@ -322,9 +370,9 @@ void Scheduler::ObserveTimes(std::span<const StepResult> results) {
     pacer_.ObserveDecode(micros);
   } else {
     speculator_.Interrupt();
-    pacer_.ObservePrefill(StepWork(), micros, stall_micros);
+    pacer_.ObservePrefill(step.Work(), micros, stall_micros);
   }
-  memory_.ObserveMoves(results, decoding ? 0 : rows, micros);
+  memory_.ObservePrefill(decoding ? 0 : rows, micros);
 }
 
 void Scheduler::SettleMoves(const std::vector<bool>& made) {
@@ -339,7 +387,7 @@ void Scheduler::SettleMoves(const std::vector<bool>& made) {
   memory_.SettleMoves(made);
 }
 
-void Scheduler::RevertStep() {
+void Scheduler::RevertSteps() {
   speculator_.Interrupt();
   SettleMoves(std::vector<bool>(memory_.homes(), false));
   for (LiveSequence& sequence : std::views::values(running_))
@@ -347,8 +395,12 @@ void Scheduler::RevertStep() {
 }
 
 void Scheduler::Drop(std::string_view cause) {
-  RevertStep();
-  for (const Slice& slice : std::exchange(step_, {})) {
+  RevertSteps();
+  std::map<SequenceId, Slice> last_slices;
+  for (Step& step : std::exchange(in_flight_, {})) {
+    for (Slice& slice : step.slices) last_slices[slice.id] = std::move(slice);
+  }
+  for (const Slice& slice : std::views::values(last_slices)) {
     Sequences& holder = running_.contains(slice.id) ? running_ : waiting_;
     const auto it = holder.find(slice.id);
     if (it == holder.end()) continue;
@@ -367,9 +419,11 @@ void Scheduler::Drop(std::string_view cause) {
 }
 
 bool Scheduler::HoldsUpANewcomer(int64_t micros) {
-  if (waiting_.empty() || step_.empty() || !pacer_.Overruns(StepWork(), micros))
-    return false;
-  const Slice& longest = *std::ranges::max_element(step_, {}, &Slice::rows);
+  if (waiting_.empty() || in_flight_.empty()) return false;
+  const Step& step = in_flight_.front();
+  if (!pacer_.Overruns(step.Work(), micros)) return false;
+  const Slice& longest =
+      *std::ranges::max_element(step.slices, {}, &Slice::rows);
   const auto it = running_.find(longest.id);
   // A trial would only start again, at the same length.
   if (it != running_.end() && it->second.on_trial()) return false;
@@ -387,9 +441,9 @@ bool Scheduler::HoldsUpANewcomer(int64_t micros) {
 }
 
 void Scheduler::Interrupt() {
-  RevertStep();
+  RevertSteps();
   pacer_.ObserveInterruption();
-  step_.clear();
+  in_flight_.clear();
 }
 
 }  // namespace amoeba

@@ -2,6 +2,7 @@
 #define AMOEBA_COORDINATOR_SCHEDULING_SCHEDULER_H_
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <span>
 #include <string_view>
@@ -30,6 +31,9 @@ namespace amoeba {
 //
 // Decode rows come first. The rest of a step goes to prefill, as far as `Pacer`
 // allows, or without any to the drafts of `Speculator`.
+//
+// For a pipeline, several steps are in flight and commit in order. They share
+// the streams evenly, and a long prompt may have a chunk in each.
 class Scheduler {
  public:
   struct Options {
@@ -53,6 +57,9 @@ class Scheduler {
   // Whether any home has a drafter. The others ignore its orders.
   void set_has_drafter(bool has) { has_drafter_ = has; }
 
+  // The steps that may be in flight.
+  void set_depth(int depth) { depth_ = depth; }
+
   void Add(SequenceRequest request);
   // Gives no update. An id that is not open is ignored.
   void Cancel(SequenceId id);
@@ -60,21 +67,23 @@ class Scheduler {
 
   // The rows of each rank, at most `max_rows` in all; empty if none can run.
   // Source texts have as many rows again, and each must fit in them. Each step
-  // must end in `Commit`, `Drop` or `Interrupt` before the next is planned.
+  // must end in `Commit`, `Drop` or `Interrupt`, and at most the depth are
+  // open.
   std::vector<StepPlan> Plan(int max_rows);
   // By rank. They must be sent before the next plan is made.
   std::vector<KeepPages> TakePagesToKeep() {
     return memory_.TakePagesToKeep(/*all=*/running_.empty() &&
                                    waiting_.empty());
   }
-  // `results` has, by rank, one sample for each `LogitRow`.
+  // Of the oldest step. `results` has, by rank, one sample for each `LogitRow`.
   void Commit(std::span<StepResult> results);
-  // Call this after removing the homes that were lost, and before adding any.
+  // Of all steps. Call this after removing the homes that were lost, and before
+  // adding any.
   void Drop(std::string_view cause);
-  // Whether a short request waits for the step, which has run for `micros`, and
-  // would be better served by ending it.
+  // Whether a short request waits for the oldest step, which has run for
+  // `micros`, and would be better served by ending it.
   bool HoldsUpANewcomer(int64_t micros);
-  // Drops the step through no fault of its sequences.
+  // Drops all steps through no fault of their sequences.
   void Interrupt();
 
   std::vector<SequenceUpdate> TakeUpdates() {
@@ -89,7 +98,7 @@ class Scheduler {
  private:
   using Sequences = std::map<SequenceId, LiveSequence>;
 
-  // A sequence's share of the step in flight.
+  // A sequence's share of a step.
   struct Slice {
     SequenceId id = 0;
     SequenceId batch = 0;
@@ -101,6 +110,13 @@ class Scheduler {
     int logit_rows = 0;
     std::vector<int32_t> draft;
     bool followed = false;  // By the drafter.
+    bool stale = false;     // The sequence has given up its pages since.
+  };
+  struct Step {
+    double Work() const;
+
+    std::vector<Slice> slices;
+    bool has_moves = false;  // Nothing is planned until it ends.
   };
 
   void GrowRunning();
@@ -108,15 +124,18 @@ class Scheduler {
   bool WaitsForALeader(LiveSequence& sequence);
   void Requeue(SequenceId id);
 
+  // The rows that it has for the next step.
+  int NextRows(const LiveSequence& sequence) const;
+  // The most rows of prefill with which a pipeline's stages all have work.
+  int PipelinedRows() const;
   void PlanRunning(int max_rows, std::span<StepPlan> plans);
   void PlanRows(LiveSequence& sequence, int rows, std::span<StepPlan> plans,
                 std::vector<int32_t> draft = {});
-  double StepWork() const;
 
-  void ObserveTimes(std::span<const StepResult> results);
+  void ObserveTimes(const Step& step, std::span<const StepResult> results);
   void SettleMoves(const std::vector<bool>& made);
-  // Leaves the sequences of the step as they were before it.
-  void RevertStep();
+  // Leaves the sequences of all steps as they were before them.
+  void RevertSteps();
 
   Options options_;
   SchedulerCounts counts_;
@@ -126,7 +145,9 @@ class Scheduler {
   Pacer pacer_;
   Sequences waiting_;
   Sequences running_;
-  std::vector<Slice> step_;
+  int depth_ = 1;
+  Step step_;  // While it is being planned.
+  std::deque<Step> in_flight_;
   std::vector<SequenceId> failed_;  // While the step is being planned.
   std::vector<SequenceUpdate> updates_;
 };

@@ -42,6 +42,10 @@ struct SequenceRequest {
   SequenceId batch = 0;
   std::shared_ptr<Constraint> constraint;  // May be null.
 
+  // What an earlier run has answered, and this one goes on from. It counts
+  // towards `max_new_tokens`, and is shorter.
+  std::vector<int32_t> received;
+
   // The tokens that the client gave.
   const std::vector<int32_t>& input() const {
     return source.empty() ? prompt : source;

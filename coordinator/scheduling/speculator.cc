@@ -61,9 +61,9 @@ std::vector<std::vector<int32_t>> Speculator::Draft(
 DraftOrder Speculator::Order(const LiveSequence& sequence, int chunk_end,
                              int streams) const {
   const std::vector<int32_t>& tokens = sequence.tokens;
-  const int untold =
-      std::clamp(sequence.computed - sequence.told_tokens, 0, kLongestLead);
-  const auto start = tokens.begin() + sequence.computed;
+  const int untold = std::clamp(sequence.computed - sequence.told_tokens, 0,
+                                sequence.in_flight > 0 ? 0 : kLongestLead);
+  const auto start = tokens.begin() + sequence.planned();
   DraftOrder order = {.sequence = static_cast<int64_t>(sequence.request.id),
                       .lead = {start - untold, start}};
   if (chunk_end < std::ssize(tokens)) {

@@ -21,6 +21,10 @@ absl::Time SteadyNow() {
          absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }
 
+int64_t TokensOf(const SequenceRequest& request) {
+  return std::ssize(request.input()) + std::ssize(request.received);
+}
+
 }  // namespace
 
 template <typename Event>
@@ -81,7 +85,7 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
   const int choices = job->params_.choices;
   int64_t tokens = 0;
   for (const SequenceRequest& request : originals) {
-    tokens += choices * std::ssize(request.input());
+    tokens += choices * TokensOf(request);
   }
   ABSL_RETURN_IF_ERROR(CheckFitsQueue(choices * std::ssize(originals), tokens));
   ABSL_RETURN_IF_ERROR(job->hold_.Grow(PromptBytes(prompts, tokens)));
@@ -92,9 +96,10 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
                                      !std::holds_alternative<Chat>(prompts[i]));
     for (int choice = 0; choice < choices; ++choice) {
       requests.emplace_back(originals[i]).sampling.seed += choice;
-      job->outputs_.emplace_back(builder_.tokenizer(), job->params_,
-                                 originals[i].input(), continues, arrived_at,
-                                 metrics_);
+      const OutputBuilder& output = job->outputs_.emplace_back(
+          builder_.tokenizer(), job->params_, requests.back(), continues,
+          arrived_at, metrics_);
+      if (output.stopped()) return AnswerHasEnded();
     }
   }
   ABSL_RETURN_IF_ERROR(Constrain(prompts, requests, *job));
@@ -105,7 +110,7 @@ absl::StatusOr<std::unique_ptr<Job>> Engine::Submit(
   job->unfinished_ = std::ssize(requests);
   for (SequenceRequest& request : requests) {
     request.id = next_sequence_++;
-    open_[request.id] = {&job->inbox_, std::ssize(request.input())};
+    open_[request.id] = {&job->inbox_, TokensOf(request)};
   }
   open_prompt_tokens_ += tokens;
   metrics_.OnPromptTokens(tokens);

@@ -149,6 +149,12 @@ class Job {
   // return none, and does after `timeout`. An error ends the job.
   absl::StatusOr<std::vector<Generation>> Next(absl::Duration timeout);
 
+  // Before any part: the seed of a lone prompt that samples.
+  std::optional<uint64_t> seed() const {
+    return std::ssize(outputs_) == params_.choices ? outputs_[0].seed()
+                                                   : std::nullopt;
+  }
+
   // Whether every prompt's last part has been returned.
   bool done() const { return unfinished_ == 0; }
 

@@ -37,6 +37,8 @@ struct FrontOptions {
   // How long a client may leave its output unread.
   absl::Duration unread_timeout = absl::Seconds(60);
   std::optional<TlsIdentity> tls;
+  // `/metrics` gives its load to a router, which has no key.
+  bool router_metrics = false;
 };
 
 }  // namespace amoeba

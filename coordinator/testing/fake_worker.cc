@@ -140,7 +140,8 @@ void MovePages(const StepPlan& plan, FakeWorker& worker) {
 StepResult RunStep(const StepPlan& plan, FakeWorker& worker) {
   CHECK_EQ(plan.epoch, worker.formation.epoch);
   CHECK_EQ(plan.placement_version, worker.placement.version);
-  CHECK_EQ(plan.rank_rows.size(), worker.formation.addresses.size());
+  CHECK_EQ(plan.rank_rows.size() * worker.part.team_size(),
+           worker.formation.addresses.size());
   const int rows = std::reduce(plan.rank_rows.begin(), plan.rank_rows.end());
   CHECK(rows > 0 && rows <= worker.loaded.max_batch_tokens);
   MovePages(plan, worker);
@@ -161,7 +162,8 @@ StepResult RunStep(const StepPlan& plan, FakeWorker& worker) {
     own_rows += static_cast<int>(chunk.tokens.size());
     source_rows += static_cast<int>(chunk.source.size());
   }
-  const int rank = worker.formation.rank;
+  if (!worker.part.samples()) result.samples.clear();
+  const int rank = worker.formation.rank - worker.part.seat();
   CHECK_EQ(own_rows, plan.rank_rows[rank]);
   CHECK_EQ(source_rows,
            plan.rank_source_rows.empty() ? 0 : plan.rank_source_rows.at(rank));
@@ -171,9 +173,13 @@ StepResult RunStep(const StepPlan& plan, FakeWorker& worker) {
 }  // namespace
 
 ModelSpec FakeWorker::Spec(Model model) {
-  ModelSpec spec = {.fingerprint = "weights", .vocab_size = kVocabSize};
+  ModelSpec spec = {
+      .fingerprint = "weights", .hidden = 8, .vocab_size = kVocabSize};
   spec.layers.resize(2);
-  for (LayerSpec& layer : spec.layers) layer.ffn.experts.resize(8);
+  const WeightRef matrix = {
+      .shape = {.rows = spec.hidden, .cols = spec.hidden}};
+  for (LayerSpec& layer : spec.layers)
+    layer.ffn.experts.assign(8, {matrix, matrix, matrix});
   LayerSpec& last = spec.layers.emplace_back();
   if (model == Model::kEncoderDecoder)
     spec.encoder = {.layers = 1, .start_token = '>'};
@@ -218,15 +224,23 @@ std::optional<Report> FakeWorker::Handle(const Command& command) {
     return RunStep(*plan, *this);
   }
   if (const auto* welcome = std::get_if<Welcome>(&command)) {
-    CHECK(instruction_set.empty());
+    if (instruction_set.empty() || part != welcome->part) ++loads;
     instruction_set = welcome->instruction_set;
+    part = welcome->part;
     kv.assign(static_cast<size_t>(loaded.kv_pages) * kPageTokens, -1);
     spill.assign(static_cast<size_t>(loaded.spill_slots) * kPageTokens, -1);
     if (disk) {
+      loaded.names_on_disk.clear();
       for (const auto& [name, cells] : *disk)
         loaded.names_on_disk.push_back(name);
     }
     return loaded;
+  }
+  if (const auto* inquiry = std::get_if<Inquiry>(&command)) {
+    const bool fits = inquiry->welcome.part.team_size() >= least_team;
+    return Verdict{
+        inquiry->proposal,
+        fits ? absl::OkStatus() : absl::ResourceExhaustedError("too large")};
   }
   if (const auto* keep = std::get_if<KeepPages>(&command)) {
     for (const auto& [name, page] : keep->pages) {

@@ -17,6 +17,7 @@ namespace amoeba {
 // A worker whose model is a hash. It stores tokens in its KV pages and reads
 // the whole context back for each sample, so a wrong page, a wrong state or a
 // missing row changes the output. It CHECKs that commands keep the protocol.
+// In a team, each runs the whole of every step.
 // Not thread-safe.
 struct FakeWorker {
   enum class Model : uint8_t {
@@ -48,9 +49,12 @@ struct FakeWorker {
 
   int64_t step_micros = 0;  // What it reports. With 0, nothing is drafted.
   bool fails_moves = false;
+  int least_team = 1;  // In a smaller one, its part would not fit.
 
   // What it was last told.
   std::string instruction_set;
+  ModelPart part;
+  int loads = 0;
   int64_t epoch = 0;
   bool alone = false;
   Formation formation;

@@ -127,7 +127,8 @@ void MatMulRunner::RunExperts(const Activation& activation,
                               Tensor<float> out) {
   if (groups.empty()) return;
   is_rounded_.assign(is_rounded_.size(), false);
-  const int width = groups[0].weights.up.shape.rows;
+  const Matrix& up = groups[0].weights.up;
+  const int width = up.data != nullptr ? up.shape.rows : x.cols;
   const auto most = static_cast<size_t>(
       std::min(InnerValues(limits_) / width,
                RoundedInnerBytes(limits_) / InnerStride(width)));
@@ -158,8 +159,12 @@ void MatMulRunner::RunExperts(const Activation& activation,
 void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
                             Tensor<float> out) {
   if (batch_.empty()) return;
-  const Tensor<float> inner = {inner_, 0, batch_[0].weights.up.shape.rows};
+  const ExpertWeights& kind = batch_[0].weights;
+  const bool has_up = kind.up.data != nullptr;
+  const bool has_down = kind.down.data != nullptr;
+  const Tensor<float> inner = {inner_, 0, has_up ? kind.up.shape.rows : x.cols};
   for (const auto& [weights, in_rows, out_rows, biases] : batch_) {
+    if (!has_up) break;
     const int rows = Size(in_rows);
     products_.push_back({{weights.up, biases.up, Size(inputs_)},
                          rows,
@@ -167,28 +172,31 @@ void MatMulRunner::RunBatch(const Activation& activation, Tensor<const float> x,
                          &activation,
                          {weights.gate, biases.gate, Size(inputs_) + rows},
                          weights.form});
-    for (const int row : in_rows) {
-      AddInput(x, row, weights.up.shape.type);
-      outputs_.push_back(inner.Row(Size(outputs_)));
+    for (int i = 0; i < rows; ++i) {
+      AddInput(x, in_rows[i], weights.up.shape.type);
+      outputs_.push_back(has_down ? inner.Row(Size(outputs_))
+                                  : out.Row(out_rows[i]));
     }
     if (weights.gate.data == nullptr) continue;
     for (const int row : in_rows) AddInput(x, row, weights.gate.shape.type);
   }
-  Flush();
+  if (has_up) Flush();
 
   for (const auto& [weights, in_rows, out_rows, biases] : batch_) {
+    if (!has_down) break;
     products_.push_back({.main = {weights.down, biases.down, Size(inputs_)},
                          .rows = Size(out_rows),
                          .first_output = Size(outputs_),
                          .form = weights.form});
     std::byte* room = rounded_inner_ + Size(outputs_) * InnerStride(inner.cols);
-    for (const int row : out_rows) {
-      AddLoneInput(inner.RowSpan(Size(outputs_)), weights.down.shape.type,
-                   room);
-      outputs_.push_back(out.Row(row));
+    for (int i = 0; i < Size(out_rows); ++i) {
+      AddLoneInput(
+          has_up ? inner.RowSpan(Size(outputs_)) : x.RowSpan(in_rows[i]),
+          weights.down.shape.type, room);
+      outputs_.push_back(out.Row(out_rows[i]));
     }
   }
-  Flush();
+  if (has_down) Flush();
   batch_.clear();
 }
 

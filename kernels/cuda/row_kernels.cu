@@ -2,6 +2,7 @@
 #include "kernels/cuda/norm.h"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/row_steps.h"
+#include "kernels/narrow_rows.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -49,6 +50,33 @@ __global__ void __launch_bounds__(kRowThreads)
   const int i = Column();
   if (i >= args.count) return;
   Row(args.to)[args.to_col + i] = Row(args.from)[args.from_col + i];
+}
+
+__global__ void __launch_bounds__(kWarpLanes)
+    Narrow(const __grid_constant__ NarrowArgs args) {
+  const int first = static_cast<int>(blockIdx.y) * args.block;
+  const float* x = Row(args.x) + first;
+  float* out = Row(args.out) + NarrowCols(first, args.block);
+  uint32_t largest = 0;  // As an integer, a NaN is larger than any number.
+  for (int i = Lane(); i < args.block; i += kWarpLanes)
+    largest = max(largest, __float_as_uint(fabsf(x[i])));
+  largest = WarpReduce<kWarpLanes>(
+      largest, [](uint32_t a, uint32_t b) { return max(a, b); });
+  if (Lane() == 0) *out = __uint_as_float(largest);
+  const Int8Steps steps(__uint_as_float(largest));
+  for (int i = Lane(); i < args.block; i += kWarpLanes) {
+    reinterpret_cast<uint8_t*>(out + 1)[i] =
+        static_cast<uint8_t>(__float_as_uint(steps.Shifted(x[i])));
+  }
+}
+
+__global__ void __launch_bounds__(kRowThreads)
+    Widen(const __grid_constant__ WidenArgs args) {
+  const int i = Column();
+  if (i >= args.count) return;
+  const float* block = Row(args.narrow) + NarrowCols(i, args.block);
+  Row(args.to)[args.to_col + i] = Int8Steps(*block).Value(
+      reinterpret_cast<const int8_t*>(block + 1)[i % args.block]);
 }
 
 __global__ void __launch_bounds__(kMaxNormThreads)
@@ -154,6 +182,9 @@ Kernel<GatherRowsArgs> GatherRowsKernel() { return {GatherRows, kRowThreads}; }
 Kernel<CopyColumnsArgs> CopyColumnsKernel() {
   return {CopyColumns, kRowThreads};
 }
+
+Kernel<NarrowArgs> NarrowKernel() { return {Narrow, kWarpLanes}; }
+Kernel<WidenArgs> WidenKernel() { return {Widen, kRowThreads}; }
 
 Kernel<NormArgs> NormKernel(int cols) {
   const int runs = CeilDiv(cols, kNormRunCols);

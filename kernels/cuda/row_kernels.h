@@ -38,6 +38,23 @@ struct CopyColumnsArgs {
 };
 Kernel<CopyColumnsArgs> CopyColumnsKernel();
 
+// A warp for each row and block.
+struct NarrowArgs {
+  Tensor<const float> x;
+  int block;
+  Tensor<float> out;
+};
+Kernel<NarrowArgs> NarrowKernel();
+
+struct WidenArgs {
+  Tensor<const float> narrow;
+  int block;
+  Tensor<float> to;
+  int to_col;
+  int count;
+};
+Kernel<WidenArgs> WidenKernel();
+
 // See norm.h.
 inline constexpr int kNormRunCols = 256;
 

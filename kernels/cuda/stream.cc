@@ -14,6 +14,7 @@
 #include "kernels/cuda/recurrent_kernels.h"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/runtime/launcher.h"
+#include "kernels/narrow_rows.h"
 
 namespace amoeba::cuda {
 namespace {
@@ -152,6 +153,18 @@ class CudaStream final : public Stream {
     if (count == 0) return;
     launcher_->Launch(CopyColumnsKernel(), RowGrid(from.rows, count),
                       {from, from_col, to, to_col, count});
+  }
+
+  void Narrow(Tensor<const float> x, int block, Tensor<float> out) override {
+    launcher_->Launch(NarrowKernel(), {x.rows, x.cols / block},
+                      {x, block, out});
+  }
+
+  void Widen(Tensor<const float> narrow, int block, Tensor<float> to,
+             int to_col) override {
+    const int count = narrow.cols / NarrowCols(block, block) * block;
+    launcher_->Launch(WidenKernel(), RowGrid(to.rows, count),
+                      {narrow, block, to, to_col, count});
   }
 
   void RmsNorm(Tensor<const float> x, const float* weight, float epsilon,
@@ -379,6 +392,8 @@ std::vector<AnyKernel> StreamKernels() {
   std::vector<AnyKernel> kernels = {CopyWordsKernel(),
                                     GatherRowsKernel(),
                                     CopyColumnsKernel(),
+                                    NarrowKernel(),
+                                    WidenKernel(),
                                     NormKernel(1),
                                     RopeKernel(),
                                     GateKernel(),

@@ -333,15 +333,20 @@ class ReferenceStream final : public HostStream {
     for (const auto& [weights, in_rows, out_rows, biases] : groups) {
       for (size_t i = 0; i < in_rows.size(); ++i) {
         const std::span<const float> input = x.RowSpan(in_rows[i]);
-        const std::vector<float> gate = Apply(weights.gate, input, biases.gate);
-        std::vector<float> inner = Apply(weights.up, input, biases.up);
-        for (size_t j = 0; j < inner.size(); ++j) {
-          inner[j] = static_cast<float>(
-              gate.empty() ? Activate(activation.kind, inner[j])
-                           : Activate(activation, gate[j], inner[j]));
+        std::vector<float> values(input.begin(), input.end());
+        if (weights.up.data != nullptr) {
+          const std::vector<float> gate =
+              Apply(weights.gate, input, biases.gate);
+          values = Apply(weights.up, input, biases.up);
+          for (size_t j = 0; j < values.size(); ++j) {
+            values[j] = static_cast<float>(
+                gate.empty() ? Activate(activation.kind, values[j])
+                             : Activate(activation, gate[j], values[j]));
+          }
         }
-        std::ranges::copy(Apply(weights.down, inner, biases.down),
-                          out.Row(out_rows[i]));
+        if (weights.down.data != nullptr)
+          values = Apply(weights.down, values, biases.down);
+        std::ranges::copy(values, out.Row(out_rows[i]));
       }
     }
   }

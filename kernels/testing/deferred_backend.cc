@@ -102,6 +102,15 @@ class DeferredStream final : public Stream, private DeferredHandle {
     Defer(&Stream::CopyColumns, from, from_col, to, to_col, count);
   }
 
+  void Narrow(Tensor<const float> x, int block, Tensor<float> out) override {
+    Defer(&Stream::Narrow, x, block, out);
+  }
+
+  void Widen(Tensor<const float> narrow, int block, Tensor<float> to,
+             int to_col) override {
+    Defer(&Stream::Widen, narrow, block, to, to_col);
+  }
+
   void LayerNorm(Tensor<const float> x, const float* weight, const float* bias,
                  float epsilon, Tensor<float> out) override {
     Defer(&Stream::LayerNorm, x, weight, bias, epsilon, out);
@@ -213,7 +222,8 @@ class DeferredStream final : public Stream, private DeferredHandle {
                   Tensor<float> out) override {
     const std::span<ExpertGroup> kept = Keep(groups);
     for (ExpertGroup& group : kept) {
-      CheckArgument(group.weights.up);
+      CheckArgument(group.weights.up.data != nullptr ? group.weights.up
+                                                     : group.weights.down);
       group.in_rows = Keep(group.in_rows);
       group.out_rows = Keep(group.out_rows);
     }

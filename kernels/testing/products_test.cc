@@ -6,6 +6,7 @@
 #include <numeric>
 #include <vector>
 
+#include "kernels/narrow_rows.h"
 #include "kernels/packing.h"
 #include "kernels/random_weights.h"
 #include "kernels/testing/conformance.h"
@@ -181,6 +182,53 @@ TEST_P(Conformance, ExpertsMatchForFloatAndQuantisedWeights) {
     ExpectConforms(GetParam(), 1.0f / 127, [&](TestDevice& device) {
       return RunThreeExperts(device, type, 256, false);
     });
+  }
+}
+
+TEST_P(Conformance, TheHalvesOfAnExpertGiveTheBitsOfTheWhole) {
+  for (const WeightType type : {WeightType::kF16, WeightType::kBF16,
+                                WeightType::kQ8_0, WeightType::kQ4_K}) {
+    TestDevice device(GetParam().make(2));
+    const std::array rows = {2, 0, 1};
+    const std::array inner_rows = {1, 2, 0};
+    const auto matrix = [&] { return device.RandomMatrix({type, 256, 256}); };
+    const ExpertWeights weights = {matrix(), matrix(), matrix()};
+    const Tensor<float> x = device.Random(3, 256);
+    const auto run = [&](const ExpertGroup& group, Tensor<float> from) {
+      const Tensor<float> out = device.Blank(3, 256);
+      device.stream().RunExperts({}, from, {&group, 1}, out);
+      return out;
+    };
+    const Tensor<float> inner =
+        run({{weights.gate, weights.up}, rows, inner_rows}, x);
+    EXPECT_EQ(
+        device.Get(run({{.down = weights.down}, inner_rows, rows}, inner)),
+        device.Get(run({weights, rows, rows}, x)))
+        << FormatOf(type).name;
+  }
+}
+
+TEST_P(Conformance, ARowThatTravelledInInt8GivesTheSameProducts) {
+  for (const BlockFormat& format : kBlockFormats) {
+    const int block = Int8BlockValues(format.type);
+    if (block == 0) continue;
+    TestDevice device(GetParam().make(2));
+    const int cols = SomeCols(format);
+    const Matrix weights = device.RandomMatrix({format.type, 40, cols});
+    const std::array scales = {1.0f, 3e-7f, 1e20f, 0.0f, 2e-31f, 1e-36f, 1.0f};
+    const int rows = scales.size();
+    Values values = device.Get(device.Random(rows, cols));
+    for (size_t i = 0; i < values.size(); ++i) values[i] *= scales[i / cols];
+    values.back() = NAN;
+    const Tensor<float> x = device.Put(values, cols);
+    const Tensor<float> narrow = device.Blank(rows, NarrowCols(cols, block));
+    const Tensor<float> again = device.Blank(rows, cols);
+    device.stream().Narrow(x, block, narrow);
+    device.stream().Widen(narrow, block, again, 0);
+    EXPECT_EQ(Multiply(device, weights, again.Rows(0, rows - 1)),
+              Multiply(device, weights, x.Rows(0, rows - 1)))
+        << format.name;
+    EXPECT_TRUE(std::isnan(device.Get(again).back()));
   }
 }
 

@@ -18,6 +18,7 @@ cc_library(
     deps = [
         "//base:cache_counters",
         "//base:tensor",
+        "//model/spec:model_part",
         "@conda//:abseil",
     ],
 )

@@ -3,8 +3,10 @@
 //
 //   worker                coordinator
 //   Hello          ──►
+//                  ◄──    Inquiry        ┐ only in a team
+//   Verdict        ──►                   ┘
 //                  ◄──    Welcome, or Dismissal
-//   Loaded         ──►    (or Failure)
+//   Loaded         ──►    (or Failure)   a team repeats these four
 //                  ◄──    Regroup        ┐
 //   Endpoint       ──►                   │ at each epoch
 //                  ◄──    Formation      │
@@ -20,6 +22,7 @@
 #define AMOEBA_MODEL_PROTOCOL_CONTROL_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -29,10 +32,11 @@
 #include "base/tensor.h"
 #include "model/protocol/placement.h"
 #include "model/protocol/step_plan.h"
+#include "model/spec/model_part.h"
 
 namespace amoeba {
 
-// Same bits depend on the last five fields.
+// Same bits depend on the five fields from `build` on.
 struct Hello {
   std::string host;
   int64_t pid = 0;
@@ -43,6 +47,8 @@ struct Hello {
   std::string backend;
   std::vector<std::string> instruction_sets;  // Those it can run, best first.
   KvType kv_type = KvType::kF16;
+  int64_t budget_bytes = 0;       // Of the memory that computes.
+  std::optional<ModelPart> held;  // Loaded for an earlier coordinator.
 };
 
 struct Loaded {
@@ -59,6 +65,15 @@ struct Loaded {
   int32_t disk_pages = 0;
   std::vector<std::string> names_on_disk;
   bool has_drafter = false;
+  int32_t least_slots = 0;  // Of `expert_slots`, beside a full KV pool.
+  // By layer, the experts that an earlier coordinator placed on it.
+  std::vector<std::vector<int32_t>> shard;
+};
+
+// Answers an `Inquiry`: OK if the part fits.
+struct Verdict {
+  int64_t proposal = 0;
+  absl::Status status;
 };
 
 // The worker cannot go on, and leaves.
@@ -79,7 +94,8 @@ struct StepResult {
   // `kAborted` means that a peer or the coordinator ended the step. Any other
   // error is this worker's own, and it can run further steps after a new epoch.
   absl::Status status;
-  std::vector<SampledToken> samples;  // One per `LogitRow`, in plan order.
+  // One per `LogitRow`, in plan order. Of a team, only one worker has any.
+  std::vector<SampledToken> samples;
   // Every few dozen steps, otherwise empty: the rows that each expert has run
   // on this worker since the last such report, as [layer][expert].
   std::vector<std::vector<int32_t>> expert_rows;
@@ -111,10 +127,19 @@ struct Endpoint {
 };
 
 using Report =
-    std::variant<Hello, Loaded, Failure, Endpoint, Formed, StepResult>;
+    std::variant<Hello, Loaded, Failure, Endpoint, Formed, StepResult, Verdict>;
 
+// A worker that holds just this already keeps it, and its cached experts.
 struct Welcome {
   std::string instruction_set;
+  ModelPart part = {};
+  int32_t max_seq_length = 0;  // If set, what the server has promised.
+};
+
+// Asks whether a `Welcome` would fit the worker's budgets. It changes nothing.
+struct Inquiry {
+  int64_t proposal = 0;
+  Welcome welcome;
 };
 
 // The worker must leave: with an error if refused, and OK at shutdown.
@@ -142,7 +167,7 @@ struct KeepPages {
 };
 
 using Command = std::variant<Welcome, Dismissal, Regroup, Formation, Placement,
-                             StepPlan, KeepPages>;
+                             StepPlan, KeepPages, Inquiry>;
 
 struct CacheStats {
 #define AMOEBA_COUNT(name) int64_t name = 0;

@@ -26,7 +26,29 @@ cc_library(
         "weight_ref.h",
     ],
     deps = [
+        ":model_part",
         "//base:tensor",
+        "@conda//:abseil",
+    ],
+)
+
+cc_library(
+    name = "model_part",
+    hdrs = ["model_part.h"],
+    deps = ["//base:tensor"],
+)
+
+cc_library(
+    name = "division",
+    srcs = [
+        "division.cc",
+        "tensor_slices.cc",
+        "tensor_slices.h",
+    ],
+    hdrs = ["division.h"],
+    deps = [
+        ":model_spec",
+        ":weight_views",
         "@conda//:abseil",
     ],
 )

@@ -113,18 +113,18 @@ constexpr auto kSkip = [](const WeightRef&) {};
 void ForEachDenseWeight(const ModelSpec& spec, WeightVisitor on_matrix,
                         WeightVisitor on_table) {
   Walker walker = {on_matrix, on_table};
-  if (const auto& it = spec.predictor) {
+  if (const auto& it = spec.predictor)
     walker.Visit(it->embedding_norm, it->state_norm, it->projection);
-  } else {
-    on_matrix(spec.embedding);
-  }
+  const bool has_vocabulary =
+      !spec.predictor || spec.predictor->owns_vocabulary;
+  if (has_vocabulary) on_matrix(spec.embedding);
   for (const LayerSpec& layer : spec.layers) {
     std::visit(walker, layer.mixer);
     walker.Visit(layer.cross_attention, layer.ffn, layer.after_mixer,
                  layer.after_ffn);
   }
   walker.Visit(spec.encoder, spec.final_norm);
-  if (spec.head && !spec.predictor) on_matrix(*spec.head);
+  if (spec.head && has_vocabulary) on_matrix(*spec.head);
   walker.Visit(spec.head_bias);
   if (spec.streams) walker.Visit(spec.streams->last);
 }

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "model/spec/model_part.h"
 #include "model/spec/weight_ref.h"
 
 namespace amoeba {
@@ -23,8 +24,15 @@ struct NormSpec {
 struct LinearSpec {
   WeightRef weights;              // [outputs, inputs]
   std::optional<WeightRef> bias;  // [1, outputs]
+  // Only in a tensor group. If the first is set, `weights` has this rank's part
+  // of so many rows, and the outputs are gathered. If the second is, so are the
+  // inputs, of which each rank computes its own heads.
+  int gathered_outputs = 0;
+  Split gathered_inputs = {};
 
-  int outputs() const { return weights.shape.rows; }
+  int outputs() const {
+    return gathered_outputs > 0 ? gathered_outputs : weights.shape.rows;
+  }
 };
 
 // Rotates the start of each head, which may be all of it or none.
@@ -100,6 +108,11 @@ struct AttentionSpec {
   std::optional<LinearSpec> head_gate;
   float output_scale = 1;
   std::optional<BlockIndexerSpec> indexer;
+
+  // In a tensor group, `heads` and `kv_heads` are this rank's, which start at
+  // these. `query` and `key` still give all heads if their norm spans those.
+  int first_head = 0;
+  int first_kv_head = 0;
 
   // `value` has no rows, and the keys serve, before their norm.
   bool values_are_keys() const { return value.outputs() == 0; }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "model/spec/layer_spec.h"
+#include "model/spec/model_part.h"
 #include "model/spec/weight_ref.h"
 
 namespace amoeba {
@@ -35,6 +36,18 @@ struct PredictorSpec {
   NormSpec embedding_norm;
   NormSpec state_norm;
   LinearSpec projection;  // [hidden, 2 * hidden], of the two in that order.
+  // It loads those two itself, since the main model is divided.
+  bool owns_vocabulary = false;
+};
+
+// What the parts of a divided model keep to, although each lacks layers.
+struct TeamTerms {
+  // The whole model's, as in `PageLayout`.
+  std::vector<int> group_windows;
+  int state_pages = 0;
+  // The keys that an indexer chooses for later layers, which may be another
+  // stage's.
+  int carried_choices = 0;
 };
 
 struct ModelSpec {
@@ -67,6 +80,10 @@ struct ModelSpec {
   float logit_cap = 0;  // If set, the limit of `Stream::Cap`.
   std::optional<StreamsSpec> streams;
   std::optional<PredictorSpec> predictor;
+
+  // Set by `Divide`.
+  ModelPart part;
+  TeamTerms team;
 
   int encoder_layers() const { return encoder ? encoder->layers : 0; }
 };

@@ -124,6 +124,40 @@ int64_t FormGroups(const ModelSpec& spec, std::span<const Needs> needs,
   return largest;
 }
 
+// Keeps the whole model's page tables, which the coordinator fills alike for
+// the whole team, and spreads a part's few or small layers evenly over them.
+void FitPart(const ModelSpec& spec, std::span<const Needs> needs,
+             PageLayout& layout) {
+  layout.groups.clear();
+  for (const int window : spec.team.group_windows)
+    layout.groups.push_back({window, spec.kv_type});
+  layout.state_pages = spec.team.state_pages;
+  layout.page_bytes = std::max<int64_t>(layout.page_bytes, 256);
+  const auto take = [&](int64_t& used, int64_t bytes) {
+    layout.page_bytes = std::max(layout.page_bytes, used + bytes);
+    return std::exchange(used, used + bytes);
+  };
+  std::vector<int64_t> groups(layout.groups.size());
+  std::vector<int64_t> pages(layout.state_pages);
+  for (int i = spec.encoder_layers(); i < std::ssize(needs); ++i) {
+    for (size_t j = 0; j < needs[i].tables.size(); ++j) {
+      const Needs::Table& table = needs[i].tables[j];
+      if (table.bytes == 0) continue;
+      const int group = std::ranges::min(
+          std::views::iota(0, static_cast<int>(groups.size())), {}, [&](int g) {
+            return std::pair(layout.groups[g].window != table.window,
+                             groups[g]);
+          });
+      layout.layers[i].tables[j] = {group, take(groups[group], table.bytes)};
+    }
+    for (const int64_t bytes : needs[i].pieces) {
+      const auto page = std::ranges::min_element(pages);
+      layout.layers[i].pieces.push_back(
+          {static_cast<int>(page - pages.begin()), take(*page, bytes)});
+    }
+  }
+}
+
 }  // namespace
 
 int PageLayout::TokenPages(int tokens) const {
@@ -148,6 +182,10 @@ PageLayout::PageLayout(const ModelSpec& spec) : layers(spec.layers.size()) {
       page_bytes = std::max(page_bytes, table.bytes);
     for (const int64_t piece : needs[i].pieces)
       page_bytes = std::max(page_bytes, piece);
+  }
+  if (spec.part.team_size() > 1) {
+    FitPart(spec, needs, *this);
+    return;
   }
   page_bytes = std::max(page_bytes, FormGroups(spec, needs, *this));
 

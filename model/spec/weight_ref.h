@@ -45,6 +45,8 @@ struct WeightRef {
   // Without a view, it is `shape.file_bytes()` contiguous bytes, row after row.
   std::shared_ptr<const WeightView> view;
   Transform transform = Transform::kNone;
+  // Of a table: so many of its first values are for other tensor ranks.
+  int skipped = 0;
 };
 
 }  // namespace amoeba

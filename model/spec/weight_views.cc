@@ -24,6 +24,14 @@ WeightRef SliceRows(const WeightRef& weights, int first, int count, int step) {
     slice.offset += first * weights.shape.row_bytes();
     return slice;
   }
+  if (weights.view && !weights.view->rows.empty()) {
+    WeightView picked = *weights.view;
+    picked.rows.resize(count);
+    for (int i = 0; i < count; ++i)
+      picked.rows[i] = weights.view->rows[first + i * step];
+    slice.view = std::make_shared<WeightView>(std::move(picked));
+    return slice;
+  }
   WeightView view = ViewOf(weights);
   (view.transposed ? view.first_col : view.first_row) += first * view.row_step;
   view.row_step *= step;

@@ -15,7 +15,7 @@ WeightRef SliceRows(const WeightRef& weights, int first, int count,
                     int step = 1);
 
 // Row r of the result is row `rows[r]` of `weights`, which must not be
-// transposed. The result cannot be sliced or transposed in turn.
+// transposed. The result cannot be picked from or transposed in turn.
 WeightRef PickRows(const WeightRef& weights, std::vector<int32_t> rows);
 
 // Quantised weights become floats, since their blocks run along rows. `weights`

@@ -40,6 +40,14 @@ def test_a_prompt_and_its_answer_are_found_after_a_restart(tiny, name, tmp_path)
     assert answer(tiny(name), tmp_path, prompt=longer)[:2] == (expected, 320)
 
 
+@pytest.mark.parametrize("name", ["gpt_oss", "qwen3_next"])
+def test_each_worker_of_a_team_keeps_its_own_part_of_a_prefix(tiny, name, tmp_path):
+    team = ["--tensor-parallel-size", 2, "--pipeline-parallel-size", 2]
+    fresh, _, _ = answer(tiny(name), tmp_path)
+    assert answer(tiny(name), tmp_path, *team)[:2] == (fresh, 0)
+    assert answer(tiny(name), tmp_path, *team)[:2] == (fresh, SAVED)
+
+
 def test_a_single_token_leaves_a_private_prefix_for_its_key_and_salt_alone(tiny_moe, tmp_path):
     answer(tiny_moe, tmp_path, api_key="one", max_new_tokens=1)
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}

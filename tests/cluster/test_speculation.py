@@ -12,6 +12,7 @@ from tests.support.web import metric
 
 # Mostly "a" and at times "b", so that guesses are made, and are both right and wrong.
 BIAS = {"logit_bias": {97: 30, 98: 27.5}}
+TWO_WORKERS = ["--workers=2", "--tensor-parallel-size=2", "--pipeline-parallel-size=2"]
 PARAMS = {
     "greedy": GREEDY,
     "sampled": {**SEEDED, **BIAS},
@@ -48,30 +49,24 @@ def assert_drafts_change_nothing(server, plain):
         assert answers(server, params) == answers(plain, params), name
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_draft_model_changes_no_answer(tiny_moe, plain_server, workers, tmp_path):
+@pytest.mark.parametrize("layout", ["--workers=1", *TWO_WORKERS])
+def test_a_draft_model_changes_no_answer(tiny_moe, plain_server, layout, tmp_path):
     def surer(_, tensors):
         return tensors | {"model.norm.weight": 16 * tensors["model.norm.weight"]}
 
     drafter = rewrite(tiny_moe, tmp_path / "drafter", surer)
-    with serve(tiny_moe, "--draft-model", drafter, "--workers", workers, "--threads", 1) as server:
+    with serve(tiny_moe, "--draft-model", drafter, layout, "--threads", 1) as server:
         assert_drafts_change_nothing(server, plain_server)
 
 
-@pytest.mark.parametrize("family", ["deepseek_v3", "qwen3_5_moe_text"])
-def test_an_mtp_layer_changes_no_answer_from_a_store_on_two_workers(family, tmp_path):
+@pytest.mark.parametrize(
+    ("family", "layout"),
+    [("qwen3_5_moe_text", TWO_WORKERS[0]), *(("deepseek_v3", it) for it in TWO_WORKERS)],
+)
+def test_an_mtp_layer_changes_no_answer_from_a_store_on_two_workers(family, layout, tmp_path):
     model, _ = make_with_mtp(family, tmp_path)
     prepare(model, tmp_path / "offload")
-    flags = [
-        "--offload-dir",
-        tmp_path / "offload",
-        "--workers",
-        2,
-        "--threads",
-        1,
-        "--max-batch-tokens",
-        16,
-    ]
+    flags = ["--offload-dir", tmp_path / "offload", layout, "--threads=1", "--max-batch-tokens=16"]
     with (
         serve(model, "--mtp", *flags) as server,
         serve(model, "--no-speculation", "--threads", 1) as plain,

@@ -171,15 +171,24 @@ def test_a_stop_signal_drains_open_streams(tiny_moe, undisturbed, stop):
         assert "Refused a request" in warning
 
 
-@pytest.mark.parametrize("victim", ["launcher", "coordinator"])
-def test_a_kill_ends_open_streams_and_leaves_no_process(tiny_moe, victim):
+def test_a_kill_ends_open_streams_and_leaves_no_process(tiny_moe):
     with serve(tiny_moe, "--workers", 2, "--threads", 1) as server:
         processes = children(server)
         assert len(processes) == 3
         streams = OpenStreams(server, frozen=children(server, "worker")[0])
-        (server.process if victim == "launcher" else children(server, victim)[0]).kill()
+        server.process.kill()
         with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
             streams.finish()
         assert server.process.wait(PATIENCE) != 0
         wait_until_gone(processes)
-        assert victim == "launcher" or "the coordinator was killed by signal 9" in server.log()
+
+
+def test_it_ends_if_the_coordinator_cannot_start_again(tiny_moe, tmp_path):
+    model = shutil.copytree(tiny_moe, tmp_path / "model")
+    with serve(model, "--threads", 1) as server:
+        processes = children(server)
+        (model / "config.json").unlink()
+        children(server, "coordinator")[0].kill()
+        assert server.process.wait(PATIENCE) != 0
+        wait_until_gone(processes)
+        assert server.log().count("restarting it") == 5

@@ -92,6 +92,20 @@ cc_test(
 )
 
 cc_binary(
+    name = "layout_digests",
+    testonly = True,
+    srcs = ["layout_digests.cc"],
+    deps = [
+        ":named_backend",
+        ":simulated_cluster",
+        "//kernels/cuda:emulated_backend",
+        "//model/checkpoint:load_spec",
+        "//model/spec:division",
+        "@conda//:glog",
+    ],
+)
+
+cc_binary(
     name = "emulated_worker",
     testonly = True,
     deps = [

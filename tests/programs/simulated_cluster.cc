@@ -1,5 +1,6 @@
 #include "tests/programs/simulated_cluster.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
@@ -66,6 +67,16 @@ class SimulatedCluster::Node {
     const absl::MutexLock lock(cluster_.mutex_);
     commands_.push_back(command);
     ++cluster_.unfinished_commands_;
+  }
+
+  // The commands that were on their way are lost.
+  void LoseCoordinator() {
+    {
+      const absl::MutexLock lock(cluster_.mutex_);
+      for (; commands_.size() > 1; --cluster_.unfinished_commands_)
+        commands_.pop_back();
+    }
+    worker_.OnAbort({std::numeric_limits<int64_t>::max()});
   }
 
   Worker& worker() { return worker_; }
@@ -147,7 +158,8 @@ SimulatedCluster::SimulatedCluster(const ModelSpec& spec,
     : spec_(spec),
       options_(options),
       network_(options.network),
-      coordinator_(spec, options.coordinator, *this) {
+      coordinator_(std::in_place, spec, options.coordinator,
+                   static_cast<Environment&>(*this)) {
   FLAGS_minloglevel = google::GLOG_ERROR;
 }
 
@@ -156,15 +168,56 @@ SimulatedCluster::~SimulatedCluster() = default;
 void SimulatedCluster::Start(const MemoryRequest& memory) {
   const WorkerId id = ++last_worker_;
   nodes_[id] = std::make_unique<Node>(*this, id, memory);
-  coordinator_.OnReport(id, Hello{.pid = id,
-                                  .model_fingerprint = spec_.fingerprint,
-                                  .instruction_sets = {"scalar"}});
+  Greet(id);
+}
+
+void SimulatedCluster::Greet(WorkerId worker) {
+  coordinator_->OnReport(worker, nodes_.at(worker)->worker().StartSession(
+                                     {.pid = worker,
+                                      .model_fingerprint = spec_.fingerprint,
+                                      .instruction_sets = {"scalar"}}));
 }
 
 SequenceId SimulatedCluster::Submit(SequenceRequest request) {
   request.id = ++last_sequence_;
-  coordinator_.Submit({std::move(request)});
+  requests_[request.id] = request;
+  if (!resuming_) coordinator_->Submit({std::move(request)});
   return last_sequence_;
+}
+
+void SimulatedCluster::Cancel(SequenceId id) {
+  requests_.erase(id);
+  coordinator_->Cancel(id);
+}
+
+void SimulatedCluster::KillCoordinator() {
+  Collect(coordinator_->TakeUpdates(), outcomes_);
+  for (const auto& [id, node] : nodes_) node->LoseCoordinator();
+  {
+    const auto idle = [this] { return unfinished_commands_ == 0; };
+    const absl::MutexLock lock(mutex_, absl::Condition(&idle));
+    reports_.clear();
+  }
+  Coordinator::Options options = options_.coordinator;
+  options.workers =
+      std::max(static_cast<int>(nodes_.size()), options.team.size());
+  options.restarted = resuming_ = true;
+  coordinator_.emplace(spec_, options, static_cast<Environment&>(*this));
+  for (const WorkerId id : workers()) Greet(id);
+}
+
+void SimulatedCluster::Resume() {
+  if (!resuming_ || !coordinator_->CheckAccepting().ok()) return;
+  resuming_ = false;
+  for (auto [id, request] : requests_) {
+    Outcome& outcome = outcomes_[id];
+    if (outcome.ended()) continue;
+    for (const SampledToken& sample : outcome.tokens)
+      request.received.push_back(sample.token);
+    request.score_prompt &= outcome.tokens.empty();
+    if (request.score_prompt) outcome.prompt_scores.clear();
+    coordinator_->Submit({std::move(request)});
+  }
 }
 
 bool SimulatedCluster::DeliverOne(absl::Duration patience) {
@@ -192,9 +245,20 @@ bool SimulatedCluster::DeliverOne(absl::Duration patience) {
     }
   }
   if (report.first != stopped_) {
-    coordinator_.OnReport(report.first, std::move(report.second));
+    coordinator_->OnReport(report.first, std::move(report.second));
   }
+  Resume();
   return true;
+}
+
+void SimulatedCluster::Recover() {
+  Settle();
+  for (int seconds = 0;
+       seconds < 20 && coordinator_->state() != ServerState::kReady;
+       ++seconds) {
+    PassASecond();
+    Settle();
+  }
 }
 
 void SimulatedCluster::Run(int64_t reports) {
@@ -208,7 +272,7 @@ void SimulatedCluster::Kill(WorkerId worker) {
   nodes_.erase(worker);
   // Its peers may find out before the coordinator does.
   if (worker % 2 == 0) DeliverOne(kLull);
-  coordinator_.OnDisconnect(worker);
+  coordinator_->OnDisconnect(worker);
 }
 
 void SimulatedCluster::Stop(WorkerId worker) {
@@ -221,14 +285,14 @@ void SimulatedCluster::Stop(WorkerId worker) {
 void SimulatedCluster::Partition(WorkerId worker) {
   network_.Partition(static_cast<int>(worker));
   const size_t workers = nodes_.size();
-  const int64_t epoch = coordinator_.status().epoch;
+  const int64_t epoch = coordinator_->status().epoch;
   while (DeliverOne(kLull)) {
   }
-  for (int seconds = 0; seconds < 120 && coordinator_.status().epoch == epoch;
+  for (int seconds = 0; seconds < 120 && coordinator_->status().epoch == epoch;
        ++seconds) {
     PassASecond();
   }
-  if (coordinator_.status().epoch != epoch) {
+  if (coordinator_->status().epoch != epoch) {
     while (nodes_.size() == workers && DeliverOne(kHang)) {
     }
   }
@@ -250,19 +314,19 @@ void SimulatedCluster::FailMove(WorkerId worker, int nth) {
 void SimulatedCluster::PassASecond() {
   now_ += absl::Seconds(1);
   SendHeartbeats();
-  coordinator_.Tick();
+  coordinator_->Tick();
 }
 
 void SimulatedCluster::SendHeartbeats() {
   for (const auto& [id, node] : nodes_) {
     if (id != stopped_)
-      coordinator_.OnHeartbeat(id, node->worker().heartbeat());
+      coordinator_->OnHeartbeat(id, node->worker().heartbeat());
   }
 }
 
 ServerStatus SimulatedCluster::Status() {
   SendHeartbeats();
-  return coordinator_.status();
+  return coordinator_->status();
 }
 
 std::vector<WorkerId> SimulatedCluster::workers() const {
@@ -273,7 +337,7 @@ std::vector<WorkerId> SimulatedCluster::workers() const {
 }
 
 const Outcome& SimulatedCluster::outcome(SequenceId id) {
-  Collect(coordinator_.TakeUpdates(), outcomes_);
+  Collect(coordinator_->TakeUpdates(), outcomes_);
   return outcomes_[id];
 }
 

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -40,13 +41,20 @@ class SimulatedCluster : private Coordinator::Environment {
 
   void Start(const MemoryRequest& memory);
   SequenceId Submit(SequenceRequest request);
+  void Cancel(SequenceId id);
 
   // Delivers this many reports, or fewer if all falls quiet.
   void Run(int64_t reports);
   // Runs until no worker has anything left to do or to say.
   void Settle();
 
+  // The same, and lets time pass until the server is ready again.
+  void Recover();
+
   void Kill(WorkerId worker);
+  // Starts another. The workers join that, and open requests are continued on
+  // it once it is ready, as a client would.
+  void KillCoordinator();
   // As SIGSTOP. Returns once the worker has been evicted.
   void Stop(WorkerId worker);
   // Cuts its activation traffic, until a worker is evicted or all falls quiet.
@@ -60,7 +68,7 @@ class SimulatedCluster : private Coordinator::Environment {
   ServerStatus Status();
   std::vector<WorkerId> workers() const;
   const Outcome& outcome(SequenceId id);
-  Coordinator& coordinator() { return coordinator_; }
+  Coordinator& coordinator() { return *coordinator_; }
   int read_errors() const { return read_errors_; }
 
  private:
@@ -72,6 +80,8 @@ class SimulatedCluster : private Coordinator::Environment {
 
   // Returns false if no report came within `patience`.
   bool DeliverOne(absl::Duration patience);
+  void Greet(WorkerId worker);
+  void Resume();
   void PassASecond();
   void SendHeartbeats();
 
@@ -80,12 +90,14 @@ class SimulatedCluster : private Coordinator::Environment {
   absl::Time now_;
   InProcessNetwork network_;
   FakeNccl nccl_;
-  Coordinator coordinator_;
+  std::optional<Coordinator> coordinator_;
   WorkerId last_worker_ = 0;
   SequenceId last_sequence_ = 0;
   WorkerId stopped_ = 0;
   int read_errors_ = 0;
+  std::map<SequenceId, SequenceRequest> requests_;  // But for cancelled ones.
   std::map<SequenceId, Outcome> outcomes_;
+  bool resuming_ = false;
 
   absl::Mutex mutex_;  // Also guards the nodes' commands.
   std::deque<std::pair<WorkerId, Report>> reports_;

@@ -1,6 +1,8 @@
 // The whole cluster in one process. Whatever happens to it, every request must
 // get the tokens, scores and logits that it gets alone on one plain worker.
 #include <algorithm>
+#include <array>
+#include <cstdlib>
 #include <map>
 #include <optional>
 #include <random>
@@ -23,6 +25,12 @@ constexpr int64_t kBudget = int64_t{2} << 30;
 
 using Kind = TinyModel::Kind;
 
+// So many tenths of all the fault schedules.
+uint32_t Schedules(int tenths) {
+  const char* all = std::getenv("AMOEBA_FAULT_SCHEDULES");
+  return (all != nullptr ? std::stoi(all) : 500) / 10 * tenths;
+}
+
 // With one sequence's state and source on top, and the rows for a source text.
 MemoryRequest Memory(const TinyModel& model, int kv_pages, int expert_slots,
                      int max_batch_tokens) {
@@ -38,7 +46,7 @@ MemoryRequest Memory(const TinyModel& model, int kv_pages, int expert_slots,
 
 // Requests, and what each comes to alone.
 struct Reference {
-  explicit Reference(Kind kind) : model({.kind = kind}) {
+  explicit Reference(const TinyModel::Options& options) : model(options) {
     std::mt19937 random(1);
     SimulatedCluster plain(model.spec(),
                            {.coordinator = {.speculation = false}});
@@ -67,7 +75,8 @@ struct Reference {
 
 class Simulation : public testing::Test {
  protected:
-  explicit Simulation(Kind kind = Kind::kPlain) : reference_(kind) {}
+  explicit Simulation(const TinyModel::Options& model = {})
+      : reference_(model) {}
 
   void Begin(const SimulatedCluster::Options& options, int workers,
              const MemoryRequest& memory) {
@@ -86,12 +95,12 @@ class Simulation : public testing::Test {
   }
 
   void Cancel(SequenceId id) {
-    cluster_->coordinator().Cancel(id);
+    cluster_->Cancel(id);
     open_.erase(id);
   }
 
   void FinishAndCheck() {
-    cluster_->Settle();
+    cluster_->Recover();
     for (const auto& [id, expected] : std::exchange(open_, {})) {
       ASSERT_EQ(cluster_->outcome(id), *expected) << "sequence " << id;
     }
@@ -126,8 +135,8 @@ class Simulation : public testing::Test {
     const WorkerId victim = workers[random_() % workers.size()];
     cluster_->Run(Draw(random_, 0, 12));
     if (Draw(random_, 0, 3) == 0) Cancel(last);
-    const int fault = Draw(random_, 0, 19);
-    if (fault < 17 && workers.size() < 4 && Draw(random_, 0, 2) == 0) {
+    const int fault = Draw(random_, 0, 23);
+    if (fault != 17 && workers.size() < 5 && Draw(random_, 0, 2) == 0) {
       cluster_->Start(RandomMemory());
       cluster_->Run(Draw(random_, 0, 12));
     }
@@ -141,13 +150,48 @@ class Simulation : public testing::Test {
       cluster_->FailNextRead(victim);
     } else if (fault == 17) {
       cluster_->Partition(victim);
+    } else if (fault >= 20) {
+      // Alone, after a worker, or before one.
+      if (fault == 22) cluster_->Kill(victim);
+      cluster_->KillCoordinator();
+      ++restarts_;
+      cluster_->Run(Draw(random_, 0, 24));
+      if (fault == 23) cluster_->Kill(victim);
     }
     cluster_->Run(Draw(random_, 0, 12));
-    if (cluster_->workers().empty()) cluster_->Start(RandomMemory());
+    if (Draw(random_, 0, 2) == 0 && cluster_->workers().size() < workers.size())
+      cluster_->Start(RandomMemory());
+    cluster_->Recover();
+    while (cluster_->workers().empty()) {
+      cluster_->Start(RandomMemory());
+      cluster_->Recover();
+    }
     FinishAndCheck();
   }
 
+  // Two waves in a cluster of any layout.
+  void RunSchedule(uint32_t seed) {
+    constexpr auto kSizes = std::to_array<std::pair<int, int>>(
+        {{1, 1}, {1, 1}, {1, 1}, {2, 1}, {4, 1}, {1, 2}, {1, 3}, {2, 2}});
+    random_.seed(seed);
+    const auto [tensor_size, stages] = kSizes[random_() % kSizes.size()];
+    const int workers = std::max(Draw(random_, 1, 4), tensor_size * stages);
+    const int max_batch_size = Draw(random_, 2, 6);
+    Begin({.coordinator = {.workers = tensor_size * stages,
+                           .max_batch_size = max_batch_size,
+                           .worker_wait = absl::Hours(1),
+                           .rebalancing = {1, 0, 0},
+                           .team = {tensor_size, stages,
+                                    absl::Seconds(Draw(random_, 0, 2))}},
+           .network = {seed, absl::Microseconds(seed % 5 == 0 ? 100 : 0)},
+           .deferred = seed % 2 == 0,
+           .on_devices = seed % 7 == 0},
+          workers, RandomMemory());
+    for (int wave = 0; wave < 2; ++wave) ASSERT_NO_FATAL_FAILURE(RunWave());
+  }
+
   const Reference reference_;
+  int restarts_ = 0;
   std::mt19937 random_{1};
   std::optional<SimulatedCluster> cluster_;
   std::map<SequenceId, const Outcome*> open_;
@@ -155,7 +199,7 @@ class Simulation : public testing::Test {
 
 class EveryKind : public Simulation, public testing::WithParamInterface<Kind> {
  protected:
-  EveryKind() : Simulation(GetParam()) {}
+  EveryKind() : Simulation({.kind = GetParam()}) {}
 };
 
 INSTANTIATE_TEST_SUITE_P(Simulation, EveryKind,
@@ -163,22 +207,13 @@ INSTANTIATE_TEST_SUITE_P(Simulation, EveryKind,
                                          Kind::kHybrid));
 
 TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
-  const uint32_t seeds = GetParam() == Kind::kPlain ? 300 : 100;
+  const uint32_t seeds = Schedules(GetParam() == Kind::kPlain ? 4 : 2);
   SchedulerCounts total;
   int read_errors = 0;
   int rebalanced = 0;
   for (uint32_t seed = 0; seed < seeds; ++seed) {
     SCOPED_TRACE(seed);
-    random_.seed(seed);
-    const int workers = Draw(random_, 1, 4);
-    const int max_batch_size = Draw(random_, 2, 6);
-    Begin({.coordinator = {.max_batch_size = max_batch_size,
-                           .rebalancing = {1, 0, 0}},
-           .network = {seed, absl::Microseconds(seed % 5 == 0 ? 100 : 0)},
-           .deferred = seed % 2 == 0,
-           .on_devices = seed % 7 == 0},
-          workers, RandomMemory());
-    for (int wave = 0; wave < 2; ++wave) ASSERT_NO_FATAL_FAILURE(RunWave());
+    ASSERT_NO_FATAL_FAILURE(RunSchedule(seed));
     const ServerStatus status = cluster_->Status();
     AddTo(total, status.counts);
     read_errors += cluster_->read_errors();
@@ -195,6 +230,19 @@ TEST_P(EveryKind, FaultsChangeNoOutputAndLeakNothing) {
   }
   EXPECT_GT(read_errors, 10);
   EXPECT_GT(rebalanced, 10);
+  EXPECT_GT(restarts_, 10);
+}
+
+class Quantised : public Simulation {
+ protected:
+  Quantised() : Simulation({.type = WeightType::kQ8_0, .hidden = 64}) {}
+};
+
+TEST_F(Quantised, RowsThatTravelInInt8ChangeNoOutput) {
+  for (uint32_t seed = 0; seed < Schedules(2); ++seed) {
+    SCOPED_TRACE(seed);
+    ASSERT_NO_FATAL_FAILURE(RunSchedule(seed));
+  }
 }
 
 TEST_P(EveryKind, OffloadedPagesAndTheirLossChangeNoOutput) {

@@ -15,6 +15,8 @@ import psutil  # type: ignore[import-untyped]
 from tools.benchmark import (
     backlog,
     constrained,
+    failover,
+    link,
     memory,
     neighbours,
     overlap,
@@ -133,8 +135,25 @@ def make_parser() -> argparse.ArgumentParser:
     add_list(verb, "--fractions", [0.5, 1.5], "of the model's size", type=float)
     add_flags(verb)
 
-    add_verb(
+    verb = add_verb(
         workers.workers, workers.__doc__, count=2, threads=1, streams=16, rounds=5, new_tokens=64
+    )
+    add_list(verb, "--layouts", workers.LAYOUTS, choices=workers.LAYOUTS)
+
+    verb = add_verb(link.link, link.link.__doc__, threads=1, streams=16, rounds=3, new_tokens=32)
+    verb.add_argument("--gbits", type=float, default=1, help="default: 1")
+    verb.add_argument("--delay", type=float, default=0.5, help="each way, in ms; default: 0.5")
+    add_peers(verb)
+
+    add_flags(
+        add_verb(
+            failover.failover,
+            failover.failover.__doc__,
+            streams=16,
+            prompt_tokens=64,
+            new_tokens=64,
+            rounds=3,
+        )
     )
 
     verb = add_verb(

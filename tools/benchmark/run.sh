@@ -4,4 +4,4 @@ set -euo pipefail
 root=$(dirname "$(readlink -f "$0")")/../..
 
 python=$("$root/tools/env.sh" test)/bin/python
-PYTHONPATH=$root exec "$python" -m tools.benchmark "$@"
+PYTHONPATH=$root:$root/client/python/src exec "$python" -m tools.benchmark "$@"

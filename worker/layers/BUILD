@@ -15,8 +15,10 @@ cc_library(
         "lookahead.cc",
         "miss_balance.cc",
         "mixers.cc",
+        "peers.cc",
         "positions.cc",
         "residual.cc",
+        "sliced_experts.cc",
         "split_misses.cc",
     ] + glob(["mixers/*.cc"]),
     hdrs = [
@@ -30,8 +32,10 @@ cc_library(
         "lookahead.h",
         "miss_balance.h",
         "mixers.h",
+        "peers.h",
         "positions.h",
         "residual.h",
+        "sliced_experts.h",
         "split_misses.h",
     ],
     visibility = ["//worker:__pkg__"],
@@ -44,6 +48,7 @@ cc_library(
         "//worker:sampler",
         "//worker:step_state",
         "@conda//:abseil",
+        "@conda//:glog",
     ],
 )
 

@@ -2,19 +2,28 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "absl/status/status_macros.h"
+#include "kernels/narrow_rows.h"
 #include "worker/layers/calibration.h"
 #include "worker/layers/capacity.h"
 
 namespace amoeba {
 namespace {
 
-template <typename T>
-void AddTransfer(int rank, Tensor<T> rows, std::vector<Transfer>& transfers) {
-  if (rows.rows == 0) return;
-  transfers.push_back(
-      {rank, reinterpret_cast<std::byte*>(rows.data), rows.bytes()});
+// The int8 blocks that all these matrices of `experts` round their inputs in,
+// or 0.
+int CommonBlock(std::span<const ExpertSpec> experts,
+                std::initializer_list<WeightRef ExpertSpec::*> matrices) {
+  std::set<int> blocks;
+  for (const ExpertSpec& expert : experts) {
+    for (const auto matrix : matrices) {
+      const MatrixShape& shape = (expert.*matrix).shape;
+      if (shape.rows > 0) blocks.insert(Int8BlockValues(shape.type));
+    }
+  }
+  return blocks.size() == 1 ? *blocks.begin() : 0;
 }
 
 Tensor<float> Slice(Tensor<float> buffer, Dispatch::Range range) {
@@ -29,10 +38,15 @@ Ffn::Ffn(const LayerOps& ops, ExpertCache& cache)
       cache_(cache),
       stream_(ops.stream),
       lookahead_(ops, cache),
+      sliced_(ops, cache),
       all_rows_(ops.buffers.residual.rows) {
   std::iota(all_rows_.begin(), all_rows_.end(), 0);
   for (const LayerSpec& layer : ops.model.layers) {
-    expert_rows_.emplace_back(layer.ffn.experts.size());
+    const std::vector<ExpertSpec>& experts = layer.ffn.experts;
+    expert_rows_.emplace_back(experts.size());
+    blocks_.push_back(
+        {CommonBlock(experts, {&ExpertSpec::gate, &ExpertSpec::up}),
+         CommonBlock(experts, {&ExpertSpec::down})});
   }
 }
 
@@ -94,8 +108,13 @@ void Ffn::RunShared(int rows) {
       all,
       all,
       weights.biases(expert)};
-  stream_.RunExperts(spec().shared_activation.value_or(spec().activation),
-                     normed, {&group, 1}, out);
+  const Activation activation =
+      spec().shared_activation.value_or(spec().activation);
+  if (is_sliced()) {
+    sliced_.RunShared(activation, normed, group, out);
+  } else {
+    stream_.RunExperts(activation, normed, {&group, 1}, out);
+  }
   if (spec().shared_post_norm) ops_.Norm(*spec().shared_post_norm, out, out);
   if (spec().shared_gate) {
     stream_.Gate(GateKind::kSigmoid,
@@ -119,10 +138,16 @@ absl::Status Ffn::RunRouted(int rows, const SequenceBatch& sequences,
   ABSL_RETURN_IF_ERROR(ShareIds(ids, own_ids, rank_rows, context));
   // First, so that loads overlap the exchange.
   ABSL_RETURN_IF_ERROR(RequestExperts(rank_rows, context));
-  PackRows();
-  ABSL_RETURN_IF_ERROR(Exchange(context, [&] { RunShared(rows); }));
-  ABSL_RETURN_IF_ERROR(RunExperts(context));
-  ABSL_RETURN_IF_ERROR(TradeParts(context));
+  if (is_sliced()) {
+    RunShared(rows);
+    ABSL_RETURN_IF_ERROR(sliced_.Run(demands_, dispatch_, inputs(),
+                                     blocks_[ops_.layer].inner, parts(),
+                                     context));
+  } else {
+    ABSL_RETURN_IF_ERROR(TradeRows(rows, context));
+    ABSL_RETURN_IF_ERROR(RunExperts(context));
+    ABSL_RETURN_IF_ERROR(TradeParts(context));
+  }
   if (rows > 0) CombineParts(rows);
   return absl::OkStatus();
 }
@@ -158,7 +183,8 @@ absl::Status Ffn::RunOnDevice(int rows, std::span<const int32_t> rank_rows,
 
 Tensor<float> Ffn::inputs() const {
   const bool own = spec().latent_down || spec().weighs_input;
-  return own ? buffers_.expert_inputs.As(buffers_.normed.rows, parts().cols)
+  return own ? buffers_.expert_inputs.As(buffers_.normed.rows,
+                                         spec().experts[0].up.shape.cols)
              : buffers_.normed;
 }
 
@@ -173,7 +199,7 @@ void Ffn::AddRouted(int rows, absl::FunctionRef<void(const WeightedSum&)> add) {
   if (!spec().latent_up && !spec().routed_post_norm) {
     return add({weights, ops_.model.residual_scale, ops_.sums.Rows(0, rows)});
   }
-  const Tensor<float> sums = buffers_.expert_sums.As(rows, parts().cols);
+  const Tensor<float> sums = buffers_.expert_sums.As(rows, inputs().cols);
   stream_.Fill(0, sums);
   add({weights, 1, sums});
   if (spec().latent_up) return ops_.AddToResidual(*spec().latent_up, sums);
@@ -183,8 +209,9 @@ void Ffn::AddRouted(int rows, absl::FunctionRef<void(const WeightedSum&)> add) {
 
 void Ffn::CombineParts(int rows) {
   AddRouted(rows, [&](const WeightedSum& sum) {
-    stream_.Combine(parts(), dispatch_.own_parts().first(sum.weights.size()),
-                    sum.weights, sum.scale, sum.x);
+    const auto own = dispatch_.own_parts().first(sum.weights.size());
+    if (is_sliced()) return sliced_.Combine(parts(), own, sum);
+    stream_.Combine(parts(), own, sum.weights, sum.scale, sum.x);
   });
 }
 
@@ -279,7 +306,8 @@ absl::Status Ffn::RequestExperts(std::span<const int32_t> rank_rows,
       {host_ids_.data(), static_cast<int>(host_ids_.size()) / chosen, chosen},
       rank_rows, context.placement.owners[layer], context.rank);
   NoteDemands(layer);
-  cache_.Request(layer, demands_);
+  cache_.Request(layer, is_sliced() ? SlicedExperts::Batch(demands_, context)
+                                    : std::span<const ExpertDemand>(demands_));
   lookahead_.Deliver();
   return absl::OkStatus();
 }
@@ -294,16 +322,36 @@ void Ffn::NoteDemands(int layer) {
   }
 }
 
-void Ffn::PackRows() {
+// Rows on their way lie where the parts that they lead to will.
+absl::Status Ffn::TradeRows(int rows, const StepContext& context) {
+  const int block = blocks_[ops_.layer].inputs;
+  const int cols = inputs().cols;
+  const auto on_wire = [&](Dispatch::Range range, int count) {
+    return Slice(parts(), range)
+        .As(count, block > 0 ? NarrowCols(cols, block) : cols);
+  };
   for (int rank = 0; const Dispatch::Peer& peer : dispatch_.peers()) {
-    const Tensor<float> outgoing = parts().Rows(
-        peer.parts_in.first, static_cast<int>(peer.rows_out.size()));
+    const Tensor<float> outgoing =
+        on_wire(peer.parts_in, static_cast<int>(peer.rows_out.size()));
     if (outgoing.rows > 0) {
-      stream_.GatherRows(inputs(), peer.rows_out, outgoing);
+      const Tensor<float> picked =
+          block > 0 ? buffers_.attended.As(outgoing.rows, cols) : outgoing;
+      stream_.GatherRows(inputs(), peer.rows_out, picked);
+      if (block > 0) stream_.Narrow(picked, block, outgoing);
     }
     AddTransfer(rank, outgoing, sends_);
-    AddTransfer(rank++, Slice(inputs(), peer.rows_in), receives_);
+    AddTransfer(rank++,
+                block > 0 ? on_wire(peer.parts_out, peer.rows_in.count)
+                          : Slice(inputs(), peer.rows_in),
+                receives_);
   }
+  ABSL_RETURN_IF_ERROR(Exchange(context, [&] { RunShared(rows); }));
+  for (const Dispatch::Peer& peer : dispatch_.peers()) {
+    if (block == 0 || peer.rows_in.count == 0) continue;
+    stream_.Widen(on_wire(peer.parts_out, peer.rows_in.count), block,
+                  Slice(inputs(), peer.rows_in), 0);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Ffn::RunExperts(const StepContext& context) {

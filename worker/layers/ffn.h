@@ -14,6 +14,7 @@
 #include "worker/layers/dispatch.h"
 #include "worker/layers/layer_ops.h"
 #include "worker/layers/lookahead.h"
+#include "worker/layers/sliced_experts.h"
 #include "worker/layers/split_misses.h"
 #include "worker/step_context.h"
 
@@ -21,7 +22,8 @@ namespace amoeba {
 
 // Runs this rank's part of any layer's FFN: routes its rows, trades rows with
 // the other ranks, runs its experts, and sums the results of its own rows in
-// the router's order. So the sum is the same wherever the experts ran.
+// the router's order. So the sum is the same wherever the experts ran. In a
+// tensor group every rank has all the rows, and a slice of every expert.
 //
 // Every rank must run every layer, with or without rows. Not thread-safe.
 class Ffn {
@@ -55,6 +57,7 @@ class Ffn {
 
  private:
   const FfnSpec& spec() const { return ops_.model.layers[ops_.layer].ffn; }
+  bool is_sliced() const { return ops_.model.part.tensor_size > 1; }
 
   // Adds the routed experts, and meanwhile runs the shared one.
   absl::Status RunRouted(int rows, const SequenceBatch& sequences,
@@ -85,7 +88,8 @@ class Ffn {
   // `add` adds the experts' weighted results as its argument says.
   void AddRouted(int rows, absl::FunctionRef<void(const WeightedSum&)> add);
   void CombineParts(int rows);
-  void PackRows();
+  // Meanwhile it runs the shared expert on `rows` rows.
+  absl::Status TradeRows(int rows, const StepContext& context);
   absl::Status RunExperts(const StepContext& context);
   absl::Status TradeParts(const StepContext& context);
   // Carries out `sends_` and `receives_`, and runs `meanwhile` in any case.
@@ -97,6 +101,14 @@ class Ffn {
   ExpertCache& cache_;
   Stream& stream_;
   Lookahead lookahead_;
+  SlicedExperts sliced_;
+  // By layer: the int8 blocks in which its experts' inputs and activations can
+  // travel, or 0.
+  struct Blocks {
+    int inputs;
+    int inner;
+  };
+  std::vector<Blocks> blocks_;
   DeviceRouting* routing_ = nullptr;
   SplitMisses* split_ = nullptr;
   int device_rows_ = 0;  // Those of the step, if the device routes it.

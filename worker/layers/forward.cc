@@ -1,38 +1,62 @@
 #include "worker/layers/forward.h"
 
+#include <algorithm>
+
 #include "absl/status/status_macros.h"
 
 namespace amoeba {
 
 Forward::Forward(LayerOps ops, std::byte* kv_pool, ExpertCache& cache)
     : ops_(std::move(ops)),
+      peers_(ops_.model, ops_.buffers, ops_.stream),
       residual_(ops_),
       positions_(ops_),
       mixers_(ops_, positions_, kv_pool),
       ffn_(ops_, cache),
-      head_(ops_) {}
+      head_(ops_) {
+  ops_.peers = &peers_;
+}
 
 absl::StatusOr<std::vector<SampledToken>> Forward::Run(
     const StepPlan& plan, const StepContext& context) {
+  const ModelSpec& model = ops_.model;
+  const ModelPart& part = model.part;
   ops_.importance = context.importance;
+  peers_.StartStep(context.communicator);
+  // Tensor ranks must keep the same rows, though only one may have a drafter.
+  keeps_rows_ =
+      part.tensor_size == 1
+          ? model.keeps_states
+          : std::ranges::any_of(plan.chunks, [](const SequenceChunk& chunk) {
+              return chunk.draft_order.has_value();
+            });
   if (!plan.rank_source_rows.empty()) {
     ABSL_RETURN_IF_ERROR(Encode(plan, context));
   }
+  std::vector<SampledToken> samples;
+  if (!part.is_last_stage() && part.end_layer <= model.encoder_layers())
+    return samples;
+
   batch_.FormForDecoder(plan, mixers_.groups());
   const auto logit_rows = static_cast<int>(batch_.logit_rows.size());
-  const bool decodes_alone =
-      plan.rank_rows.size() == 1 && logit_rows == batch_.rows();
+  const bool decodes_alone = plan.rank_rows.size() == 1 &&
+                             part.team_size() == 1 &&
+                             logit_rows == batch_.rows();
   ops_.stream.ExpectRepeats(ffn_.Start(decodes_alone ? logit_rows : 0));
-  ABSL_RETURN_IF_ERROR(RunLayers(ops_.model.encoder_layers(),
-                                 static_cast<int>(ops_.model.layers.size()),
+  ABSL_RETURN_IF_ERROR(RunLayers(model.encoder_layers(),
+                                 static_cast<int>(model.layers.size()),
                                  plan.rank_rows, context));
-  if (ops_.model.keeps_states && batch_.rows() > 0) KeepStates();
-  ABSL_ASSIGN_OR_RETURN(std::vector<SampledToken> samples,
-                        head_.Run(plan, logit_rows, context));
+  if (!part.is_last_stage()) return samples;
+  if (model.keeps_states && keeps_rows_ && batch_.rows() > 0) KeepStates();
+  if (keeps_rows_ && logit_rows < batch_.rows())
+    residual_.Keep(batch_.logit_rows);
+  residual_.Finish();
+  ABSL_ASSIGN_OR_RETURN(samples, head_.Run(plan, logit_rows, context));
   ABSL_RETURN_IF_ERROR(ffn_.Finish(context));
   return samples;
 }
 
+// Every stage gets the encoder's output, for the decoder layers that it has.
 absl::Status Forward::Encode(const StepPlan& plan, const StepContext& context) {
   const EncoderSpec& encoder = *ops_.model.encoder;
   batch_.FormForEncoder(plan);
@@ -44,17 +68,15 @@ absl::Status Forward::Encode(const StepPlan& plan, const StepContext& context) {
       ops_.NormResidual("encoder's end", encoder.final_norm, batch_.rows());
   for (ops_.layer = encoder.layers; ops_.layer < std::ssize(ops_.model.layers);
        ++ops_.layer) {
-    mixers_.StoreSource(batch_, encoded);
+    if (ops_.model.part.Has(ops_.layer)) mixers_.StoreSource(batch_, encoded);
   }
-  return absl::OkStatus();
+  return peers_.status();
 }
 
 void Forward::KeepStates() {
   const Activations& buffers = ops_.buffers;
   ops_.Norm(ops_.model.final_norm, buffers.residual.Rows(0, batch_.rows()),
             buffers.states.Rows(0, batch_.rows()));
-  if (std::ssize(batch_.logit_rows) < batch_.rows())
-    residual_.Keep(batch_.logit_rows);
 }
 
 void Forward::JoinStates(const PredictorSpec& predictor,
@@ -72,27 +94,35 @@ void Forward::JoinStates(const PredictorSpec& predictor,
   ops_.Apply(predictor.projection, both, buffers.residual);
 }
 
-absl::Status Forward::RunLayers(int first, int end,
-                                std::span<const int32_t> rank_rows,
-                                const StepContext& context) {
+void Forward::StartRows(int first, const StepContext& context) {
   const ModelSpec& model = ops_.model;
-  const Activations& buffers = ops_.buffers;
   const int rows = batch_.rows();
-  if (rows > 0) {
-    const Tensor<float> embedded = buffers.residual.Rows(0, rows);
-    ops_.stream.Embed(ops_.weights.matrix(model.embedding), batch_.tokens,
-                      model.embedding_scale, embedded);
-    positions_.Start(batch_.sequences());
+  const bool embeds = model.part.Has(first);
+  if (rows > 0) positions_.Start(batch_.sequences());
+  if (rows > 0 && embeds) {
+    const Tensor<float> embedded = ops_.buffers.residual.Rows(0, rows);
+    peers_.Embed(ops_.weights.matrix(model.embedding), batch_.tokens, embedded);
     positions_.AddSinusoids(embedded);
     if (model.predictor) JoinStates(*model.predictor, context.states);
   }
   residual_.Start(batch_.tokens);
+  if (!embeds) peers_.Receive(rows);
+}
+
+absl::Status Forward::RunLayers(int first, int end,
+                                std::span<const int32_t> rank_rows,
+                                const StepContext& context) {
+  const ModelSpec& model = ops_.model;
+  const int rows = batch_.rows();
+  StartRows(first, context);
   // Once the last layer's state is stored, only rows that need logits matter.
   const auto drops_rows = [&](int layer) {
-    return layer == std::ssize(model.layers) - 1 && !model.keeps_states &&
+    return layer == std::ssize(model.layers) - 1 && !keeps_rows_ &&
            std::ssize(batch_.logit_rows) < rows;
   };
   for (ops_.layer = first; ops_.layer < end; ++ops_.layer) {
+    if (!model.part.Has(ops_.layer)) continue;
+    ABSL_RETURN_IF_ERROR(peers_.status());
     const LayerSpec& layer = model.layers[ops_.layer];
     residual_.Open(layer.after_mixer);
     if (rows > 0) mixers_.Run(batch_);
@@ -105,9 +135,9 @@ absl::Status Forward::RunLayers(int first, int end,
     residual_.Close(layer.after_ffn);
     ABSL_RETURN_IF_ERROR(context.on_progress());
   }
-  residual_.Finish();
   ops_.layer = -1;
-  return absl::OkStatus();
+  if (!model.part.is_last_stage()) peers_.SendOn(rows);
+  return peers_.status();
 }
 
 }  // namespace amoeba

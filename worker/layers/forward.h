@@ -22,7 +22,8 @@
 namespace amoeba {
 
 // The one forward pass: any encoder over the step's source texts, then the
-// decoder, then the head. It owns no device memory. Not thread-safe.
+// decoder, then the head. A stage of a pipeline runs its own layers of that. It
+// owns no device memory. Not thread-safe.
 class Forward {
  public:
   // What the arguments refer to outlives it.
@@ -40,19 +41,25 @@ class Forward {
  private:
   absl::Status Encode(const StepPlan& plan, const StepContext& context);
   void KeepStates();
+  // Fills the residual for the layers from `first` on: with embeddings, or with
+  // what the stage before has made of them.
+  void StartRows(int first, const StepContext& context);
   // Turns the embeddings in the residual into the input of an MTP layer.
   void JoinStates(const PredictorSpec& predictor, Tensor<const float> states);
-  // Runs `batch_` through the layers from `first` to `end`.
+  // Runs `batch_` through those of the layers from `first` to `end` that it
+  // has.
   absl::Status RunLayers(int first, int end, std::span<const int32_t> rank_rows,
                          const StepContext& context);
 
   LayerOps ops_;
+  Peers peers_;
   Residual residual_;
   Positions positions_;
   Mixers mixers_;
   Ffn ffn_;
   Head head_;
   StepBatch batch_;
+  bool keeps_rows_ = false;  // All of them, through the last layer.
 };
 
 }  // namespace amoeba

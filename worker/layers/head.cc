@@ -1,7 +1,5 @@
 #include "worker/layers/head.h"
 
-#include <array>
-
 #include "absl/crc/crc32c.h"
 #include "absl/status/status_macros.h"
 
@@ -33,6 +31,7 @@ absl::StatusOr<std::vector<SampledToken>> Head::Run(
     }
   }
   ABSL_RETURN_IF_ERROR(Flush(samples));
+  if (!ops_.model.part.samples()) samples.clear();
   return samples;
 }
 
@@ -42,11 +41,19 @@ absl::Status Head::Flush(std::vector<SampledToken>& samples) {
   const int rows = static_cast<int>(requests_.size());
   const Tensor<float> logits = ops_.buffers.logits.Rows(0, rows);
   const Tensor<SampleResult> results = ops_.buffers.samples.Rows(0, rows);
+  const Projection head = {
+      ops_.weights.matrix(model.head ? *model.head : model.embedding), logits,
+      ops_.weights.table(model.head_bias)};
   stream.MatMul(
       ops_.buffers.normed.Rows(static_cast<int>(samples.size()), rows),
-      std::array{Projection{
-          ops_.weights.matrix(model.head ? *model.head : model.embedding),
-          logits, ops_.weights.table(model.head_bias)}});
+      ops_.peers->Redirect({&head, 1}));
+  ops_.peers->Gather(Peers::To::kFirst);
+  ABSL_RETURN_IF_ERROR(ops_.peers->status());
+  if (!model.part.samples()) {
+    samples.resize(samples.size() + rows);
+    requests_.clear();
+    return absl::OkStatus();
+  }
   if (model.logit_cap > 0) stream.Cap(model.logit_cap, logits);
   ops_.Observe("logits", logits);
   for (int i = 0; i < rows; ++i) {

@@ -19,6 +19,7 @@ class Head {
   explicit Head(const LayerOps& ops);
 
   // The plan's `rows` rows that need logits are at the top of the residual.
+  // Of a tensor group, only the first rank returns any samples.
   absl::StatusOr<std::vector<SampledToken>> Run(const StepPlan& plan, int rows,
                                                 const StepContext& context);
 

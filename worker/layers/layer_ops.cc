@@ -36,9 +36,10 @@ void LayerOps::ProjectResidual(std::string_view name, const NormSpec& norm,
                                std::span<const Projection> projections) const {
   const int rows = projections[0].out.rows;
   const std::optional<RmsWeights> rms = AsRms(norm);
-  if (!rms) return stream.MatMul(NormResidual(name, norm, rows), projections);
+  if (!rms) return MatMul(NormResidual(name, norm, rows), projections);
   stream.NormMatMul(buffers.residual.Rows(0, rows), *rms,
-                    buffers.normed.Rows(0, rows), projections);
+                    buffers.normed.Rows(0, rows), peers->Redirect(projections));
+  peers->Gather();
   ObserveStart(name, rows);
 }
 
@@ -90,17 +91,32 @@ Projection LayerOps::Project(const LinearSpec& linear, int rows,
           weights.table(linear.bias)};
 }
 
+void LayerOps::MatMul(Tensor<const float> x,
+                      std::span<const Projection> projections) const {
+  stream.MatMul(x, peers->Redirect(projections));
+  peers->Gather();
+}
+
 Tensor<float> LayerOps::Apply(const LinearSpec& linear, Tensor<const float> x,
                               Tensor<float> buffer) const {
   const Projection projection = Project(linear, x.rows, buffer);
-  stream.MatMul(x, std::array{projection});
+  MatMul(x, std::array{projection});
   return projection.out;
 }
 
-void LayerOps::AddToResidual(const LinearSpec& output, Tensor<const float> x,
+void LayerOps::AddToResidual(const LinearSpec& output, Tensor<float> x,
                              float scale) const {
-  stream.MatMulAdd(x, Project(output, x.rows, buffers.normed),
-                   scale * model.residual_scale, sums.Rows(0, x.rows));
+  if (const Split& heads = output.gathered_inputs; heads.total > 0) {
+    const Tensor<float> all = buffers.all_heads.As(x.rows, heads.total);
+    peers->Add(heads, x, all, Int8BlockValues(output.weights.shape.type));
+    peers->Gather();
+    x = all;
+  }
+  scale *= model.residual_scale;
+  const Tensor<float> to = sums.Rows(0, x.rows);
+  if (output.gathered_outputs > 0)
+    return stream.AddScaled(Apply(output, x, buffers.normed), scale, to);
+  stream.MatMulAdd(x, Project(output, x.rows, buffers.normed), scale, to);
 }
 
 }  // namespace amoeba

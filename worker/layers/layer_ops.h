@@ -11,6 +11,7 @@
 #include "model/spec/model_spec.h"
 #include "worker/activations.h"
 #include "worker/dense_weights.h"
+#include "worker/layers/peers.h"
 
 namespace amoeba {
 
@@ -46,10 +47,13 @@ struct LayerOps {
   // Its output is the start of `buffer`, with `rows` rows.
   Projection Project(const LinearSpec& linear, int rows,
                      Tensor<float> buffer) const;
+  // As the op, but whole in a tensor group too.
+  void MatMul(Tensor<const float> x,
+              std::span<const Projection> projections) const;
   Tensor<float> Apply(const LinearSpec& linear, Tensor<const float> x,
                       Tensor<float> buffer) const;
-  // Ends a sublayer.
-  void AddToResidual(const LinearSpec& output, Tensor<const float> x,
+  // Ends a sublayer. In a tensor group, `x` may have only this rank's heads.
+  void AddToResidual(const LinearSpec& output, Tensor<float> x,
                      float scale = 1) const;
 
   const ModelSpec& model;
@@ -62,6 +66,7 @@ struct LayerOps {
   Tensor<float> sums = buffers.residual;
   std::span<const int32_t> tokens = {};        // Of the residual's rows.
   const ImportanceFile* importance = nullptr;  // The step's.
+  Peers* peers = nullptr;                      // Set before the first step.
 };
 
 }  // namespace amoeba

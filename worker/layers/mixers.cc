@@ -25,7 +25,7 @@ void Mixers::StoreSource(const StepBatch& source, Tensor<const float> encoded) {
       ops_.Project(spec.key, encoded.rows, ops_.buffers.keys);
   const Projection values =
       ops_.Project(spec.value, encoded.rows, ops_.buffers.values);
-  ops_.stream.MatMul(encoded, std::array{keys, values});
+  ops_.MatMul(encoded, std::array{keys, values});
   ops_.stream.StoreKv(keys.out, values.out, source.sequences(),
                       Pages(spec.kv_heads, spec.head_dim));
 }

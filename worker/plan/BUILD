@@ -48,6 +48,7 @@ cc_library(
         "//model/checkpoint:assumed_types",
         "//model/checkpoint:load_spec",
         "//model/protocol:control",
+        "//model/spec:division",
         "//model/spec:model_spec",
         "//worker",
         "//worker:step_state",

@@ -15,6 +15,7 @@
 #include "model/checkpoint/gguf_checkpoint.h"
 #include "model/checkpoint/load_spec.h"
 #include "model/spec/dense_visitor.h"
+#include "model/spec/division.h"
 #include "worker/activations.h"
 #include "worker/drafts/draft_model.h"
 #include "worker/plan/compute_probe.h"
@@ -58,6 +59,16 @@ int LongestContext(const Footprint& footprint, MemoryRequest request) {
   return static_cast<int>(end - lengths.begin());
 }
 
+// What the worker with the least room for its experts would hold.
+struct Holding {
+  std::shared_ptr<const HeldPart> held;
+  int shard = 0;
+
+  double Share(int slots) const {
+    return slots >= shard ? 1 : 1.0 * slots / shard;
+  }
+};
+
 // Fills a forecast in, part by part.
 class Forecaster {
  public:
@@ -70,18 +81,28 @@ class Forecaster {
 
   absl::Status Run() {
     ABSL_RETURN_IF_ERROR(ReadModel());
-    ABSL_ASSIGN_OR_RETURN(
-        backend_, options_.make_backend(out_.device.instruction_sets.front()));
     ABSL_RETURN_IF_ERROR(DivideMemory());
     ABSL_RETURN_IF_ERROR(ChooseWorkload());
     out_.host_peak = HostPeak();
     ABSL_RETURN_IF_ERROR(ChooseHitRate());
+    ListLayouts();
     ABSL_RETURN_IF_ERROR(FindRates());
     if (!out_.rates) return absl::OkStatus();
-    out_.prefill =
-        PrefillTimes(spec_, *out_.rates, out_.deployment, out_.prompt_tokens);
-    out_.decode = DecodeTimes(spec_, *out_.rates, out_.deployment,
-                              out_.prompt_tokens, out_.new_tokens);
+    const auto prefill = [&](const Deployment& deployment) {
+      return PrefillTimes(spec_, *out_.rates, deployment, out_.prompt_tokens);
+    };
+    const auto decode = [&](const Deployment& deployment, int streams) {
+      return DecodeTimes(spec_, *out_.rates, deployment, out_.prompt_tokens,
+                         out_.new_tokens, streams);
+    };
+    out_.prefill = prefill(out_.deployment);
+    out_.decode = decode(out_.deployment, 1);
+    for (LayoutForecast& layout : out_.layouts) {
+      if (!layout.fits) continue;
+      layout.prefill = prefill(layout.deployment);
+      layout.decode = decode(layout.deployment, 1);
+      layout.streams = decode(layout.deployment, out_.streams);
+    }
     return absl::OkStatus();
   }
 
@@ -124,16 +145,66 @@ class Forecaster {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<Holding> Hold(int tensor_size, int stages) const {
+    const Divisions divisions(spec_);
+    ABSL_RETURN_IF_ERROR(divisions.Check(tensor_size, stages));
+    std::optional<Holding> tightest;
+    for (const ModelPart& part :
+         divisions.Parts(tensor_size, std::vector<int64_t>(stages, 1))) {
+      if (part.tensor_rank > 0) continue;
+      const auto held = std::make_shared<HeldPart>(
+          spec_, Welcome{out_.device.instruction_sets.front(), part},
+          subject_.transport, options_);
+      ABSL_RETURN_IF_ERROR(held->Plan());
+      const int experts = held->footprint().experts;
+      const Holding holding = {
+          held, part.team_size() > 1 ? experts : CeilDiv(experts, workers_)};
+      if (tightest && tightest->Share(tightest->held->plan().expert_slots) <
+                          holding.Share(held->plan().expert_slots))
+        continue;
+      tightest = holding;
+    }
+    return *tightest;
+  }
+
+  // The pairs of sizes that take all the workers, after expert parallelism.
+  std::vector<std::pair<int, int>> Sizes() const {
+    std::vector<std::pair<int, int>> sizes = {{1, 1}};
+    for (int ranks = workers_; ranks > 0; --ranks) {
+      if (workers_ % ranks == 0) sizes.emplace_back(ranks, workers_ / ranks);
+    }
+    return sizes;
+  }
+
+  void ListLayouts() {
+    out_.streams = question_.streams;
+    if (workers_ == 1) return;
+    for (const auto& [ranks, stages] : Sizes()) {
+      const absl::StatusOr<Holding> holding = Hold(ranks, stages);
+      LayoutForecast& layout = out_.layouts.emplace_back();
+      layout.fits = holding.ok();
+      if (layout.fits)
+        layout.deployment = Deploy(*holding).value_or(Deployment());
+      layout.deployment.tensor_size = ranks;
+      layout.deployment.stages = stages;
+    }
+  }
+
   absl::Status DivideMemory() {
-    ABSL_ASSIGN_OR_RETURN(
-        footprint_,
-        Worker::Measure(spec_, *backend_, subject_.transport, options_));
-    ABSL_ASSIGN_OR_RETURN(out_.plan, PlanMemory(footprint_, options_.memory));
+    absl::StatusOr<Holding> holding =
+        Hold(question_.tensor_size, question_.stages);
+    for (const auto& [ranks, stages] : Sizes()) {
+      if (question_.only_layouts && !holding.ok())
+        holding = Hold(ranks, stages);
+    }
+    ABSL_ASSIGN_OR_RETURN(holding_, std::move(holding));
+    footprint_ = holding_.held->footprint();
+    out_.plan = holding_.held->plan();
     out_.request = options_.memory;
     out_.description = DescribePlan(footprint_, out_.plan);
     out_.host = HostUsage(footprint_, out_.plan);
     if (footprint_.host) out_.gpu = DeviceUsage(footprint_, out_.plan);
-    out_.shard = CeilDiv(footprint_.experts, workers_);
+    out_.shard = holding_.shard;
     out_.expert_bytes = footprint_.expert_slot;
     out_.longest_context = LongestContext(footprint_, options_.memory);
     return absl::OkStatus();
@@ -185,24 +256,31 @@ class Forecaster {
     return std::min(usage.total(), out_.host.total());
   }
 
-  absl::Status ChooseHitRate() {
-    const MemoryPlan& plan = out_.plan;
-    const auto share = [&](int slots) {
-      return slots >= out_.shard ? 1 : 1.0 * slots / out_.shard;
-    };
-    Deployment& deployment = out_.deployment = {
+  absl::StatusOr<Deployment> Deploy(const Holding& holding) const {
+    const HeldPart& held = *holding.held;
+    const int slots =
+        SlotsBeside(held.footprint(), held.plan(),
+                    std::min(RequestPages(), held.plan().kv_pages));
+    Deployment deployment = {
         .workers = workers_,
-        .step_tokens = plan.max_batch_tokens,
-        .cached = share(RequestSlots()),
-        .in_memory = share(std::max(RequestSlots(), plan.host_slots))};
+        .step_tokens = held.plan().max_batch_tokens,
+        .cached = holding.Share(slots),
+        .in_memory = holding.Share(std::max(slots, held.plan().host_slots)),
+        .tensor_size = held.spec().part.tensor_size,
+        .stages = held.spec().part.stages};
     deployment.hit_rate = question_.hit_rate.value_or(deployment.cached);
     if (!question_.trace.empty()) {
       ABSL_ASSIGN_OR_RETURN(deployment.hit_rate,
                             TracedHitRate(question_.trace, deployment.cached));
     }
-    if (deployment.cached == 1) {
-      deployment.hit_rate = 1;
-    } else if (question_.hit_rate) {
+    if (deployment.cached == 1) deployment.hit_rate = 1;
+    return deployment;
+  }
+
+  absl::Status ChooseHitRate() {
+    ABSL_ASSIGN_OR_RETURN(out_.deployment, Deploy(holding_));
+    if (out_.deployment.cached == 1) return absl::OkStatus();
+    if (question_.hit_rate) {
       Assume("The hit rate is that of --hit-rate.");
     } else if (!question_.trace.empty()) {
       Assume("The hit rate is that of the later half of " + question_.trace);
@@ -247,14 +325,19 @@ class Forecaster {
     describe(rates.attention);
     if (out_.gpu) rates.pcie = given.pcie_bandwidth.value_or(0) * kGiga;
     if (workers_ > 1) {
+      rates.latency = given.network_latency.value_or(0) / 1e3;
       // Workers on one machine talk over its buses.
       rates.network = out_.gpu ? rates.pcie : out_.memory_bandwidth;
       if (given.network_bandwidth) {
         rates.network = *given.network_bandwidth * kGiga;
       }
     }
-    return out_.deployment.in_memory < 1 ? FindDiskRate(rates)
-                                         : absl::OkStatus();
+    const bool reads =
+        out_.deployment.in_memory < 1 ||
+        std::ranges::any_of(
+            out_.layouts,
+            [](const auto& it) { return it.deployment.in_memory < 1; });
+    return reads ? FindDiskRate(rates) : absl::OkStatus();
   }
 
   absl::Status MeasureCompute(Rates& rates) {
@@ -319,7 +402,7 @@ class Forecaster {
   Forecast& out_;
 
   ModelSpec spec_;
-  std::shared_ptr<Backend> backend_;
+  Holding holding_;
   Footprint footprint_;
 };
 

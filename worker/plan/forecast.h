@@ -31,6 +31,21 @@ struct Question {
   std::optional<double> network_bandwidth;
   // In 10^12 operations a second, two to a multiply-add.
   std::optional<double> arithmetic_rate;
+  std::optional<double> network_latency;  // In milliseconds.
+  int streams = 16;
+  int tensor_size = 1;
+  int stages = 1;
+  // It is then no error if the model does not fit in the layout above.
+  bool only_layouts = false;
+};
+
+// One way to divide the model among the workers.
+struct LayoutForecast {
+  Deployment deployment;
+  bool fits = false;
+  Times prefill;
+  Times decode;
+  Times streams;  // For a token of each of `Question::streams`.
 };
 
 struct Forecast {
@@ -59,6 +74,8 @@ struct Forecast {
   std::optional<Rates> rates;
   Times prefill;
   Times decode;
+  int streams = 0;
+  std::vector<LayoutForecast> layouts;  // With several workers.
 
   std::vector<std::string> assumptions;  // Sentences.
 };
@@ -81,6 +98,8 @@ absl::StatusOr<Forecast> MakeForecast(const Subject& subject,
 
 // As docs/plan.md has it, but with one `worker` in place of `workers`.
 std::string ForecastJson(const Forecast& forecast);
+// Only its `layouts`.
+std::string LayoutsJson(const Forecast& forecast);
 
 }  // namespace amoeba
 

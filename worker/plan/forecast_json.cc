@@ -69,7 +69,28 @@ OrderedJson RatesJson(const Rates& rates, double memory_bandwidth) {
   return json;
 }
 
+OrderedJson Layouts(const Forecast& forecast) {
+  OrderedJson list = OrderedJson::array();
+  for (const LayoutForecast& it : forecast.layouts) {
+    OrderedJson& json = list.emplace_back();
+    json["tensor_parallel_size"] = it.deployment.tensor_size;
+    json["pipeline_parallel_size"] = it.deployment.stages;
+    json["fits"] = it.fits;
+    if (!it.fits || !forecast.rates) continue;
+    json["prefill"] = forecast.prompt_tokens / it.prefill.total;
+    json["decode"] = 1 / it.decode.total;
+    json["streams"] = forecast.streams / it.streams.total;
+    json["request_seconds"] =
+        it.prefill.total + forecast.new_tokens * it.decode.total;
+  }
+  return list;
+}
+
 }  // namespace
+
+std::string LayoutsJson(const Forecast& forecast) {
+  return Layouts(forecast).dump();
+}
 
 std::string ForecastJson(const Forecast& forecast) {
   OrderedJson types = OrderedJson::array();
@@ -89,6 +110,12 @@ std::string ForecastJson(const Forecast& forecast) {
     json["prefill"] = SpeedJson(forecast.prefill, forecast.prompt_tokens);
     json["decode"] = SpeedJson(forecast.decode, 1);
     json["rates"] = RatesJson(*forecast.rates, forecast.memory_bandwidth);
+  }
+  json["tensor_parallel_size"] = forecast.deployment.tensor_size;
+  json["pipeline_parallel_size"] = forecast.deployment.stages;
+  if (!forecast.layouts.empty()) {
+    json["streams"] = forecast.streams;
+    json["layouts"] = Layouts(forecast);
   }
   json["assumptions"] = forecast.assumptions;
   json["worker"] = WorkerJson(forecast);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+#include <utility>
 #include <variant>
 
 #include "model/spec/dense_visitor.h"
@@ -11,11 +13,21 @@ namespace {
 
 // The coordinator's part of a step: gRPC both ways, and scheduling.
 constexpr double kControlSeconds = 500e-6;
-// Workers trade expert ids, rows and results in each layer.
-constexpr double kExchangeSeconds = 3 * 50e-6;
+// What an exchange takes besides its bytes and any link's latency. Tensor ranks
+// arrive together, while those that share experts have mostly gone to sleep.
+constexpr double kExchangeSeconds = 50e-6;
+constexpr double kGatherSeconds = 15e-6;
+// As the scheduler cuts a prompt for a pipeline.
+constexpr int kLeastPipelinedRows = 128;
 
 double Seconds(double bytes, double multiply_adds, const OpRate& rate) {
   return std::max(bytes / rate.bytes, multiply_adds / rate.multiply_adds);
+}
+
+// Of `values` inputs of `weights` on their way to another worker.
+double InputBytes(double values, const WeightRef& weights) {
+  const int block = Int8BlockValues(weights.shape.type);
+  return values * (block > 0 ? 1 + 4.0 / block : 4);
 }
 
 double Transfer(double bytes, double rate) {
@@ -46,11 +58,15 @@ double StateValues(const LayerSpec& layer) {
 class Step {
  public:
   Step(const ModelSpec& spec, const Rates& rates, const Deployment& deployment,
-       double hit_rate)
+       double hit_rate, int streams = 1)
       : spec_(spec),
         rates_(rates),
         deployment_(deployment),
-        hit_rate_(hit_rate) {}
+        hit_rate_(hit_rate),
+        ranks_(deployment.tensor_size),
+        shards_(ranks_ * deployment.stages > 1 ? 1 : deployment.workers),
+        streams_(streams),
+        own_streams_(std::ceil(1.0 * streams / shards_)) {}
 
   void Encode(int rows) {
     for (int i = 0; i < std::ssize(spec_.layers); ++i) {
@@ -73,13 +89,19 @@ class Step {
           MeanKeys(first, rows, AttentionShape(layer).window) + source_tokens);
       if (i + 1 < std::ssize(spec_.layers)) Ffn(layer, rows);
     }
+    const double residual_bytes = 4 * streams_ * rows * spec_.hidden;
+    Gather(residual_bytes);  // Of the embeddings.
+    network_ += (deployment_.stages - 1) * Exchange(residual_bytes);
+    network_ += 2 * rates_.latency;  // The plan, and the result.
     if (!samples) return;
     Ffn(spec_.layers.back(), 1);
-    Multiply(spec_.head ? *spec_.head : spec_.embedding, 1);
+    Multiply(spec_.head ? *spec_.head : spec_.embedding, own_streams_);
+    Gather(4 * streams_ * spec_.vocab_size);
   }
 
   // With `overlap`, experts are read and copied while others compute.
-  void AddTo(Times& times, bool overlap) const {
+  // It counts for the `share` of it that no other step's time covers.
+  void AddTo(Times& times, bool overlap, double share = 1) const {
     // A larger tier behind the one that computes holds a share of the rest.
     const double from_disk = deployment_.in_memory < 1
                                  ? all_missed_ * (1 - deployment_.in_memory) /
@@ -90,22 +112,35 @@ class Step {
     const double pcie = Transfer(most_missed_, rates_.pcie);
     const double compute =
         compute_ + (overlap ? Transfer(from_disk, rates_.reading) : 0);
-    times.compute += compute;
+    times.compute += share * compute;
     times.disk += disk;
-    times.pcie += pcie;
-    times.network += network_;
+    times.pcie += share * pcie;
+    times.network += share * network_;
     // Without overlap, only the missed experts run while others arrive.
     const double hidden = overlap ? compute : missed_compute_;
-    times.total += network_ + compute - hidden + std::max({hidden, disk, pcie});
+    times.total += share * (network_ + compute - hidden) +
+                   std::max({share * hidden, disk, share * pcie});
   }
 
  private:
+  double Exchange(double bytes) const {
+    return kExchangeSeconds + rates_.latency + Transfer(bytes, rates_.network);
+  }
+
+  // Of `bytes` in all, among tensor ranks.
+  void Gather(double bytes) {
+    if (ranks_ == 1) return;
+    network_ += kGatherSeconds + rates_.latency +
+                Transfer(bytes * (1 - 1 / ranks_), rates_.network);
+  }
+
   void Multiply(const WeightRef& weights, double rows, double times = 1) {
     const MatrixShape& shape = weights.shape;
     if (shape.rows == 0) return;
-    compute_ += times * Seconds(static_cast<double>(shape.file_bytes()),
-                                rows * shape.rows * shape.cols,
-                                rates_.products.at(shape.type));
+    compute_ +=
+        times / ranks_ *
+        Seconds(static_cast<double>(shape.file_bytes()),
+                rows * shape.rows * shape.cols, rates_.products.at(shape.type));
   }
 
   void Mix(const LayerSpec& layer, int rows, double keys) {
@@ -113,27 +148,49 @@ class Step {
     ForEachMixerMatrix(layer, [&](const WeightRef& weights) {
       const bool of_source = cross && (&weights == &cross->key.weights ||
                                        &weights == &cross->value.weights);
-      if (!of_source) Multiply(weights, rows);
+      if (!of_source) Multiply(weights, own_streams_ * rows);
     });
     // Each row decays a state, probes it, updates it and reads it.
     const double state = StateValues(layer);
     const AttentionShape shape(layer);
     const double indexed = keys / shape.rate;
     keys = shape.KeysRead(keys);
-    compute_ += Seconds(sizeof(float) * state + keys * shape.bytes() +
+    // Recurrent states are not divided.
+    compute_ += own_streams_ / (state > 0 ? 1 : ranks_) *
+                Seconds(sizeof(float) * state + keys * shape.bytes() +
                             indexed * 2 * shape.index_dim,
                         rows * (4 * state + keys * shape.multiply_adds() +
                                 indexed * shape.index_heads * shape.index_dim),
                         rates_.attention);
+    const auto [inputs, output] = std::visit(
+        [](const auto& mixer) {
+          return std::pair(mixer.output.weights.shape.cols,
+                           &mixer.output.weights);
+        },
+        layer.mixer);
+    const double all_rows = streams_ * rows;
+    if (!std::holds_alternative<AttentionSpec>(layer.mixer))
+      Gather(4 * all_rows * (state > 0 ? 3 * inputs : spec_.hidden / 2));
+    if (state == 0) Gather(InputBytes(all_rows * inputs, *output));
+    Gather(4 * all_rows * spec_.hidden);
   }
 
-  void Ffn(const LayerSpec& layer, int rows) {
+  void GatherFfn(const ExpertSpec& expert, double rows, int chosen) {
+    Gather(InputBytes(rows * chosen * expert.down.shape.cols, expert.down));
+    Gather(4 * rows * expert.down.shape.rows);
+  }
+
+  void Ffn(const LayerSpec& layer, int stream_rows) {
+    const double own_rows = own_streams_ * stream_rows;
+    const auto rows = static_cast<int>(streams_) * stream_rows;
     ForEachFfnMatrix(
-        layer, [&](const WeightRef& weights) { Multiply(weights, rows); });
+        layer, [&](const WeightRef& weights) { Multiply(weights, own_rows); });
     const FfnSpec& ffn = layer.ffn;
+    if (ffn.shared) GatherFfn(*ffn.shared, rows, 1);
     if (ffn.experts.empty()) return;
+    GatherFfn(ffn.experts.front(), rows, ffn.experts_per_token);
     const double used = ExpertsInUse(ffn, rows);
-    const double workers = deployment_.workers;
+    const double workers = shards_;
     const double remote = 1 - 1 / workers;
     // The largest of several counts exceeds their mean by about sqrt(2 ln n)
     // standard deviations.
@@ -149,22 +206,27 @@ class Step {
       const double missed =
           (1 - hit_rate_) * static_cast<double>(weights->shape.file_bytes());
       all_missed_ += used * missed;
-      most_missed_ += busiest * missed;
+      most_missed_ += busiest * missed / ranks_;
     }
     missed_compute_ += (1 - hit_rate_) * (compute_ - before);
-    if (deployment_.workers == 1) return;
+    if (shards_ == 1) return;
     // A row goes once to each other worker, and returns once from each expert.
     const double results = ffn.experts_per_token * remote;
-    const double vectors = rows * (results + std::min(results, workers - 1));
-    network_ +=
-        kExchangeSeconds +
-        Transfer(vectors * sizeof(float) * spec_.hidden, rates_.network);
+    const double values = own_rows * spec_.hidden;
+    network_ += Exchange(0) +  // Of the experts' ids.
+                Exchange(InputBytes(std::min(results, workers - 1) * values,
+                                    expert.up)) +
+                Exchange(4 * results * values);
   }
 
   const ModelSpec& spec_;
   const Rates& rates_;
   const Deployment& deployment_;
   const double hit_rate_;
+  const double ranks_;  // That share each matrix.
+  const int shards_;    // The workers that share the experts.
+  const double streams_;
+  const double own_streams_;  // Whose home is the busiest of those.
   double compute_ = kControlSeconds;
   double missed_compute_ = 0;  // A part of that.
   double network_ = 0;
@@ -244,20 +306,32 @@ Times PrefillTimes(const ModelSpec& spec, const Rates& rates,
     step.AddTo(times, /*overlap=*/true);
     return times;
   }
-  for (int first = 0; first < prompt_tokens; first += deployment.step_tokens) {
-    const int rows = std::min(deployment.step_tokens, prompt_tokens - first);
+  // A pipeline's stages work on consecutive chunks, but for a recurrent model.
+  const int stages =
+      std::ranges::max(std::views::transform(spec.layers, StateValues)) > 0
+          ? 1
+          : deployment.stages;
+  const int most_rows = stages == 1 || deployment.in_memory < 1
+                            ? deployment.step_tokens
+                            : std::min(deployment.step_tokens,
+                                       std::max(kLeastPipelinedRows,
+                                                prompt_tokens / (2 * stages)));
+  for (int first = 0; first < prompt_tokens; first += most_rows) {
+    const int rows = std::min(most_rows, prompt_tokens - first);
     Step step(spec, rates, deployment, deployment.cached);
     step.Decode(first, rows, 0, first + rows == prompt_tokens);
-    step.AddTo(times, /*overlap=*/true);
+    step.AddTo(times, /*overlap=*/true, first == 0 ? 1 : 1.0 / stages);
   }
   return times;
 }
 
 Times DecodeTimes(const ModelSpec& spec, const Rates& rates,
                   const Deployment& deployment, int prompt_tokens,
-                  int new_tokens) {
+                  int new_tokens, int streams) {
   const int source_tokens = spec.encoder ? prompt_tokens : 0;
-  Step step(spec, rates, deployment, deployment.hit_rate);
+  // The other streams' steps are in the other stages meanwhile.
+  Step step(spec, rates, deployment, deployment.hit_rate,
+            CeilDiv(streams, deployment.stages));
   step.Decode(prompt_tokens - source_tokens + new_tokens / 2, 1, source_tokens,
               /*samples=*/true);
   Times times;

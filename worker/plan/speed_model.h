@@ -29,6 +29,7 @@ struct Rates {
   // The bytes from disk that take a second from the threads that compute, since
   // the readers use the same cores.
   double reading = 0;
+  double latency = 0;  // Seconds, one way, if workers are on several machines.
 };
 
 struct Deployment {
@@ -39,6 +40,9 @@ struct Deployment {
   double cached = 1;
   double in_memory = 1;
   double hit_rate = 1;  // Of decoding, in the memory that computes.
+  // If either is above 1, their product takes the place of `workers`.
+  int tensor_size = 1;
+  int stages = 1;
 };
 
 // Seconds. The parts overlap in a prefill, so `total` may be less than their
@@ -81,10 +85,10 @@ struct AttentionShape {
 Times PrefillTimes(const ModelSpec& spec, const Rates& rates,
                    const Deployment& deployment, int prompt_tokens);
 
-// For the token in the middle of the answer.
+// For the token in the middle of the answer, of each of so many equal streams.
 Times DecodeTimes(const ModelSpec& spec, const Rates& rates,
                   const Deployment& deployment, int prompt_tokens,
-                  int new_tokens);
+                  int new_tokens, int streams = 1);
 
 }  // namespace amoeba
 

@@ -21,6 +21,14 @@ struct Transfer {
   int64_t bytes = 0;
 };
 
+// Adds nothing for no values.
+template <typename T>
+void AddTransfer(int rank, Tensor<T> values, std::vector<Transfer>& transfers) {
+  if (values.size() == 0) return;
+  transfers.push_back(
+      {rank, reinterpret_cast<std::byte*>(values.data), values.bytes()});
+}
+
 // One worker's end of the activation traffic of one epoch. One thread drives
 // it; `Abort` may come from any. After any error it is of no more use.
 class Communicator {

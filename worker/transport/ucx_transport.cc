@@ -28,9 +28,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// About the cost of sleeping and waking. Spinning for longer would take time
-// from a peer on the same core.
+// About the cost of sleeping and waking. After that it offers its core to a
+// peer that may share it, and only then sleeps.
 constexpr absl::Duration kSpinTime = absl::Microseconds(20);
+constexpr absl::Duration kYieldTime = absl::Milliseconds(2);
 // The longest that UCX goes without progress, but between `Start` and `Finish`.
 constexpr absl::Duration kTick = absl::Milliseconds(10);
 
@@ -180,9 +181,11 @@ class UcxCommunicator final : public Communicator {
       if (done()) return absl::OkStatus();
       const absl::Duration idle = absl::FromChrono(Clock::now() - last_moved);
       if (idle < kSpinTime) continue;
-      if (worker_->Arm()) {
+      if (idle < kYieldTime) {
+        std::this_thread::yield();
+      } else if (worker_->Arm()) {
         AwaitEvent();
-      } else if (idle > 2 * kSpinTime) {
+      } else {
         // Nothing has just arrived, so a peer's shared-memory queue is full. No
         // event will say when it has room: look again, ever more rarely.
         absl::SleepFor(std::min(idle / 4, kTick));

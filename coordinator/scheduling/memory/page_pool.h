@@ -25,8 +25,8 @@ namespace amoeba {
 // An evicted page goes to a spill slot, in place of what was evicted longest
 // ago. The slot keeps its copy when that is restored, so it is written once.
 // What neither has may be loaded from the worker's disk. The pool only lists
-// these moves, for the next step to make. Once they are in a plan, nothing may
-// be taken or published until `Settle`.
+// these moves, for the next step to make. Once they are in a plan, no page may
+// be taken until `Settle`.
 //
 // The lowest blank id goes out first, so that the worker needs memory only for
 // the pages within `reach`.
@@ -68,6 +68,9 @@ class PagePool {
     restoring_ = restoring;
   }
   // The moves since the last `Settle`.
+  bool has_moves() const {
+    return !saves_.empty() || !restores_.empty() || !loads_.empty();
+  }
   std::vector<PageMove> saves() const;
   const std::vector<PageMove>& restores() const { return restores_; }
   const std::vector<std::pair<PageKey, int32_t>>& loads() const {

@@ -174,9 +174,9 @@ int SequenceMemory::DraftRoom(const LiveSequence& sequence) const {
 
 int SequenceMemory::Reach(LiveSequence& sequence, int rows) {
   PagePool& pool = PoolOf(sequence);
-  const int first = sequence.computed;
-  for (int page = first / kPageTokens + 1; page * kPageTokens < first + rows;
-       ++page) {
+  const int first = sequence.planned();
+  for (int page = CeilDiv(first, kPageTokens);
+       page * kPageTokens < first + rows; ++page) {
     for (std::vector<int32_t>& table : sequence.holding.tables) {
       if (!FillUp(pool, table, page + 1)) return page * kPageTokens - first;
     }
@@ -192,7 +192,7 @@ void SequenceMemory::Fill(LiveSequence& sequence, int drafted,
   for (const std::vector<int32_t>& table : holding.tables) {
     std::vector<int32_t>& pages = chunk.pages.emplace_back(
         table.begin(),
-        table.begin() + CeilDiv(sequence.computed + rows, kPageTokens));
+        table.begin() + CeilDiv(sequence.planned() + rows, kPageTokens));
     std::ranges::replace(pages, Holding::kNoPage, 0);
   }
   chunk.source_pages = holding.source_pages;
@@ -251,6 +251,7 @@ void SequenceMemory::Commit(LiveSequence& sequence, int first) {
 }
 
 void SequenceMemory::Revert(LiveSequence& sequence) {
+  sequence.in_flight = 0;
   for (const StateWrite& write :
        std::exchange(sequence.holding.next_states, {}))
     PoolOf(sequence).Return(write.pages);
@@ -278,7 +279,7 @@ void SequenceMemory::Release(LiveSequence& sequence) {
   home.pool.Return(AllPages(sequence.holding));
   --home.sequences;
   sequence.holding = {};
-  sequence.computed = 0;
+  sequence.computed = sequence.in_flight = 0;
 }
 
 std::vector<KeepPages> SequenceMemory::TakePagesToKeep(bool all) {
@@ -288,6 +289,12 @@ std::vector<KeepPages> SequenceMemory::TakePagesToKeep(bool all) {
         all, [&](const PageKey& key) { return home.pool.PageOf(key); })});
   }
   return by_rank;
+}
+
+bool SequenceMemory::HasMoves() const {
+  return std::ranges::any_of(std::views::values(homes_), [](const Home& home) {
+    return home.pool.has_moves();
+  });
 }
 
 void SequenceMemory::ListMoves(std::span<StepPlan> plans) const {
@@ -301,12 +308,15 @@ void SequenceMemory::ListMoves(std::span<StepPlan> plans) const {
   }
 }
 
-void SequenceMemory::ObserveMoves(std::span<const StepResult> results,
-                                  int prefill_rows, int64_t prefill_micros) {
+void SequenceMemory::ObservePrefill(int rows, int64_t micros) {
+  for (Home& home : std::views::values(homes_))
+    home.gate.ObservePrefill(rows, micros);
+}
+
+void SequenceMemory::ObserveMoves(std::span<const StepResult> results) {
   for (auto result = results.begin(); Home& home : std::views::values(homes_)) {
     const auto saves = static_cast<int>(home.pool.saves().size());
     const auto restores = static_cast<int>(home.pool.restores().size());
-    home.gate.ObservePrefill(prefill_rows, prefill_micros);
     home.gate.ObserveMoves(saves, restores, *result);
     home.pool.AllowMoves(home.gate.saving(), home.gate.restoring());
     const auto& loads = home.pool.loads();

@@ -79,14 +79,19 @@ class SequenceMemory {
   void Park(LiveSequence& sequence);
   void Release(LiveSequence& sequence);
 
-  // By rank, the pages that should go to the disk now, while no step is in
-  // flight. That is `all` of them, or as many as hardly delay the next step.
+  // By rank, the pages that should go to the disk now. That is `all` of them,
+  // or as many as hardly delay the next step.
   std::vector<KeepPages> TakePagesToKeep(bool all);
+  bool HasMoves() const;  // That have yet to be settled.
   // Adds the moves since the last step to the plans, by rank.
   void ListMoves(std::span<StepPlan> plans) const;
-  // `prefill_micros` is the time of a step's `prefill_rows`, without its moves.
-  void ObserveMoves(std::span<const StepResult> results, int prefill_rows,
-                    int64_t prefill_micros);
+  // The time of a step's `rows` of prefill, without its moves.
+  void ObservePrefill(int rows, int64_t micros);
+  void ObserveMoves(std::span<const StepResult> results);
+  // Whether a chunk of it can be planned before the one in flight commits.
+  bool CanRunAhead(const LiveSequence& sequence) const {
+    return layout_.state_pages == 0 && sequence.request.source.empty();
+  }
   // Whether it holds a page that the step in flight restores or loads.
   bool DependsOnMoves(const LiveSequence& sequence) const;
   // `made` is by rank. Without it, those sequences must be released first.

@@ -139,7 +139,16 @@ void Products::AddExpert(const ExpertGroup& group, Tensor<float> inner,
   const auto& [weights, in_rows, out_rows, biases] = group;
   const int rows = static_cast<int>(in_rows.size());
   const Product::Rows in = {.list = in_rows};
-  const Product::Rows own = {.first = first};
+  const Product::Rows results = {.list = out_rows};
+  Product::Rows own = {.first = first};
+  if (weights.down.data == nullptr) {
+    inner = out;
+    own = results;
+  } else {
+    downs_.push_back({TargetOf(weights.down, biases.down, out), rows,
+                      weights.up.data != nullptr ? own : in, results});
+  }
+  if (weights.up.data == nullptr) return;
   ProductTarget up = TargetOf(weights.up, biases.up, inner);
   if (weights.gate.data == nullptr) {
     up.ending = Ending::kActivated;
@@ -152,10 +161,6 @@ void Products::AddExpert(const ExpertGroup& group, Tensor<float> inner,
         {TargetOf(weights.gate, biases.gate, inner), rows, in, own});
   }
   ups_.push_back({up, rows, in, own});
-  downs_.push_back({TargetOf(weights.down, biases.down, out),
-                    rows,
-                    own,
-                    {.list = out_rows}});
 }
 
 void Products::RunExperts(const Activation& activation, Tensor<const float> x,
@@ -171,7 +176,8 @@ void Products::RunExperts(const Activation& activation, Tensor<const float> x,
   CHECK_LE(inner.size(), std::ssize(inner_));
   runner_.Run({InputsOf(x), activation}, lone_gates_);
   runner_.Run({InputsOf(x), activation}, ups_);
-  runner_.Run({InputsOf(inner), activation}, downs_);
+  runner_.Run({ups_.empty() ? InputsOf(x) : InputsOf(inner), activation},
+              downs_);
 }
 
 bool Products::RunChosenExperts(const Activation& activation,

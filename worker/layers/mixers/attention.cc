@@ -15,10 +15,16 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
   const SequenceBatch sequences = Sequences(batch);
   const int head_dim = spec.head_dim;
   const Tensor<float> queries = buffers.queries.As(rows, spec.heads * head_dim);
-  const Projection raw =
-      ops_.Project(spec.query, rows, spec.gated ? buffers.wide : queries);
-  const Projection keys = ops_.Project(spec.key, rows, buffers.keys);
-  const Tensor<float> values = buffers.values.As(rows, keys.out.cols);
+  const Tensor<float> keys = buffers.keys.As(rows, spec.kv_heads * head_dim);
+  const Tensor<float> values = buffers.values.As(rows, keys.cols);
+  // A tensor rank gathers all heads for a norm that spans them.
+  const bool all_queries = !spec.gated && spec.query.outputs() > queries.cols;
+  const Projection raw = ops_.Project(spec.query, rows,
+                                      all_queries  ? buffers.all_heads
+                                      : spec.gated ? buffers.wide
+                                                   : queries);
+  const Projection raw_keys = ops_.Project(
+      spec.key, rows, spec.key.outputs() > keys.cols ? buffers.all_keys : keys);
   // Short heads of values are filled up with zeros.
   const int value_dim = spec.value_dim();
   const bool pads = value_dim < head_dim;
@@ -28,7 +34,7 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
                        queries.WithCols(head_dim), 0, head_dim);
   };
 
-  const auto finish = [&](Tensor<const float> results, float scale) {
+  const auto finish = [&](Tensor<float> results, float scale) {
     if (ops_.importance != nullptr) {
       const ImportanceFile::Attention sums =
           ops_.importance->attention(ops_.layer);
@@ -39,12 +45,13 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
   };
 
   if (spec.values_are_keys()) {
-    ops_.ProjectResidual("attention", spec.norm, std::array{raw, keys});
-    stream.CopyColumns(keys.out, 0, values, 0, values.cols);
+    ops_.ProjectResidual("attention", spec.norm, std::array{raw, raw_keys});
+    stream.CopyColumns(raw_keys.out, 0, values, 0, values.cols);
   } else {
     const Projection own =
         ops_.Project(spec.value, rows, pads ? buffers.wide : values);
-    ops_.ProjectResidual("attention", spec.norm, std::array{raw, keys, own});
+    ops_.ProjectResidual("attention", spec.norm,
+                         std::array{raw, raw_keys, own});
     if (pads) {
       stream.Fill(0, values);
       stream.CopyColumns(own.out.WithCols(value_dim), 0,
@@ -56,19 +63,23 @@ void Mixers::Mix(const AttentionSpec& spec, const StepBatch& batch) {
   if (spec.gated) take_half(0);
   // Leaves a norm to the fused op if that can do it.
   const auto head_norm = [&](const std::optional<NormSpec>& norm,
-                             Tensor<float> x) -> RmsWeights {
+                             Tensor<float> x, int first_head,
+                             Tensor<float> own) -> RmsWeights {
     if (!norm) return {};
     const std::optional<RmsWeights> rms = ops_.AsRms(*norm);
     if (rms && norm->weight.shape.cols == head_dim) return *rms;
     ops_.Norm(*norm, x, x);
+    if (x.cols > own.cols)
+      stream.CopyColumns(x, first_head * head_dim, own, 0, own.cols);
     return {};
   };
-  stream.TransformAndStore({head_norm(spec.query_norm, queries),
-                            head_norm(spec.key_norm, keys.out),
-                            {head_dim, 0, spec.rope.adjacent_pairs},
-                            positions_.Turns(spec.rope, rows)},
-                           queries, keys.out, values, sequences,
-                           Pages(spec.kv_heads, head_dim));
+  stream.TransformAndStore(
+      {head_norm(spec.query_norm, all_queries ? raw.out : queries,
+                 spec.first_head, queries),
+       head_norm(spec.key_norm, raw_keys.out, spec.first_kv_head, keys),
+       {head_dim, 0, spec.rope.adjacent_pairs},
+       positions_.Turns(spec.rope, rows)},
+      queries, keys, values, sequences, Pages(spec.kv_heads, head_dim));
   positions_.Sharpen(spec.temperature, queries);
   Tensor<float> attended = Attend(spec, sequences, rows);
   if (spec.gated) {
@@ -128,8 +139,8 @@ Tensor<float> Mixers::AttendToBlocks(const AttentionSpec& spec,
       ops_.Project(index.key, rows, buffers.index_keys);
   const Tensor<int32_t> chosen =
       buffers.chosen.As(rows, index.heads() * index.chosen);
-  ops_.stream.MatMul(buffers.normed.Rows(0, rows),
-                     std::array{index_queries, index_keys});
+  ops_.MatMul(buffers.normed.Rows(0, rows),
+              std::array{index_queries, index_keys});
   prepare(index.query_norm, index_queries.out, index.key_norm, index_keys.out);
   ops_.stream.ChooseEntries({index.block, index.local_blocks},
                             index_queries.out, Sequences(batch, 1),

@@ -62,7 +62,8 @@ void Mixers::Mix(const CompressedAttentionSpec& spec, const StepBatch& batch) {
 
   const Tensor<float> attended = buffers.attended.As(rows, queries.cols);
   const Tensor<float> grouped =
-      buffers.wide.As(rows, spec.output.weights.shape.cols);
+      buffers.wide.As(rows, static_cast<int>(spec.output_groups.size()) *
+                                spec.output_groups[0].shape.rows);
   stream.AttendEntries(params, queries, Sequences(batch),
                        spec.compressor ? Sequences(batch, 1) : SequenceBatch(),
                        attended);
@@ -79,7 +80,7 @@ EntryPages Mixers::Compress(const CompressorSpec& spec, const RopeSpec& rope,
   const Projection values = ops_.Project(spec.values, rows, buffers.values);
   const Projection gates = ops_.Project(spec.gates, rows, buffers.keys);
   const Tensor<float> pooled = buffers.index_keys.As(rows, spec.width());
-  ops_.stream.MatMul(buffers.normed.Rows(0, rows), std::array{values, gates});
+  ops_.MatMul(buffers.normed.Rows(0, rows), std::array{values, gates});
   for (const StepBatch::Round& round : batch.rounds) {
     ops_.stream.Pool(
         {values.out,

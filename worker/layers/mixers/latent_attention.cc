@@ -49,7 +49,7 @@ void Mixers::Mix(const LatentAttentionSpec& spec, const StepBatch& batch) {
   const Tensor<float> attended =
       buffers.attended.As(rows, spec.heads() * latent_dim);
   const Tensor<float> values =
-      buffers.wide.As(rows, spec.output.weights.shape.cols);
+      buffers.wide.As(rows, spec.heads() * spec.value_heads[0].shape.rows);
   if (spec.chosen_keys > 0) {
     const EntryPages entries = Store(keys, 0, batch);
     const EntrySource source = {
@@ -76,7 +76,7 @@ void Mixers::Choose(const LatentAttentionSpec& spec,
   const Projection keys = ops_.Project(index.key, rows, buffers.index_keys);
   const Projection weights =
       ops_.Project(index.weights, rows, buffers.index_weights);
-  ops_.stream.MatMul(buffers.normed.Rows(0, rows), std::array{keys, weights});
+  ops_.MatMul(buffers.normed.Rows(0, rows), std::array{keys, weights});
   const Tensor<float> queries =
       ops_.Apply(index.query, query_input, buffers.index_queries);
   ops_.Norm(index.key_norm, keys.out, keys.out);

@@ -1,5 +1,6 @@
 """The gRPC client."""
 
+import asyncio
 import contextlib
 import os
 import queue
@@ -19,6 +20,7 @@ from typing import Any, Literal, cast, overload
 
 import grpc  # type: ignore[import-untyped]
 
+from ._resume import PAUSE_SECONDS, Patience, Received
 from ._types import AmoebaError, Chat, Generation, GenerationParams, Prompt
 from ._wire import REFLECTION_METHOD, REFLECTION_REQUEST, SERVICE, Schema
 
@@ -27,12 +29,12 @@ _GENERATE_STREAM = f"/{SERVICE}/GenerateStream"
 _GET_STATUS = f"/{SERVICE}/GetStatus"
 # A request that is too large has the same code as one that finds the server busy.
 _TRY_LATER = "Try again later"
-_BUSY_SECONDS = 0.1
 _CHANNEL_OPTIONS = [
     # The log-probabilities of a long prompt exceed the default of 4 MB.
     ("grpc.max_receive_message_length", -1),
     # A proxy that is set for downloads cannot reach this machine's servers.
     ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 ]
 
@@ -67,6 +69,10 @@ class LLMClient:
     `api_key` is by default that of AMOEBA_API_KEY. `tls` is True to trust the usual authorities,
     or the path of a PEM file with the certificates to trust. `timeout` limits each call, in
     seconds. Calls raise AmoebaError.
+
+    If a server is lost after it has accepted a request, the call waits for `resume_timeout` seconds
+    for one to answer at the address again. A stream then continues after the last part that it
+    gave, with the tokens that it would have had.
     """
 
     def __init__(
@@ -76,11 +82,13 @@ class LLMClient:
         api_key: str | None = None,
         tls: bool | str | os.PathLike[str] = False,
         timeout: float | None = None,
+        resume_timeout: float = 30,
     ) -> None:
         key = os.environ.get("AMOEBA_API_KEY", "") if api_key is None else api_key
         if not (key.isascii() and key.isprintable()):
             raise ValueError("the API key has a character that is not printable ASCII")
         self.address = address
+        self._timeout, self._resume_timeout = timeout, resume_timeout
         self._call_options = {
             "metadata": (("authorization", f"Bearer {key}"),) if key else None,
             "timeout": timeout,
@@ -132,8 +140,14 @@ class LLMClient:
         with self._errors():
             schema = self._get_schema()
             call = self._channel.unary_unary(_GENERATE)
-            results = schema.generations(call(schema.request(batch, params), **self._call_options))
-        return results if is_batch else results[0]
+            request, patience = schema.request(batch, params), self._patience()
+            while True:
+                try:
+                    results = schema.generations(call(request, **self._options(patience)))
+                    return results if is_batch else results[0]
+                except grpc.RpcError as error:
+                    patience.check(error)
+                time.sleep(PAUSE_SECONDS)
 
     @overload
     def generate_async(
@@ -184,26 +198,34 @@ class LLMClient:
             schema = self._get_schema()
         call = self._channel.unary_unary(_GENERATE)
         ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        running: dict[Any, tuple[int, bytes]] = {}
+        running: dict[Any, tuple[int, bytes, Patience]] = {}
+        outage = self._patience()
 
-        def send(index: int, request: bytes) -> None:
+        def send(index: int, request: bytes, patience: Patience) -> None:
             future = call.future(request, **self._call_options)
-            running[future] = index, request
+            running[future] = index, request, patience
             future.add_done_callback(ended.put)
 
         def await_one() -> Iterator[tuple[int, Generation | Exception]]:
             future = ended.get()
-            index, request = running.pop(future)
-            try:
-                with self._errors():
-                    result: Generation | Exception = schema.generations(future.result())[0]
-            except AmoebaError as error:
-                if error.code == "RESOURCE_EXHAUSTED" and _TRY_LATER in error.message:
-                    time.sleep(_BUSY_SECONDS)
-                    send(index, request)
+            index, request, patience = running.pop(future)
+            error = future.exception()
+            if error is None:
+                yield index, schema.generations(future.result())[0]
+                return
+            if error.code().name == "RESOURCE_EXHAUSTED" and _TRY_LATER in error.details():
+                time.sleep(PAUSE_SECONDS)
+            else:
+                try:
+                    with self._errors():
+                        patience.follow(outage)
+                        patience.check(error)
+                except AmoebaError as failure:
+                    yield index, failure
                     return
-                result = error
-            yield index, result
+                outage.follow(patience)
+                time.sleep(PAUSE_SECONDS / (1 + len(running)))
+            send(index, request, patience)
 
         try:
             for index, (prompt, params) in enumerate(requests):
@@ -213,7 +235,7 @@ class LLMClient:
                 except (TypeError, ValueError) as error:
                     yield index, error
                     continue
-                send(index, request)
+                send(index, request, self._patience())
                 while len(running) >= at_once:
                     yield from await_one()
             while running:
@@ -237,6 +259,12 @@ class LLMClient:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _patience(self) -> Patience:
+        return Patience(self._resume_timeout, self._timeout)
+
+    def _options(self, patience: Patience) -> dict[str, Any]:
+        return {**self._call_options, "timeout": patience.timeout}
 
     def _connect(self, api: Any) -> Any:
         if self._credentials is None:
@@ -274,13 +302,23 @@ class LLMClient:
         self, batch: Sequence[Prompt], params: GenerationParams | None
     ) -> Generator[Generation, None, None]:
         with self._errors():
-            schema = self._get_schema()
+            received, patience = Received(self._get_schema(), batch, params), self._patience()
             call = self._channel.unary_stream(_GENERATE_STREAM)
-            parts = call(schema.request(batch, params), **self._call_options)
-            try:
-                yield from map(schema.part, parts)
-            finally:
-                parts.cancel()
+            while True:
+                responses = call(received.next_request(), **self._options(patience))
+                try:
+                    for part in map(received.take, responses):
+                        if part.token_ids:
+                            patience.note_progress()
+                        yield part
+                    return
+                except grpc.RpcError as error:
+                    if received.complete:
+                        return
+                    patience.check(error)
+                finally:
+                    responses.cancel()
+                time.sleep(PAUSE_SECONDS)
 
     # An asyncio channel belongs to one event loop, so each call has its own. Closing it cancels
     # the call. gRPC shares one connection among the channels that are open.
@@ -292,16 +330,34 @@ class LLMClient:
             async with self._connect(grpc.aio) as channel:
                 schema = await self._get_schema_async(channel)
                 call = channel.unary_unary(_GENERATE)
-                response = await call(schema.request(batch, params), **self._call_options)
-        results = schema.generations(response)
-        return results if is_batch else results[0]
+                request, patience = schema.request(batch, params), self._patience()
+                while True:
+                    try:
+                        results = schema.generations(await call(request, **self._options(patience)))
+                        return results if is_batch else results[0]
+                    except grpc.RpcError as error:
+                        patience.check(error)
+                    await asyncio.sleep(PAUSE_SECONDS)
 
     async def _stream_async(
         self, batch: Sequence[Prompt], params: GenerationParams | None
     ) -> AsyncGenerator[Generation, None]:
         with self._errors():
             async with self._connect(grpc.aio) as channel:
-                schema = await self._get_schema_async(channel)
-                call = channel.unary_stream(_GENERATE_STREAM)
-                async for part in call(schema.request(batch, params), **self._call_options):
-                    yield schema.part(part)
+                received = Received(await self._get_schema_async(channel), batch, params)
+                call, patience = channel.unary_stream(_GENERATE_STREAM), self._patience()
+                while True:
+                    try:
+                        async for response in call(
+                            received.next_request(), **self._options(patience)
+                        ):
+                            part = received.take(response)
+                            if part.token_ids:
+                                patience.note_progress()
+                            yield part
+                        return
+                    except grpc.RpcError as error:
+                        if received.complete:
+                            return
+                        patience.check(error)
+                    await asyncio.sleep(PAUSE_SECONDS)

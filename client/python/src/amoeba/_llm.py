@@ -41,8 +41,9 @@ Params = SamplingParams | Sequence[SamplingParams] | None
 class LLM:
     """Starts an engine for `model`: a Hugging Face folder, a GGUF file or a hub name.
 
-    `options` are the flags of `amoeba serve`, such as host_memory="8GiB". `seed` makes sampling
-    repeatable. The engine ends with `close`, with this object or with the process.
+    `options` are the flags of `amoeba serve`, such as host_memory="8GiB" or
+    tensor_parallel_size=2. `seed` makes sampling repeatable. The engine ends with `close`, with
+    this object or with the process.
     """
 
     def __init__(

@@ -143,3 +143,5 @@ class Generation:
     stop_string: str = ""
     #: In a prompt's first part, on request.
     prompt_token_ids: list[int] = field(default_factory=list)
+    #: In a prompt's first part, unless it is greedy: the request's seed, or the one drawn.
+    seed: int | None = field(default=None, compare=False)

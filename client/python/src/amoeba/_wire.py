@@ -58,7 +58,12 @@ class Schema:
         types = message_factory.GetMessages(files)
         self._types: dict[str, Any] = {name.rpartition(".")[2]: types[name] for name in types}
 
-    def request(self, prompts: Sequence[Prompt], params: GenerationParams | None) -> bytes:
+    def request(
+        self,
+        prompts: Sequence[Prompt],
+        params: GenerationParams | None,
+        continuations: Mapping[int, Mapping[str, Any]] | None = None,
+    ) -> bytes:
         fields = {
             name: value
             for name, value in vars(params or GenerationParams()).items()
@@ -69,6 +74,10 @@ class Schema:
         if "structured_outputs" in fields:
             fields["structured_outputs"] = _form(fields["structured_outputs"])
         message = self._types["GenerateRequest"](prompts=list(map(_prompt, prompts)), params=fields)
+        for index, continuation in (continuations or {}).items():
+            message.prompts[index].continuation.CopyFrom(
+                self._types["Continuation"](**continuation)
+            )
         return bytes(message.SerializeToString())
 
     def generations(self, response: bytes) -> list[Generation]:
@@ -135,6 +144,7 @@ def _generation(message: Any) -> Generation:
         usage=Usage(**usage) if message.finish_reason else None,
         stop_string=message.stop_string,
         prompt_token_ids=list(message.prompt_token_ids),
+        seed=message.seed if hasattr(message, "seed") and message.HasField("seed") else None,
     )
 
 
