@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import openai
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.server import PATIENCE, children, serve, wait_until
 from tests.support.streams import GREEDY, SEEDED, open_sequences
@@ -262,3 +263,22 @@ def test_after_the_drain_timeout_requests_fail_and_no_client_holds_the_exit(tiny
             receive(stream)
         assert server.process.wait(30) == 0
         stuck.close()
+
+
+def test_a_router_gets_the_load_without_a_key_and_nothing_else(tiny_moe):
+    flags = ["--tensor-parallel-size", 2, "--threads", 1, "--max-batch-size", 1, "--kv-pages", 40]
+    with serve(tiny_moe, *flags, "--router-metrics", api_key="sesame") as server:
+        children(server, "worker")[0].suspend()
+        stream = server.stream([[1] * 100] * 3, max_new_tokens=1)
+        wait_until(lambda: server.status().running_sequences)
+        _, text = call(server.url, "/metrics")
+        children(server, "worker")[0].resume()
+        assert len(list(stream)) == 3
+        assert metric(server, "amoeba_ready", key="sesame") == 1
+    samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
+    assert {sample.name: (sample.value, sample.labels) for sample in samples} == {
+        "vllm:num_requests_waiting": (2, {}),
+        "vllm:num_requests_running": (1, {}),
+        "vllm:kv_cache_usage_perc": (0.1, {}),
+        "vllm:cache_config_info": (1, {"block_size": "32", "num_gpu_blocks": "40"}),
+    }

@@ -24,6 +24,7 @@ PROCESSES = min(6, len(os.sched_getaffinity(0)))
 PROMPTS = [random.Random(size).choices(range(256), k=size) for size in (1, 2, 7, 9, 33, 90)]
 NEW_TOKENS = 100
 # Two workers and a replacement may share one GPU.
+ONLY_EXPERTS = "--tensor-parallel-size=1"
 MODEST = ["--device-memory", 0.5, "--max-seq-length", 256, "--threads", 1]
 
 Bits = list[list[tuple[int, int]]]  # By prompt: each token, and the checksum of its logits.
@@ -131,12 +132,18 @@ def same_bits(bundle: Bundle) -> list[str]:
 def two_ranks(bundle: Bundle) -> list[str]:
     for model in _cluster_models(bundle):
         plain = _plain_bits(bundle, model)
-        with bundle.serve(model, 2, *MODEST) as server:
-            require(_bits(server.generate(PROMPTS, NEW_TOKENS)) == plain, f"{model.name} differs")
-            # Both ranks must have run experts, which their next heartbeats tell.
-            bundle.wait_until(lambda: all(w["cache"]["hits"] for w in server.ready_workers()))
-            workers = server.ready_workers()
-        require(len(workers) == 2, "a worker was lost")
+        for layout in (ONLY_EXPERTS, "--tensor-parallel-size=2", "--pipeline-parallel-size=2"):
+            with bundle.serve(model, 2, *MODEST, layout) as server:
+                same = _bits(server.generate(PROMPTS, NEW_TOKENS)) == plain
+                require(same, f"{model.name} differs with {layout}")
+                # Both ranks must have run any experts, which their next heartbeats tell.
+                bundle.wait_until(
+                    lambda: all(
+                        w["cache"]["hits"] or not w["experts"] for w in server.ready_workers()
+                    )
+                )
+                workers = server.ready_workers()
+            require(len(workers) == 2, "a worker was lost")
     transport = "NCCL" if bundle.device == "cuda" else "UCX"
     return [
         f"Workers on {' and '.join(w['device'] for w in workers)}, over {transport}, equal one."
@@ -146,7 +153,7 @@ def two_ranks(bundle: Bundle) -> list[str]:
 def killed_worker(bundle: Bundle) -> list[str]:
     model = _cluster_models(bundle)[0]
     plain = _plain_bits(bundle, model)
-    with bundle.serve(model, 2, *MODEST, "--heartbeat-timeout", 60) as server:
+    with bundle.serve(model, 2, *MODEST, ONLY_EXPERTS, "--heartbeat-timeout", 60) as server:
         epoch, victim = server.status()["epoch"], server.ready_workers()[0]["pid"]
         # Left to run, a tiny model could finish before the kill. It runs in short bursts instead.
         os.kill(victim, signal.SIGSTOP)
