@@ -27,9 +27,7 @@ CLONE_NEWNET = 0x40000000
 
 
 def start(stack: contextlib.ExitStack, *command: object) -> subprocess.Popen[bytes]:
-    process = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    )
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE)
     stack.enter_context(process)
     stack.callback(process.kill)
     return process
@@ -60,6 +58,15 @@ def machines(gbits: float, delay: float) -> Iterator[tuple[list[str], list[str]]
                 f"link set link{end} mtu 9000 up",
             ):
                 subprocess.run([*enter[end], "ip", *command.split()], check=True)
+            # UCX looks for devices in /sys.
+            enter[end] += [
+                "unshare",
+                "--mount",
+                "sh",
+                "-c",
+                'mount -t sysfs none /sys && exec "$@"',
+                "sh",
+            ]
             enter[end] += ["taskset", "-c", str(cores[end]), "env", f"UCX_NET_DEVICES=link{end}"]
         yield enter[0], enter[1]
 
@@ -108,7 +115,7 @@ def link(
         for peer in rpc_peers:
             [program] = peer.folder.glob("*rpc-server")
             # Its line for each client would fill a pipe.
-            quietly = ["sh", "-c", 'exec "$@" >&2', "sh"]
+            quietly = ["sh", "-c", 'exec "$@" >/dev/null', "sh"]
             start(stack, *far, *quietly, program, "-H", FAR, "-p", RPC_PORT, "-t", threads)
         servers = {}
         for port, layout in enumerate(LAYOUTS, 50051):
@@ -127,6 +134,8 @@ def link(
                 report.add(f"{kind}, llama.cpp (tok/s)", speed)
             plans = planned(model, gbits, delay, streams, new_tokens)
             for layout, server in servers.items():
+                if [worker.state for worker in server.status().workers] != ["ready"] * 2:
+                    raise RuntimeError(f"the server for {layout} has lost a worker")
                 [plan] = [
                     it
                     for it in plans
