@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pydantic
 import pytest
 from amoeba import LLM, SamplingParams, StructuredOutputsParams
@@ -67,3 +68,14 @@ def test_a_chat_goes_through_the_template(llm, plain_server):
         output.outputs[0].text
         == plain_server.generate([chat], temperature=0, max_new_tokens=16)[0].text
     )
+
+
+def test_a_tensor_group_gives_the_same_answer(llm, tiny_moe):
+    params = SamplingParams(seed=3, max_tokens=8, ignore_eos=True)
+    [alone] = llm.generate("Hi", params, use_tqdm=False)
+    others = set(psutil.Process().children(recursive=True))
+    with LLM(tiny_moe, max_model_len=256, threads=1, tensor_parallel_size=2) as group:
+        started = set(psutil.Process().children(recursive=True)) - others
+        assert [process.name() for process in started].count("amoeba-worker") == 2
+        [together] = group.generate("Hi", params, use_tqdm=False)
+    assert together.outputs[0].token_ids == alone.outputs[0].token_ids

@@ -120,9 +120,9 @@ def test_sixteen_streams_outlive_the_coordinator_and_no_expert_is_read_again(tin
         params = GenerationParams(**LONG, **FUSSY, seed=seed, prompt_logprobs=True)
         return joined(client.generate(prompt, params, stream=True))[0]
 
-    def reads():
+    def counted(field):
         time.sleep(0.5)  # For a heartbeat.
-        return {worker.pid: worker.cache.bytes_read for worker in ready_workers(server, 2)}
+        return {worker.pid: getattr(worker.cache, field) for worker in ready_workers(server, 2)}
 
     with (
         serve(tiny_moe, layout, "--threads", 1, "--rebalance-steps", 0) as server,
@@ -130,14 +130,21 @@ def test_sixteen_streams_outlive_the_coordinator_and_no_expert_is_read_again(tin
         ThreadPoolExecutor(len(prompts)) as pool,
     ):
         client.generate(prompts, GenerationParams(max_new_tokens=20))
-        before = reads()
+        before = counted("bytes_read")
         children(server, "worker")[0].suspend()
         results = [pool.submit(ask, prompt) for prompt in prompts]
         kill_in_mid_stream(server, len(prompts))
         results = [result.result() for result in results]
-        assert reads() == before
+        assert counted("bytes_read") == before
         assert "the coordinator was killed by signal 9; restarting it" in server.log()
         assert results == list(pool.map(ask, prompts, [seed for [seed], *_ in results]))
+
+        # A new cache could read just as many bytes, but it would not remember its hits.
+        before = counted("hits")
+        children(server, "coordinator")[0].kill()
+        wait_until(lambda: server.log().count("restarting it") == 2)
+        assert counted("hits") == before
+        assert all(before.values())
 
 
 def test_every_kind_of_call_outlives_it(tiny_moe, plain_server):

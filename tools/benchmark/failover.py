@@ -43,7 +43,7 @@ def failover(
     ):
         Workload(model).warm_up(server)
         for _ in range(rounds):
-            read = counters(server)["bytes_read"]
+            before = counters(server)
             arrivals.clear()
             results = [pool.submit(ask, prompt, None) for prompt in prompts]
             while sum(map(len, arrivals)) < streams * new_tokens // 2:
@@ -56,7 +56,10 @@ def failover(
             gaps = [max(b - a for a, b in itertools.pairwise(times)) for times in arrivals]
             report.add("shortest pause (s)", min(gaps))
             report.add("longest pause (s)", max(gaps))
-            report.add("experts read again (bytes)", counters(server)["bytes_read"] - read)
+            after = counters(server)
+            if after["hits"] <= before["hits"]:
+                raise RuntimeError("the workers' caches are not those from before")
+            report.add("experts read again (bytes)", after["bytes_read"] - before["bytes_read"])
             start = time.perf_counter()
             Workload(model).run(server, prompt_tokens + sum(held) // streams, 1, streams)
             report.add("a prefill of as many tokens (s)", time.perf_counter() - start)

@@ -20,6 +20,7 @@ await() {
 
 daemon() {
   "$@" >"$1.log" 2>&1 &
+  disown
 }
 
 # Keeps what the runtime and the kubelet write off the host.
@@ -92,10 +93,18 @@ start_cluster() {
     $node "$KUBECONFIG" >Corefile
   daemon coredns -conf Corefile
   cat >kubelet.yaml <<EOF
-{kind: KubeletConfiguration, apiVersion: kubelet.config.k8s.io/v1beta1, failSwapOn: false,
-  authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}, authorization: {mode: AlwaysAllow},
-  cgroupRoot: /$cgroup, clusterDNS: [$node], clusterDomain: cluster.local, resolvConf: /dev/null,
-  evictionHard: {memory.available: 100Mi}, imageGCHighThresholdPercent: 100, oomScoreAdj: 0}
+kind: KubeletConfiguration
+apiVersion: kubelet.config.k8s.io/v1beta1
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
+authorization: {mode: AlwaysAllow}
+cgroupRoot: /$cgroup
+clusterDNS: [$node]
+clusterDomain: cluster.local
+resolvConf: /dev/null
+evictionHard: {memory.available: 100Mi}
+imageGCHighThresholdPercent: 100
+failSwapOn: false
+oomScoreAdj: 0
 EOF
   daemon kubelet --config=kubelet.yaml --kubeconfig=kubeconfig --node-ip=$node --root-dir="$PWD/kubelet"
   await kubectl wait --for=condition=Ready node/node

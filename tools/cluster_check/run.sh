@@ -24,7 +24,7 @@ base=$(builder from scratch)
 builder copy --quiet "$base" "$work/base" /
 builder commit --quiet "$base" base
 # The cluster gives each pod a container that only holds its namespaces.
-builder config --entrypoint '["sleep", "infinity"]' "$base"
+builder config --entrypoint '["/bin/sleep", "infinity"]' "$base"
 builder commit --quiet "$base" "docker-archive:$work/pause.tar:localhost/pause:1"
 "$root/deploy/install.sh" "$work/programs/opt/amoeba"
 builder build --quiet --file "$root/deploy/Dockerfile" --target cpu --network host \
