@@ -102,7 +102,7 @@ TEST(ClientTest, ReadsEveryFieldOfAGeneration) {
   FakeServer server;
   server.response = FromText<v1::GenerateResponse>(R"(
     generations {
-      prompt_index: 1 text: "a" token_ids: 7 logits_digests: 4000000000
+      prompt_index: 1 text: "a" token_ids: 7 logits_digests: 4000000000 seed: 11
       logprobs { id: 7 logprob: -1 text: "a" raw: "\xff" alternatives { id: 8 } }
       prompt_logprobs { id: 3 }
       finish_reason: FINISH_REASON_STOP
@@ -114,12 +114,12 @@ TEST(ClientTest, ReadsEveryFieldOfAGeneration) {
   const auto bare = [](int id) {
     return ElementsAre(FieldsAre(id, 0, "", "", IsEmpty()));
   };
-  EXPECT_THAT(
-      Client(server.address()).Generate({"x"}, {}).value(),
-      ElementsAre(FieldsAre(1, "a", ElementsAre(7),
-                            ElementsAre(FieldsAre(7, -1, "a", "\xff", bare(8))),
-                            bare(3), ElementsAre(4000000000),
-                            FinishReason::kStop, FieldsAre(2, 1, 0.5, 30, 2))));
+  EXPECT_THAT(Client(server.address()).Generate({"x"}, {}).value(),
+              ElementsAre(FieldsAre(
+                  1, "a", ElementsAre(7),
+                  ElementsAre(FieldsAre(7, -1, "a", "\xff", bare(8))), bare(3),
+                  ElementsAre(4000000000), FinishReason::kStop,
+                  FieldsAre(2, 1, 0.5, 30, 2), 11)));
 }
 
 TEST(ClientTest, KeepsTheServersCodeAndMessage) {

@@ -1,5 +1,6 @@
 #include "client/command/layout_choice.h"
 
+#include <algorithm>
 #include <iostream>
 #include <limits>
 #include <map>
@@ -33,8 +34,12 @@ Layout GivenLayout(const LaunchOptions& options) {
 Layout ChooseLayout(const LaunchOptions& options,
                     const std::vector<Child::Options>& workers, bool on_gpus) {
   Layout best = GivenLayout(options);
+  const bool rebalances = std::ranges::any_of(options.tuning, [](auto& flag) {
+    return flag.first.starts_with("rebalance-") && flag.second;
+  });
   if (options.tensor_parallel_size || options.pipeline_parallel_size ||
-      workers.size() < 2 || !options.join.empty() || GetEnv(kTokenVariable))
+      rebalances || workers.size() < 2 || !options.join.empty() ||
+      GetEnv(kTokenVariable))
     return best;
   Child::Options worker = workers.back();
   worker.argv.insert(worker.argv.end(), {"--plan", "--only-layouts"});

@@ -71,6 +71,7 @@ Divisions::Divisions(const ModelSpec& spec)
     }
   }
   most_ranks_ = std::max(most_ranks_, 1);
+  if (layer_bytes_.empty()) return;
   layer_bytes_.front() += spec.embedding.shape.file_bytes();
   layer_bytes_.back() += spec.head.value_or(spec.embedding).shape.file_bytes();
 }

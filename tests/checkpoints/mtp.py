@@ -30,7 +30,7 @@ QWEN_NAMES = {
 }
 
 
-def make_with_mtp(family, root):
+def make_with_mtp(family, root, sureness=2):
     """Returns the model's folder, and its MTP layer as transformers runs it."""
     source = make_tiny(family, root / "source", **FAMILIES[family])
     model = load_reference(source)
@@ -42,7 +42,7 @@ def make_with_mtp(family, root):
         weight = getattr(layer, name).weight
         noise = torch.randn(weight.shape, generator=generator)
         weight.copy_(noise / 10 if name == "eh_proj" else weight + noise / 4)
-    layer.post_norm.weight.add_(2)  # Sure enough of itself to draft several tokens.
+    layer.post_norm.weight.add_(sureness)  # Sure enough of itself to draft several tokens.
 
     def edit(config, tensors):
         last = f"model.layers.{LAYERS - 1}."

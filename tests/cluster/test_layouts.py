@@ -148,5 +148,7 @@ def test_plan_compares_the_layouts_and_shows_the_one_that_serve_takes():
     assert sizes == (1, 2)
     assert pipeline > max(experts, tensor)
     assert re.search(r"2 x 1 .* the plan above", amoeba("plan", model, *rates).stdout)
-    with serve(model, "--workers", 2, "--max-seq-length", 256) as server:
+    with serve(model, "--workers", 2, "--max-seq-length", 256, any_layout=True) as server:
         assert server.status().tensor_parallel_size == 2
+    with serve(model, "--workers=2", "--rebalance-steps=9", any_layout=True) as server:
+        assert server.status().tensor_parallel_size == 1

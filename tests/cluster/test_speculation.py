@@ -64,7 +64,8 @@ def test_a_draft_model_changes_no_answer(tiny_moe, plain_server, layout, tmp_pat
     [("qwen3_5_moe_text", TWO_WORKERS[0]), *(("deepseek_v3", it) for it in TWO_WORKERS)],
 )
 def test_an_mtp_layer_changes_no_answer_from_a_store_on_two_workers(family, layout, tmp_path):
-    model, _ = make_with_mtp(family, tmp_path)
+    # Only the first draft is ordered however slow the drafter proves, so that one must be taken.
+    model, _ = make_with_mtp(family, tmp_path, sureness=100)
     prepare(model, tmp_path / "offload")
     flags = ["--offload-dir", tmp_path / "offload", layout, "--threads=1", "--max-batch-tokens=16"]
     with (

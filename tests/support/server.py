@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,8 +18,13 @@ PATIENCE = 120
 
 
 @contextlib.contextmanager
-def serve(model, *flags, env=None, timeout=PATIENCE, **options):
-    """A ready server on loopback. Its log is shown if the test fails."""
+def serve(model, *flags, env=None, timeout=PATIENCE, any_layout=False, **options):
+    """A ready server on loopback. Its log is shown if the test fails.
+
+    Several workers share the experts, unless `flags` name another layout or `any_layout` is set.
+    """
+    if not any_layout and not any(re.search("parallel-size|--join", str(it)) for it in flags):
+        flags = (*flags, "--tensor-parallel-size=1")
     env = {**LOOPBACK_ONLY, **(env or {})}
     with Server(model, *flags, env=env, timeout=timeout, **options) as server:
         try:

@@ -4,7 +4,6 @@ import dataclasses
 import json
 import math
 import subprocess
-import sys
 from xml.etree import ElementTree
 
 import gguf
@@ -78,7 +77,7 @@ def test_a_step_reads_the_dense_weights_and_its_experts(tiny):
 
 
 def benchmark(*arguments):
-    command = [sys.executable, "-m", "tools.benchmark", *map(str, arguments)]
+    command = [ROOT / "tools" / "benchmark" / "run.sh", *map(str, arguments)]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
