@@ -94,7 +94,7 @@ void Worker::Replace(const Welcome& welcome) {
 absl::StatusOr<Loaded> Worker::Hold(const Welcome& welcome) {
   ABSL_RETURN_IF_ERROR(CheckPart(spec_, welcome.part));
   if (early_.valid()) {
-    const absl::Status early = early_.get();
+    absl::Status early = early_.get();
     if (!early.ok() && held_->Serves(welcome)) return early;
     loaded_ = early.ok();
   }
