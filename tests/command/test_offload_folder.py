@@ -242,10 +242,13 @@ def test_without_a_gpu_there_is_nothing_to_tune(tiny_moe):
     assert "nothing to tune" in result.stderr
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_restart_reloads_the_hot_set_with_no_request(workers, tiny_moe, plain_server, tmp_path):
+@pytest.mark.parametrize(("workers", "stages"), [(1, 1), (2, 1), (2, 2)])
+def test_a_restart_reloads_the_hot_set_with_no_request(
+    workers, stages, tiny_moe, plain_server, tmp_path
+):
     # A wrong prefetch could leave a slot empty at the end.
     flags = ["--workers", workers, "--threads", 1, "--expert-slots", 3, "--no-prefetch"]
+    flags += ["--pipeline-parallel-size", stages]
     assert amoeba("run", tiny_moe, *ASK[:-2], *flags, "--offload-dir", tmp_path).returncode == 0
     assert len(list(tmp_path.iterdir())) == workers
     with serve(tiny_moe, *flags, "--offload-dir", tmp_path) as server:

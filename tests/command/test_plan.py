@@ -42,7 +42,7 @@ def config_only(tiny_moe, tmp_path):
 )
 def test_the_memory_plan_is_the_servers(tiny_moe, flags):
     planned = plan(tiny_moe, *flags, *RATES)["workers"]
-    with serve(tiny_moe, *flags) as server:
+    with serve(tiny_moe, *flags, any_layout=True) as server:
         workers = server.status().workers
     assert [(it["memory_plan"], it["threads"]) for it in planned] == [
         (it.memory_plan, it.threads) for it in workers
