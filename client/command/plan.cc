@@ -24,9 +24,8 @@ namespace {
 absl::StatusOr<OrderedJson> Ask(Child::Options worker,
                                 const PlanOptions& options) {
   worker.argv.emplace_back("--plan");
-  for (const auto& [name, value] : options.launch.question) {
-    if (value) worker.argv.push_back(absl::StrCat("--", name, "=", *value));
-  }
+  for (const auto& [name, value] : options.launch.question)
+    AddFlag(worker, name, value);
   const absl::StatusOr<std::string> output = OutputOf(worker.argv, worker.cpus);
   if (output.ok()) return ParseOrderedJson(*output, "the worker's plan");
   return absl::FailedPreconditionError(

@@ -144,7 +144,7 @@ def _generation(message: Any) -> Generation:
         usage=Usage(**usage) if message.finish_reason else None,
         stop_string=message.stop_string,
         prompt_token_ids=list(message.prompt_token_ids),
-        seed=message.seed if hasattr(message, "seed") and message.HasField("seed") else None,
+        seed=message.seed if message.HasField("seed") else None,
     )
 
 
